@@ -1,0 +1,17 @@
+#!/usr/bin/env node
+import { createRequire } from 'node:module';
+import { Command } from 'commander';
+
+const { version } = createRequire(import.meta.url)('../../package.json') as { version: string };
+
+const program = new Command('tokenweir')
+  .description('Sends calls to AI APIs as fast as their limits allow, and never faster.')
+  .version(version)
+  .showHelpAfterError('(add --help for usage)');
+
+try {
+  await program.parseAsync();
+} catch (error) {
+  console.error(`tokenweir: ${error instanceof Error ? error.message : String(error)}`);
+  process.exitCode = 1;
+}

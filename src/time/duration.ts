@@ -1,0 +1,48 @@
+import { invalid } from '../errors.js';
+
+/** Milliseconds, or text such as `'500ms'`, `'1m'`, `'31d'`, `'2 hours'`, `'1h30m'` or `'day'`. */
+export type Duration = number | string;
+
+const UNITS: readonly (readonly [ms: number, short: string, words: RegExp])[] = [
+  [604_800_000, 'w', /^weeks?$/i],
+  [86_400_000, 'd', /^days?$/i],
+  [3_600_000, 'h', /^(hour|hr)s?$/i],
+  [60_000, 'm', /^(minute|min)s?$/i],
+  [1000, 's', /^(second|sec)s?$/i],
+  [1, 'ms', /^(millisecond|msec)s?$/i],
+];
+const LONGEST_TEXT = 64;
+const EXPECTED = "milliseconds, or a duration such as '500ms', '1m', '31d' or 'hour'";
+
+/** One-letter units are lower case only: `M` could be minutes or months. */
+function unitMs(name: string): number {
+  return UNITS.find(([, short, words]) => name === short || words.test(name))?.[0] ?? Number.NaN;
+}
+
+function textMs(text: string): number {
+  if (text.length > LONGEST_TEXT) return Number.NaN;
+  if (/^[a-z]{3,}$/i.test(text)) return unitMs(text);
+  let totalMs = 0;
+  const rest = text.replace(/(\d+(?:\.\d+)?|\.\d+)\s*([a-z]+)\s*/gi, (_, count: string, unit: string) => {
+    // Fifteen digits drop the binary noise of products such as 1.1 × 1000.
+    totalMs += Number((Number(count) * unitMs(unit)).toPrecision(15));
+    return '';
+  });
+  return rest === '' && text !== '' ? totalMs : Number.NaN;
+}
+
+/** The duration in milliseconds, 0 or more. `what` names it in the error. */
+export function parseDuration(duration: Duration, what = 'A duration'): number {
+  const ms = typeof duration === 'string' ? textMs(duration.trim()) : duration;
+  if (typeof ms === 'number' && ms >= 0 && ms < Infinity) return ms;
+  const meansMonths =
+    typeof duration === 'string' && /\d\s*M\s*$|[mM]o(nths?)?\s*$/.test(duration.slice(-16));
+  const hint = meansMonths ? " (months differ in length: only fixedWindow and budget take 'month')" : '';
+  throw invalid(what, EXPECTED + hint, duration);
+}
+
+/** For people: `'250ms'`, `'1.5s'`, `'2m'`, `'31d'`. */
+export function formatDuration(ms: number): string {
+  const [size, short] = UNITS.slice(1).find(([size]) => ms >= size) ?? [1, 'ms'];
+  return `${Number((ms / size).toFixed(1))}${short}`;
+}
