@@ -1,1 +1,13 @@
+export { createSandbox, type Sandbox } from './sandbox/in-process.js';
+export type { RecordedRequest, SandboxStats } from './sandbox/ledger.js';
+export type {
+  SandboxFault,
+  SandboxLimits,
+  SandboxOptions,
+  SandboxPrices,
+  SandboxRequest,
+  SandboxSettings,
+  SandboxSizes,
+} from './sandbox/options.js';
+export { type SandboxServer, type SandboxServerOptions, startSandbox } from './sandbox/server.js';
 export { type ManualClock, manualClock } from './time/manual-clock.js';

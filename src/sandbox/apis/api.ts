@@ -1,0 +1,77 @@
+import type { SandboxSettings, SandboxSizes } from '../options.js';
+import type { Json, Prompt } from '../prompt.js';
+
+/** A request for a model's work, in terms common to every API. */
+export interface Call {
+  readonly body: Json;
+  readonly prompt: Prompt;
+  readonly streamed: boolean;
+  readonly maxTokens: number | undefined;
+  readonly choices?: number;
+  readonly thinks?: boolean;
+}
+
+export interface Answer {
+  readonly id: string;
+  readonly model: string;
+  readonly createdSeconds: number;
+  readonly call: Call;
+  /** With `output` for one choice. */
+  readonly sizes: SandboxSizes;
+  /** Whether the call's cap cut it short. */
+  readonly capped: boolean;
+  readonly reportsUsage: boolean;
+  readonly streamUsage: SandboxSettings['streamUsage'];
+}
+
+/** The text of each stage of a stream. Spans count tokens from the start of the answer, thinking first. */
+export interface StreamFormat {
+  readonly contentType?: string;
+  opening(): string;
+  tokens(from: number, to: number): string;
+  closing(): string;
+  /** What an overloaded provider sends after its 200. */
+  error(): string;
+}
+
+export interface Api {
+  /** Throws a `BadRequest` for a body that the provider would refuse. */
+  read(body: Json): Call;
+  /** What the prompt counts for against a rate limit, which is not always what is billed. */
+  charge(call: Call, sizes: SandboxSizes): number;
+  whole(answer: Answer): unknown;
+  stream?(answer: Answer): StreamFormat;
+}
+
+export class BadRequest extends Error {}
+
+export function requiredList(body: Json, field: string): unknown[] {
+  const list = body[field];
+  if (Array.isArray(list) && list.length > 0) return list;
+  throw new BadRequest(`'${field}' must be a list that is not empty.`);
+}
+
+export function optionalCount(body: Json, field: string, most = Infinity): number | undefined {
+  const count = body[field];
+  if (count == null) return undefined;
+  if (typeof count === 'number' && Number.isInteger(count) && count >= 1 && count <= most) return count;
+  throw new BadRequest(`'${field}' must be a whole number from 1${most < Infinity ? ` to ${most}` : ''}.`);
+}
+
+const WORDS = ['Water', ' flows', ' over', ' the', ' weir', ' —', ' never', ' too', ' fast', '. '];
+
+/** The visible text within a span of the answer, at one word a token. */
+export function textOf({ sizes }: Answer, from = 0, to = sizes.output): string {
+  return words(Math.max(0, from - sizes.thinking), to - sizes.thinking);
+}
+
+export function words(from: number, to: number): string {
+  let text = '';
+  for (let index = from; index < to; index++) text += WORDS[index % WORDS.length];
+  return text;
+}
+
+export const dataEvent = (data: unknown): string => `data: ${JSON.stringify(data)}\n\n`;
+
+export const namedEvent = (type: string, data: object = {}): string =>
+  `event: ${type}\n${dataEvent({ type, ...data })}`;

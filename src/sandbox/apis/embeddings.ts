@@ -1,0 +1,38 @@
+import { type Json, Prompt } from '../prompt.js';
+import { type Api, BadRequest, optionalCount } from './api.js';
+
+const DEFAULT_DIMENSIONS = 8;
+const MOST_DIMENSIONS = 3072;
+const MOST_INPUTS = 2048;
+
+/** A list of numbers is one input, already cut into tokens. */
+function inputsOf({ input }: Json): unknown[] {
+  const inputs = Array.isArray(input) && typeof input[0] !== 'number' ? input : [input];
+  if (input != null && inputs.length > 0 && inputs.length <= MOST_INPUTS) return inputs;
+  throw new BadRequest(`'input' must hold from 1 to ${MOST_INPUTS} texts.`);
+}
+
+const dimensionsOf = (body: Json): number =>
+  optionalCount(body, 'dimensions', MOST_DIMENSIONS) ?? DEFAULT_DIMENSIONS;
+
+export const embeddings: Api = {
+  read(body) {
+    dimensionsOf(body);
+    return { body, prompt: new Prompt(inputsOf(body)), streamed: false, maxTokens: 0 };
+  },
+
+  charge: ({ prompt }) => prompt.roughTokens,
+
+  whole({ call: { body }, model, sizes, reportsUsage }) {
+    const dimensions = dimensionsOf(body);
+    const vector = new Float32Array(dimensions).fill(1 / Math.sqrt(dimensions));
+    const embedding =
+      body.encoding_format === 'base64' ? Buffer.from(vector.buffer).toString('base64') : [...vector];
+    return {
+      object: 'list',
+      model,
+      data: inputsOf(body).map((_, index) => ({ object: 'embedding', index, embedding })),
+      usage: reportsUsage ? { prompt_tokens: sizes.input, total_tokens: sizes.input } : undefined,
+    };
+  },
+};

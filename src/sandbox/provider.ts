@@ -1,0 +1,164 @@
+import type { Clock } from '../time/clock.js';
+import { Account } from './account.js';
+import { type Api, BadRequest, type Call } from './apis/api.js';
+import { Delivery } from './delivery.js';
+import { billingFailure, failure, streamOptionsFailure } from './failures.js';
+import { nextFault } from './faults.js';
+import { Ledger, type SandboxStats } from './ledger.js';
+import { LIMIT_HEADERS } from './limit-headers.js';
+import type { ErrorFamily, HeaderFamily, NamedFault, SandboxRequest, SandboxSettings } from './options.js';
+import { isJsonObject, type Json } from './prompt.js';
+import type { Random } from './random.js';
+import { refusalResponse } from './refusals.js';
+import { cannedReply, type Reply } from './reply.js';
+import { keyOf, routeOf } from './routes.js';
+import { changedSettings, DEFAULT_SETTINGS } from './settings.js';
+import { PromptCache, sizeUp } from './sizes.js';
+
+/** A well-formed call on its way in. */
+interface Arrival {
+  readonly request: SandboxRequest;
+  readonly signal: AbortSignal;
+  readonly api: Api;
+  readonly call: Call;
+  readonly key: string;
+  readonly model: string;
+  readonly errors: ErrorFamily;
+  readonly headers: HeaderFamily;
+}
+
+/** The provider itself, with no transport: it checks, admits, answers and bills. */
+export class Provider {
+  readonly ledger = new Ledger();
+  settings = DEFAULT_SETTINGS;
+  readonly #clock: Clock;
+  readonly #random: Random;
+  readonly #accounts = new Map<string, { account: Account; key: string; model: string }>();
+  readonly #cache = new PromptCache();
+
+  constructor(clock: Clock, random: Random) {
+    this.#clock = clock;
+    this.#random = random;
+  }
+
+  configure(changes: Partial<SandboxSettings>): void {
+    this.settings = changedSettings(this.settings, changes);
+    for (const { account, key, model } of this.#accounts.values()) this.#setLimits(account, key, model);
+  }
+
+  stats(): SandboxStats {
+    let capacityUsed = 0;
+    for (const { account } of this.#accounts.values())
+      capacityUsed = Math.max(capacityUsed, account.capacityUsed());
+    return { ...this.ledger.counts, usd: this.ledger.usd, capacityUsed };
+  }
+
+  async answer(request: SandboxRequest, signal: AbortSignal): Promise<Reply> {
+    const { provider, api, free, model: modelInPath } = routeOf(request);
+    const { keys, errors = provider, headers = provider === 'gemini' ? 'none' : provider } = this.settings;
+    const key = keyOf(request);
+    if (keys && !keys.includes(key)) return cannedReply(failure(errors, 401, 'Incorrect API key provided.'));
+    try {
+      if (free)
+        return cannedReply({ status: 200, body: free(request.method === 'GET' ? {} : jsonOf(request)) });
+      if (!api) return cannedReply(failure(errors, 404, 'The sandbox has no such endpoint.'));
+      const call = api.read(jsonOf(request));
+      const model = modelInPath ?? call.body.model;
+      if (typeof model !== 'string') throw new BadRequest("'model' is required.");
+      return await this.#screen({ request, signal, api, call, key, model, errors, headers });
+    } catch (error) {
+      if (error instanceof BadRequest) return cannedReply(failure(errors, 400, error.message));
+      throw error;
+    }
+  }
+
+  /** Gives the errors that come before any limit, and so cost nothing. */
+  #screen(arrival: Arrival): Reply | Promise<Reply> {
+    const { request, call, errors } = arrival;
+    if (call.body.stream_options != null) {
+      if (this.settings.streamUsage === 'refused') return cannedReply(streamOptionsFailure(errors));
+      if (!call.streamed) throw new BadRequest("'stream_options' is only allowed when 'stream' is enabled.");
+    }
+    const fault = nextFault(this.settings, request, this.#random);
+    if (fault !== undefined) this.ledger.counts.faults++;
+    if (typeof fault === 'object') return cannedReply(fault);
+    if (typeof fault === 'number') return cannedReply(failure(errors, fault));
+    if (fault === 'billing') return cannedReply(billingFailure(errors));
+    if (fault === 'stream-error' && !call.streamed) return cannedReply(failure(errors, 503));
+    return this.#admit(arrival, fault);
+  }
+
+  async #admit(arrival: Arrival, fault: NamedFault | undefined): Promise<Reply> {
+    const { request, signal, api, call, key, model } = arrival;
+    const { settings, ledger } = this;
+    const clock = this.#clock;
+    const nowMs = clock.now();
+    const accountId = JSON.stringify([key, model]);
+    const account = this.#accountOf(accountId, key, model);
+    const { sizes, capped } = sizeUp(call, {
+      ...this.#cache.sizesOf(call, accountId, nowMs),
+      ...(typeof settings.sizes === 'function' ? settings.sizes(request) : settings.sizes),
+    });
+    const inputTokens = api.charge(call, sizes);
+    const tokens = inputTokens + (settings.chargeMaxTokens ? (call.maxTokens ?? 0) : 0);
+    const refusal = account.admit({ tokens, inputTokens }, nowMs);
+    const admission = { readings: account.readings(), nowMs, chargedTokens: tokens, streamed: call.streamed };
+    const withLimits = (reply: Reply): Reply => ({
+      ...reply,
+      headers: { ...LIMIT_HEADERS[arrival.headers](admission), ...reply.headers },
+    });
+    if (refusal) {
+      ledger.counts.rateLimited++;
+      return withLimits(cannedReply(refusalResponse(arrival.errors, refusal, model, nowMs)));
+    }
+
+    const prices = typeof settings.prices === 'function' ? settings.prices(model) : settings.prices;
+    const onEnd = (aborted: boolean): void => {
+      const output = delivery.generation.tokensAt(clock.now());
+      account.close(delivery.generation, clock.now());
+      ledger.close(aborted);
+      if (fault !== 'stream-error') ledger.bill({ ...sizes, output }, prices);
+    };
+    ledger.open();
+    const answer = {
+      id: `sandbox${ledger.counts.admitted}`,
+      model,
+      createdSeconds: Math.floor(nowMs / 1000),
+      call,
+      sizes,
+      capped,
+      reportsUsage: fault !== 'no-usage',
+      streamUsage: settings.streamUsage,
+    };
+    const delivery = new Delivery({ api, answer, fault, settings, clock, signal, onEnd });
+    account.open(delivery.generation);
+    this.#cache.keep(call, accountId, nowMs);
+    return withLimits(await delivery.reply());
+  }
+
+  #accountOf(id: string, key: string, model: string): Account {
+    const known = this.#accounts.get(id);
+    if (known) return known.account;
+    const account = new Account(this.#random, this.#clock.now());
+    this.#setLimits(account, key, model);
+    this.#accounts.set(id, { account, key, model });
+    return account;
+  }
+
+  #setLimits(account: Account, key: string, model: string): void {
+    const { limits } = this.settings;
+    account.configure(
+      typeof limits === 'function' ? limits(model, key) : limits,
+      this.settings,
+      this.#clock.now(),
+    );
+  }
+}
+
+function jsonOf({ body }: SandboxRequest): Json {
+  try {
+    const json: unknown = JSON.parse(body);
+    if (isJsonObject(json)) return json;
+  } catch {}
+  throw new BadRequest('The body must be a JSON object.');
+}
