@@ -1,0 +1,197 @@
+import { Heap, type HeapNode } from '../heap.js';
+
+/** Where a call stands among the others. */
+export interface Place {
+  readonly priority: number;
+  readonly tenant: string;
+  readonly weight: number;
+  /** A tenant's users share its turn equally. */
+  readonly user: string;
+  /** The call's size: its largest ratio of cost to limit. */
+  readonly share: number;
+  /** Arrival. A call that comes back with its old order keeps its place. */
+  readonly order: number;
+}
+
+export interface Queued extends Place {
+  previous: Queued | undefined;
+  next: Queued | undefined;
+}
+
+interface Queue {
+  /** The call whose turn it is. */
+  first(): Queued | undefined;
+  add(call: Queued): void;
+  /** Takes a call out, counting `used` of its share against its tenant and user. */
+  remove(call: Queued, used: number): void;
+  /** Undoes a `remove` that counted the call's whole share. */
+  restore(call: Queued): void;
+}
+
+class ArrivalQueue implements Queue {
+  #head: Queued | undefined;
+  #tail: Queued | undefined;
+
+  first(): Queued | undefined {
+    return this.#head;
+  }
+
+  add(call: Queued): void {
+    // A call that is not the newest has come back, and belongs near the front.
+    let next = this.#tail && this.#tail.order > call.order ? this.#head : undefined;
+    while (next && next.order < call.order) next = next.next;
+    this.#link(next ? next.previous : this.#tail, call);
+    this.#link(call, next);
+  }
+
+  remove(call: Queued): void {
+    this.#link(call.previous, call.next);
+    call.previous = call.next = undefined;
+  }
+
+  restore(call: Queued): void {
+    this.add(call);
+  }
+
+  #link(before: Queued | undefined, after: Queued | undefined): void {
+    if (before) before.next = after;
+    else this.#head = after;
+    if (after) after.previous = before;
+    else this.#tail = before;
+  }
+}
+
+/** One tenant's or user's calls. Its rank is the virtual time at which its next call starts. */
+interface Flow extends HeapNode {
+  readonly name: string;
+  readonly queue: Queue;
+  weight: number;
+}
+
+/**
+ * Start-time fair queueing. Virtual time runs at the pace of one fair share, and a flow that joins starts from it,
+ * so idle time earns no credit. An emptied flow stays until its turn comes round, so leaving forgives no debt.
+ */
+class SharedQueue implements Queue {
+  readonly #by: 'tenant' | 'user';
+  readonly #flows = new Map<string, Flow>();
+  readonly #turns = new Heap<Flow>();
+  #totalWeight = 0;
+  #virtualTime = 0;
+
+  constructor(by: 'tenant' | 'user') {
+    this.#by = by;
+  }
+
+  first(): Queued | undefined {
+    for (let flow = this.#turns.first; flow; flow = this.#turns.first) {
+      const call = flow.queue.first();
+      if (call) return call;
+      this.#turns.remove(flow);
+      this.#flows.delete(flow.name);
+      this.#totalWeight = this.#turns.size > 0 ? this.#totalWeight - flow.weight : 0;
+    }
+    return undefined;
+  }
+
+  add(call: Queued): void {
+    const flow = this.#flowOf(call);
+    if (!flow.queue.first()) flow.rank = Math.max(flow.rank, this.#virtualTime);
+    flow.queue.add(call);
+    this.#reorder(flow);
+  }
+
+  remove(call: Queued, used: number): void {
+    const flow = this.#flows.get(this.#nameOf(call)) as Flow;
+    flow.queue.remove(call, used);
+    if (used > 0) this.#virtualTime = Math.max(this.#virtualTime, flow.rank);
+    this.#charge(flow, used);
+  }
+
+  restore(call: Queued): void {
+    const flow = this.#flowOf(call);
+    flow.queue.restore(call);
+    this.#charge(flow, -call.share);
+  }
+
+  #nameOf(call: Queued): string {
+    return this.#by === 'tenant' ? call.tenant : call.user;
+  }
+
+  #flowOf(call: Queued): Flow {
+    const name = this.#nameOf(call);
+    let flow = this.#flows.get(name);
+    if (!flow) {
+      const queue = this.#by === 'tenant' ? new SharedQueue('user') : new ArrivalQueue();
+      flow = { name, queue, weight: 0, rank: this.#virtualTime, order: call.order, heapIndex: -1 };
+      this.#flows.set(name, flow);
+      this.#turns.add(flow);
+    }
+    const weight = this.#by === 'tenant' ? call.weight : 1;
+    this.#totalWeight += weight - flow.weight;
+    flow.weight = weight;
+    return flow;
+  }
+
+  #charge(flow: Flow, share: number): void {
+    flow.rank += share / flow.weight;
+    this.#virtualTime += share / Math.max(this.#totalWeight, flow.weight);
+    this.#reorder(flow);
+  }
+
+  #reorder(flow: Flow): void {
+    flow.order = flow.queue.first()?.order ?? flow.order;
+    this.#turns.reorder(flow);
+  }
+}
+
+interface Level extends HeapNode {
+  readonly queue: Queue;
+}
+
+/** Orders calls by priority, strictly; then tenants by weighted share; then a tenant's users; then arrival. */
+export class FairQueue<Call extends Queued> {
+  readonly #levels = new Map<number, Level>();
+  readonly #byPriority = new Heap<Level>();
+
+  first(): Call | undefined {
+    for (let level = this.#byPriority.first; level; level = this.#byPriority.first) {
+      const call = level.queue.first();
+      if (call) return call as Call;
+      this.#byPriority.remove(level);
+      this.#levels.delete(-level.rank);
+    }
+    return undefined;
+  }
+
+  add(call: Call): void {
+    this.#queueOf(call).add(call);
+  }
+
+  /** Takes out the call whose turn it is, and counts it against its tenant. */
+  shift(): Call | undefined {
+    const call = this.first();
+    if (call) this.#queueOf(call).remove(call, call.share);
+    return call;
+  }
+
+  /** Undoes a `shift`. */
+  unshift(call: Call): void {
+    this.#queueOf(call).restore(call);
+  }
+
+  /** Takes out a call that gave up, at no cost to its tenant. */
+  remove(call: Call): void {
+    this.#queueOf(call).remove(call, 0);
+  }
+
+  #queueOf({ priority }: Call): Queue {
+    let level = this.#levels.get(priority);
+    if (!level) {
+      level = { queue: new SharedQueue('tenant'), rank: -priority, order: 0, heapIndex: -1 };
+      this.#levels.set(priority, level);
+      this.#byPriority.add(level);
+    }
+    return level.queue;
+  }
+}

@@ -1,0 +1,64 @@
+import { invalid, TokenweirError } from '../errors.js';
+import { type Limits, Plan } from '../limits/plan.js';
+import type { Ask, Awaitable, Decision, Ledger } from '../stores/store.js';
+import type { Clock } from '../time/clock.js';
+import { Crowd } from './crowd.js';
+import type { Call, KeyLine } from './key-line.js';
+import { type Lessor, unrecordedCharge } from './lease.js';
+import { type LimiterOptions, readSettings } from './options.js';
+import { WaitTally } from './stats.js';
+
+/** What one limiter's verbs, leases and lines have in common: its store, its plans and who is waiting. */
+export class Hall implements Lessor {
+  readonly ledger: Ledger;
+  readonly clock: Clock;
+  readonly maxQueue: number;
+  readonly maxQueuePerKey: number;
+  readonly lines = new Map<string, KeyLine>();
+  readonly crowd = new Crowd<Call>();
+  readonly waits = new WaitTally();
+  readonly keyPlans = new Map<string, Plan>();
+  plan: Plan;
+  readonly #allowsInOutage: boolean;
+  readonly #hasNamedStore: boolean;
+
+  constructor(options: LimiterOptions) {
+    const settings = readSettings(options);
+    this.ledger = settings.ledger;
+    this.clock = settings.clock;
+    this.maxQueue = settings.maxQueue;
+    this.maxQueuePerKey = settings.maxQueuePerKey;
+    this.#allowsInOutage = settings.allowsInOutage;
+    this.#hasNamedStore = options.store !== undefined;
+    this.plan = this.planFrom(options.limits);
+  }
+
+  planFrom(limits: Limits): Plan {
+    const plan = new Plan(limits);
+    if (plan.hasBudget && !this.#hasNamedStore) {
+      const expected =
+        'named for a budget, since the default forgets at exit: sqliteStore(), redisStore() or memoryStore()';
+      throw invalid('The store', expected, undefined);
+    }
+    return plan;
+  }
+
+  planOf(key: string): Plan {
+    if (typeof key !== 'string') throw invalid('A key', 'a string', key);
+    return this.keyPlans.size === 0 ? this.plan : (this.keyPlans.get(key) ?? this.plan);
+  }
+
+  lineOf(key: string): KeyLine | undefined {
+    return this.lines.size === 0 ? undefined : this.lines.get(key);
+  }
+
+  /** The ledger's `take`, with `onStoreError` applied. */
+  take(key: string, plan: Plan, asks: readonly Ask[]): Awaitable<Decision[]> {
+    const decisions = this.ledger.take(key, plan, asks);
+    if (!(decisions instanceof Promise) || !this.#allowsInOutage || plan.hasBudget) return decisions;
+    return decisions.catch((error: unknown) => {
+      if (!(error instanceof TokenweirError && error.code === 'STORE_UNAVAILABLE')) throw error;
+      return asks.map(({ amounts }) => unrecordedCharge(amounts));
+    });
+  }
+}

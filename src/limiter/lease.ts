@@ -1,0 +1,84 @@
+import { nonNegative } from '../checks.js';
+import { invalid } from '../errors.js';
+import type { Amounts, Cost, Plan } from '../limits/plan.js';
+import type { Feedback, LimitStatus } from '../limits/rule.js';
+import type { Awaitable, Charge, Ledger } from '../stores/store.js';
+
+/** Where a lease settles, and under which numbers if the limits have changed since it was granted. */
+export interface Lessor {
+  readonly ledger: Ledger;
+  planOf(key: string): Plan;
+}
+
+const WENT_WELL: Feedback = { outcome: 'ok' };
+
+function checkFeedback(feedback: Feedback): Feedback {
+  const { outcome = 'ok', latencyMs } = feedback ?? {};
+  if (outcome !== 'ok' && outcome !== 'throttled' && outcome !== 'error') {
+    throw invalid('outcome', "'ok', 'throttled' or 'error'", outcome);
+  }
+  return { outcome, latencyMs: latencyMs === undefined ? undefined : nonNegative('latencyMs', latencyMs) };
+}
+
+/** Permission for one call. It settles once: a later `settle` or `cancel` does nothing. */
+export class Lease {
+  readonly allowed = true;
+  readonly #lessor: Lessor;
+  readonly #key: string;
+  readonly #plan: Plan;
+  readonly #charge: Charge;
+  #isOpen = true;
+  /** How long the call stood in line. */
+  readonly waitedMs: number;
+
+  /** @internal */
+  constructor(lessor: Lessor, key: string, plan: Plan, charge: Charge, waitedMs: number) {
+    this.#lessor = lessor;
+    this.#key = key;
+    this.#plan = plan;
+    this.#charge = charge;
+    this.waitedMs = waitedMs;
+  }
+
+  /** Each limit just after this charge, as `peek` gives it, if asked for with `{ status: true }`. */
+  get status(): Record<string, LimitStatus> | undefined {
+    return this.#charge.statuses && this.#plan.byName(this.#charge.statuses);
+  }
+
+  /** Corrects the charge to what the call really cost, and frees its slot. A unit that is left out stays as charged. */
+  async settle(actual?: Cost, feedback?: Feedback): Promise<void> {
+    if (!this.#isOpen) return;
+    const { amounts } = this.#charge;
+    const settled = actual === undefined ? amounts : this.#plan.settledAmounts(amounts, actual);
+    const written = this.#close(settled, feedback === undefined ? WENT_WELL : checkFeedback(feedback));
+    if (written) await written;
+  }
+
+  /** Returns the whole charge, and frees its slot. */
+  async cancel(): Promise<void> {
+    if (this.#isOpen)
+      await this.#close(
+        this.#charge.amounts.map(() => 0),
+        undefined,
+      );
+  }
+
+  /** With `await using`, a lease that is still open settles as charged when its block ends. */
+  async [Symbol.asyncDispose](): Promise<void> {
+    if (this.#isOpen) await this.#close(this.#charge.amounts, undefined);
+  }
+
+  #close(actual: Amounts, feedback: Feedback | undefined): Awaitable<void> {
+    this.#isOpen = false;
+    if (this.#charge.generation === UNRECORDED) return;
+    const plan = this.#plan.updatedTo(this.#lessor.planOf(this.#key));
+    return this.#lessor.ledger.settle(this.#key, plan, this.#charge, actual, feedback);
+  }
+}
+
+const UNRECORDED = -1;
+
+/** Stands for a call that was let through while the store was down. Its lease settles nothing. */
+export function unrecordedCharge(amounts: Amounts): Charge {
+  return { allowed: true, amounts, marks: [], generation: UNRECORDED, statuses: undefined };
+}

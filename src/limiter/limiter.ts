@@ -1,0 +1,199 @@
+import { invalid, TokenweirError } from '../errors.js';
+import type { Amounts, Cost, Limits, Plan } from '../limits/plan.js';
+import type { LimitStatus } from '../limits/rule.js';
+import type { Decision, Denial, Inspection } from '../stores/store.js';
+import { type Duration, parseDuration } from '../time/duration.js';
+import { Hall } from './hall.js';
+import { KeyLine } from './key-line.js';
+import { Lease } from './lease.js';
+import {
+  type AcquireOptions,
+  DEFAULT_TERMS,
+  type LimiterOptions,
+  readTerms,
+  type TryOptions,
+} from './options.js';
+import { Refusal } from './refusal.js';
+import { type LineStats, WaitTally } from './stats.js';
+
+/** Named limits, with their usage kept for each key. One decision is about one key and all its limits. */
+export class Limiter {
+  readonly #hall: Hall;
+
+  /** @internal */
+  constructor(options: LimiterOptions) {
+    this.#hall = new Hall(options);
+  }
+
+  /** A lease if the cost fits now and nobody waits on the key, and otherwise a refusal. */
+  async tryAcquire(key: string, cost?: Cost, options?: TryOptions): Promise<Lease | Refusal> {
+    return this.#hall.ledger.takeSync
+      ? this.tryAcquireSync(key, cost, options)
+      : this.#tryShared(key, cost, options);
+  }
+
+  /** `tryAcquire` without the promise, on the memory store alone. */
+  tryAcquireSync(key: string, cost?: Cost, options?: TryOptions): Lease | Refusal {
+    const hall = this.#hall;
+    const { ledger } = hall;
+    if (!ledger.takeSync) {
+      throw new TokenweirError(
+        'INVALID_ARGUMENT',
+        'tryAcquireSync needs the memory store; await tryAcquire on any other',
+      );
+    }
+    const plan = hall.planOf(key);
+    const amounts = plan.amounts(cost);
+    const withStatus = options?.status === true;
+    const keyLine = hall.lineOf(key);
+    // A line whose timer is late may be able to move, and may then be gone.
+    keyLine?.line.wake();
+    const behind =
+      keyLine && refuseBehind(keyLine, ledger.inspect(key, plan, amounts) as Inspection, withStatus);
+    return this.#answer(key, plan, behind ?? ledger.takeSync(key, plan, amounts, withStatus));
+  }
+
+  async #tryShared(
+    key: string,
+    cost: Cost | undefined,
+    options: TryOptions | undefined,
+  ): Promise<Lease | Refusal> {
+    const hall = this.#hall;
+    const plan = hall.planOf(key);
+    const amounts = plan.amounts(cost);
+    const withStatus = options?.status === true;
+    const keyLine = hall.lineOf(key);
+    if (keyLine) await keyLine.caughtUp();
+    const behind =
+      keyLine?.line.denial &&
+      refuseBehind(keyLine, await hall.ledger.inspect(key, plan, amounts), withStatus);
+    const decision = behind ?? (await hall.take(key, plan, [{ amounts, lateMs: 0, withStatus }]))[0];
+    return this.#answer(key, plan, decision as Decision);
+  }
+
+  #answer(key: string, plan: Plan, decision: Decision): Lease | Refusal {
+    return decision.allowed ? new Lease(this.#hall, key, plan, decision, 0) : new Refusal(plan, decision);
+  }
+
+  /** Waits its turn and resolves to a lease. Rejects at once if waiting is no use, and charges nothing if it rejects. */
+  acquire(key: string, cost: Cost = 1, options?: AcquireOptions): Promise<Lease> {
+    try {
+      const hall = this.#hall;
+      const plan = hall.planOf(key);
+      const amounts: Amounts = plan.amounts(cost);
+      const terms = options === undefined ? DEFAULT_TERMS : readTerms(options);
+      if (terms.signal?.aborted) throw terms.signal.reason;
+      const keyLine = hall.lineOf(key);
+      const decision = keyLine ? undefined : hall.ledger.takeSync?.(key, plan, amounts, terms.withStatus);
+      if (decision?.allowed) return Promise.resolve(new Lease(hall, key, plan, decision, 0));
+      return (keyLine ?? new KeyLine(hall, key)).wait(plan, cost, amounts, terms);
+    } catch (error) {
+      return Promise.reject(error);
+    }
+  }
+
+  /**
+   * Runs `task` under a lease, which then settles as charged unless the task has settled it.
+   * `adaptive` hears the task's latency, and an error with `status` 429 as throttling.
+   */
+  async schedule<Result>(
+    key: string,
+    cost: Cost | undefined,
+    task: (lease: Lease) => Result | Promise<Result>,
+    options?: AcquireOptions,
+  ): Promise<Result> {
+    if (typeof task !== 'function') throw invalid('The task', 'a function', task);
+    const { clock } = this.#hall;
+    const lease = await this.acquire(key, cost, options);
+    const startMs = clock.steadyNow();
+    try {
+      const result = await task(lease);
+      await lease.settle(undefined, { latencyMs: clock.steadyNow() - startMs });
+      return result;
+    } catch (error) {
+      const isThrottled = (error as { status?: unknown } | undefined)?.status === 429;
+      await lease.settle(undefined, { outcome: isThrottled ? 'throttled' : 'error' });
+      throw error;
+    }
+  }
+
+  /** How each of the key's limits stands. Charges nothing. */
+  async peek(key: string): Promise<Record<string, LimitStatus>> {
+    const plan = this.#hall.planOf(key);
+    return plan.byName((await this.#hall.ledger.inspect(key, plan)).statuses);
+  }
+
+  /** The milliseconds until this cost would pass: what a refusal would state, or 0. Charges nothing. */
+  async waitTime(key: string, cost?: Cost): Promise<number> {
+    const plan = this.#hall.planOf(key);
+    const { denial } = await this.#hall.ledger.inspect(key, plan, plan.amounts(cost));
+    return (this.#hall.lineOf(key)?.denialBehind(denial) ?? denial)?.retryAfterMs ?? 0;
+  }
+
+  /** Lets nothing through on the key for this long. It never shortens a pause that is under way. */
+  async pause(key: string, duration: Duration): Promise<void> {
+    this.#hall.planOf(key);
+    await this.#hall.ledger.pause(key, parseDuration(duration, 'A pause'));
+    this.#hall.lineOf(key)?.line.wake();
+  }
+
+  async resume(key: string): Promise<void> {
+    this.#hall.planOf(key);
+    await this.#hall.ledger.resume(key);
+  }
+
+  /** Forgets the key's usage and pause. Leases from before it have nothing left to refund. */
+  async reset(key: string): Promise<void> {
+    this.#hall.planOf(key);
+    await this.#hall.ledger.reset(key);
+  }
+
+  /**
+   * Replaces the limits of one key, or of every key that has none of its own. `null` returns a key to the
+   * common limits. A limit that keeps its name, kind and unit keeps its usage.
+   */
+  async setLimits(limits: Limits | null, key?: string): Promise<void> {
+    const hall = this.#hall;
+    const plan = limits === null && key !== undefined ? undefined : hall.planFrom(limits as Limits);
+    if (key === undefined) {
+      hall.plan = plan as Plan;
+      hall.ledger.advanceAll?.((each) => hall.planOf(each));
+      for (const { line } of [...hall.lines.values()]) line.wake();
+      return;
+    }
+    hall.planOf(key);
+    if (plan) hall.keyPlans.set(key, plan);
+    else hall.keyPlans.delete(key);
+    hall.lineOf(key)?.line.wake();
+    await hall.ledger.inspect(key, hall.planOf(key));
+  }
+
+  /** The limits in force for a key, or the common ones. */
+  limits(key?: string): Limits {
+    return (key === undefined ? this.#hall.plan : this.#hall.planOf(key)).limits;
+  }
+
+  /** This process's waiting calls: all of them since the start, or one key's since its line formed. */
+  stats(key?: string): LineStats {
+    if (key === undefined) return this.#hall.waits.report(this.#hall.crowd.size, undefined);
+    const keyLine = this.#hall.lineOf(key);
+    return (keyLine?.waits ?? new WaitTally()).report(
+      keyLine?.line.size ?? 0,
+      keyLine?.line.denial?.limitedBy,
+    );
+  }
+}
+
+/** A call that does not wait never passes those that do. */
+function refuseBehind(
+  keyLine: KeyLine,
+  { denial, statuses }: Inspection,
+  withStatus: boolean,
+): Denial | undefined {
+  const behind = keyLine.denialBehind(denial);
+  return behind && { ...behind, statuses: withStatus ? statuses : undefined };
+}
+
+export function createLimiter(options: LimiterOptions): Limiter {
+  return new Limiter(options);
+}

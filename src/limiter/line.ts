@@ -1,0 +1,250 @@
+import { Heap, type HeapNode } from '../heap.js';
+import type { Awaitable, Denial } from '../stores/store.js';
+import type { Clock, Timer } from '../time/clock.js';
+import { onAbort } from './aborts.js';
+import { FairQueue, type Place, type Queued } from './fair-queue.js';
+
+interface Deadline<Call> extends HeapNode {
+  readonly call: Call;
+}
+
+/** A call in a line. Subclasses add what it asks for. The fields that change are the line's. */
+export class Waiter implements Queued {
+  readonly priority: number;
+  readonly tenant: string;
+  readonly weight: number;
+  readonly user: string;
+  readonly share: number;
+  readonly order: number;
+  /** In steady time, like `deadlineMs`. */
+  readonly joinedAtMs: number;
+  readonly deadlineMs: number;
+  readonly signal: AbortSignal | undefined;
+  stage: 'queued' | 'trying' | 'gone' = 'queued';
+  previous: Queued | undefined = undefined;
+  next: Queued | undefined = undefined;
+  deadline: Deadline<this> | undefined = undefined;
+  ignoreSignal: (() => void) | undefined = undefined;
+
+  constructor(place: Place, joinedAtMs: number, timeoutMs: number, signal: AbortSignal | undefined) {
+    this.priority = place.priority;
+    this.tenant = place.tenant;
+    this.weight = place.weight;
+    this.user = place.user;
+    this.share = place.share;
+    this.order = place.order;
+    this.joinedAtMs = joinedAtMs;
+    this.deadlineMs = joinedAtMs + timeoutMs;
+    this.signal = signal;
+  }
+}
+
+/** What a line waits in front of. Each call ends in exactly one `admit` or `turnAway`. */
+export interface Gate<Call extends Waiter, Grant extends { allowed: true }> {
+  /**
+   * Tries the calls in order; those that it gives no answer for keep their places. `dueAtMs` is when the
+   * line was due to move. If it rejects, every call in the line is turned away with that error.
+   */
+  attempt(calls: readonly Call[], dueAtMs: number): Awaitable<readonly (Grant | Denial)[]>;
+  admit(call: Call, grant: Grant): void;
+  turnAway(call: Call, reason: unknown): void;
+  /** Returns a grant whose call left while it was being tried. */
+  giveBack(grant: Grant, call: Call): void;
+  /** The error for a call that this denial, or its timeout behind it, has ended. */
+  errorFor(call: Call, denial: Denial): unknown;
+  /** The front of the line was denied, and the line now sleeps until it is due or woken. */
+  onBlocked(): void;
+  onEmpty(): void;
+}
+
+/** The most calls in one attempt. After a denial it starts again from one, and doubles while all pass. */
+export const LARGEST_ATTEMPT = 256;
+
+/** Calls waiting in fair order for one gate, on one timer. Only the front is ever tried. */
+export class Line<Call extends Waiter, Grant extends { allowed: true }> {
+  size = 0;
+  /** Why the front is waiting; `undefined` while calls are passing. */
+  denial: Denial | undefined;
+  readonly #clock: Clock;
+  readonly #gate: Gate<Call, Grant>;
+  readonly #queue = new FairQueue<Call>();
+  readonly #deadlines = new Heap<Deadline<Call>>();
+  #attemptSize = LARGEST_ATTEMPT;
+  #isMoving = false;
+  #wasWoken = false;
+  /** The call that `denial` was for. */
+  #denied: Call | undefined;
+  #dueAtMs = Infinity;
+  #wakeAtMs = Infinity;
+  #timer: Timer | undefined;
+  #timerAtMs = Infinity;
+
+  constructor(clock: Clock, gate: Gate<Call, Grant>) {
+    this.#clock = clock;
+    this.#gate = gate;
+  }
+
+  /** Milliseconds until the front is next tried; `Infinity` if it waits to be woken. */
+  get wakeInMs(): number {
+    return Math.max(0, this.#wakeAtMs - this.#clock.steadyNow());
+  }
+
+  /** The call's signal must not have aborted yet. */
+  join(call: Call): void {
+    this.size++;
+    this.#queue.add(call);
+    if (call.deadlineMs < Infinity) {
+      call.deadline = { call, rank: call.deadlineMs, order: call.order, heapIndex: -1 };
+      this.#deadlines.add(call.deadline);
+    }
+    const { signal } = call;
+    if (signal) call.ignoreSignal = onAbort(signal, () => this.dismiss(call, signal.reason));
+    this.#afterChange(call.joinedAtMs >= this.#wakeAtMs);
+  }
+
+  /** Turns a call away, unless it has gone already. */
+  dismiss(call: Call, reason: unknown): void {
+    if (call.stage === 'gone') return;
+    this.#turnAway(call, reason);
+    this.#afterChange(false);
+  }
+
+  /** Tries the front now, since capacity may have come free. */
+  wake(): void {
+    this.#wasWoken = true;
+    this.#afterChange(true);
+  }
+
+  #afterChange(isDue: boolean): void {
+    if (this.#isMoving) return;
+    if (isDue || this.size === 0 || this.#queue.first() !== this.#denied) this.#move();
+    else this.#setTimer();
+  }
+
+  /** Lets calls through until one is denied. With a gate that answers later, it carries on from there. */
+  #move(): void {
+    this.#isMoving = true;
+    while (this.size > 0) {
+      const calls = this.#nextCalls();
+      const askedAtMs = this.#clock.steadyNow();
+      this.#wasWoken = false;
+      const answers = this.#gate.attempt(calls, this.#dueAtMs);
+      if (answers instanceof Promise) {
+        answers.then(
+          (later) => (this.#apply(calls, later, askedAtMs) ? this.#move() : this.#rest()),
+          (error) => this.#failAll(calls, error),
+        );
+        return;
+      }
+      if (!this.#apply(calls, answers, askedAtMs)) break;
+    }
+    this.#rest();
+  }
+
+  #nextCalls(): Call[] {
+    const calls: Call[] = [];
+    for (let left = Math.min(this.#attemptSize, this.size); left > 0; left--) {
+      const call = this.#queue.shift() as Call;
+      call.stage = 'trying';
+      calls.push(call);
+    }
+    return calls;
+  }
+
+  /** Returns whether the front is worth trying again at once. */
+  #apply(calls: readonly Call[], answers: readonly (Grant | Denial)[], askedAtMs: number): boolean {
+    this.denial = this.#denied = undefined;
+    for (let index = 0; index < calls.length; index++) {
+      const call = calls[index] as Call;
+      const answer = answers[index];
+      if (answer?.allowed) this.#admit(call, answer);
+      else if (call.stage === 'trying') this.#holdBack(call, answer, askedAtMs);
+    }
+    this.#attemptSize = this.denial ? 1 : Math.min(LARGEST_ATTEMPT, 2 * this.#attemptSize);
+    if (this.denial) this.#expire(this.denial);
+    return !this.denial || this.#wasWoken || this.#queue.first() !== this.#denied;
+  }
+
+  #admit(call: Call, grant: Grant): void {
+    if (call.stage === 'gone') {
+      this.#gate.giveBack(grant, call);
+    } else {
+      this.#forget(call);
+      this.#gate.admit(call, grant);
+    }
+  }
+
+  #holdBack(call: Call, denial: Denial | undefined, askedAtMs: number): void {
+    call.stage = 'queued';
+    this.#queue.unshift(call);
+    if (!denial) return;
+    const nowMs = this.#clock.steadyNow();
+    if (isHopeless(denial, call.deadlineMs - nowMs)) {
+      this.#turnAway(call, this.#gate.errorFor(call, denial));
+    } else if (!this.denial) {
+      this.denial = denial;
+      this.#denied = call;
+      this.#dueAtMs = askedAtMs + denial.wakeInMs;
+      this.#wakeAtMs = nowMs + Math.ceil(denial.wakeInMs);
+    }
+  }
+
+  /** Only a blocked line times calls out, so that a call which fits is never lost to the store's round trip. */
+  #expire(denial: Denial): void {
+    if (this.#deadlines.size === 0) return;
+    const nowMs = this.#clock.steadyNow();
+    for (let next = this.#deadlines.first; next && next.rank <= nowMs; next = this.#deadlines.first) {
+      this.#turnAway(next.call, this.#gate.errorFor(next.call, denial));
+    }
+  }
+
+  #failAll(trying: readonly Call[], error: unknown): void {
+    for (const call of trying) if (call.stage === 'trying') this.#turnAway(call, error);
+    for (let call = this.#queue.first(); call; call = this.#queue.first()) this.#turnAway(call, error);
+    this.#move();
+  }
+
+  #turnAway(call: Call, reason: unknown): void {
+    if (call.stage === 'queued') this.#queue.remove(call);
+    this.#forget(call);
+    this.#gate.turnAway(call, reason);
+  }
+
+  #forget(call: Call): void {
+    this.size--;
+    call.stage = 'gone';
+    call.ignoreSignal?.();
+    if (call.deadline) this.#deadlines.remove(call.deadline);
+  }
+
+  #rest(): void {
+    this.#isMoving = false;
+    if (this.size === 0) {
+      this.denial = this.#denied = undefined;
+      this.#dueAtMs = this.#wakeAtMs = Infinity;
+    }
+    this.#setTimer();
+    if (this.size === 0) this.#gate.onEmpty();
+    else this.#gate.onBlocked();
+  }
+
+  /** A line that waits only to be woken still sets a timer, which keeps the process alive for its callers. */
+  #setTimer(): void {
+    const atMs = Math.min(this.#wakeAtMs, this.#deadlines.first?.rank ?? Infinity);
+    if (this.size > 0 && this.#timer && atMs === this.#timerAtMs) return;
+    this.#timer?.cancel();
+    this.#timerAtMs = atMs;
+    this.#timer =
+      this.size > 0 ? this.#clock.setTimer(this.#onTimer, atMs - this.#clock.steadyNow()) : undefined;
+  }
+
+  readonly #onTimer = (): void => {
+    this.#timer = undefined;
+    this.#afterChange(true);
+  };
+}
+
+/** Whether a call with this denial should fail now, with `leftMs` of its timeout to go. */
+export function isHopeless(denial: Denial, leftMs: number): boolean {
+  return denial.code !== undefined || denial.leastWaitMs > leftMs;
+}

@@ -1,0 +1,170 @@
+import { knownOptions, positive } from '../checks.js';
+import { invalid } from '../errors.js';
+import { type Duration, parseDuration } from '../time/duration.js';
+import { addToBacklog, BACKLOG, drainBacklog, SEEN_MS, takeFromBacklog } from './backlog.js';
+import {
+  type Feedback,
+  type Limit,
+  type LimitStatus,
+  type Rate,
+  type RateOptions,
+  Rule,
+  readRate,
+  statusOf,
+} from './rule.js';
+import { OPEN, type State } from './state.js';
+
+export interface AdaptiveOptions extends RateOptions {
+  /** The lowest rate, in units each `per`; a hundredth of `limit` by default. */
+  min?: number | undefined;
+  /** The highest rate; ten times `limit` by default. */
+  max?: number | undefined;
+  /** A call slower than this counts as an error. */
+  targetLatency?: Duration | undefined;
+  /** How often the rate is reviewed; 10 s by default. */
+  interval?: Duration | undefined;
+}
+
+interface Tuning {
+  readonly min: number;
+  readonly max: number;
+  readonly targetLatencyMs: number;
+  readonly intervalMs: number;
+}
+
+// The backlog is in milliseconds, so that a review does not move a wait that was already stated.
+/** In units each `per`; 0 until outcomes have moved it from `limit`. */
+const RATE = 3;
+const REVIEW_AT_MS = 4;
+// Since the last review:
+const OUTCOMES = 5;
+const ERRORS = 6;
+const HELD_BACK = 7;
+
+const CLIMB_BELOW_ERROR_RATIO = 0.01;
+const EASE_ABOVE_ERROR_RATIO = 0.05;
+const FORGET_AFTER_IDLE_MS = 86_400_000;
+const SLACK_MS = 1e-6;
+
+export class Adaptive extends Rule {
+  readonly kind = 'adaptive';
+  readonly width = 8;
+  declare readonly perMs: number;
+  readonly tuning: Tuning;
+
+  constructor(rate: Rate, tuning: Tuning) {
+    super(rate, Infinity);
+    this.tuning = tuning;
+  }
+
+  #bounded(rate: number): number {
+    return Math.min(this.tuning.max, Math.max(this.tuning.min, rate));
+  }
+
+  #rate(state: State): number {
+    return this.#bounded(state.get(RATE) || this.limit);
+  }
+
+  #drainMs(state: State, amount: number): number {
+    return (amount * this.perMs) / this.#rate(state);
+  }
+
+  advance(state: State, nowMs: number): void {
+    if (nowMs >= state.get(REVIEW_AT_MS)) this.#review(state, nowMs);
+    if (nowMs >= state.get(SEEN_MS) + FORGET_AFTER_IDLE_MS) state.set(RATE, 0);
+    drainBacklog(state, 1, nowMs);
+  }
+
+  #review(state: State, nowMs: number): void {
+    if (state.get(OUTCOMES) > 0) {
+      const errorRatio = state.get(ERRORS) / state.get(OUTCOMES);
+      const climbs = errorRatio < CLIMB_BELOW_ERROR_RATIO && state.get(HELD_BACK) > 0;
+      if (climbs) state.set(RATE, this.#bounded((this.#rate(state) * 11) / 10));
+      if (errorRatio > EASE_ABOVE_ERROR_RATIO) state.set(RATE, this.#bounded((this.#rate(state) * 9) / 10));
+    }
+    const dueMs = state.get(REVIEW_AT_MS);
+    const keepsBeat = dueMs > 0 && nowMs < dueMs + this.tuning.intervalMs;
+    this.#startInterval(state, keepsBeat ? dueMs : nowMs);
+  }
+
+  #startInterval(state: State, startMs: number): void {
+    state.set(REVIEW_AT_MS, startMs + this.tuning.intervalMs);
+    state.set(OUTCOMES, 0);
+    state.set(ERRORS, 0);
+    state.set(HELD_BACK, 0);
+  }
+
+  waitMs(state: State, _amount: number, _nowMs: number, refunded: boolean): number {
+    const refundMs = refunded ? this.#drainMs(state, state.get(OPEN)) : 0;
+    return Math.max(0, state.get(BACKLOG) - refundMs - SLACK_MS);
+  }
+
+  /** The mark is the rate at which the call went. */
+  charge(state: State, amount: number, _nowMs: number, lateMs: number): number {
+    addToBacklog(state, this.#drainMs(state, amount), lateMs);
+    return this.#rate(state);
+  }
+
+  refund(state: State, amount: number): void {
+    takeFromBacklog(state, this.#drainMs(state, amount));
+  }
+
+  addDebt(state: State, amount: number): void {
+    addToBacklog(state, this.#drainMs(state, amount), 0);
+  }
+
+  override heldBack(state: State): void {
+    state.set(HELD_BACK, 1);
+  }
+
+  override hear(state: State, { outcome, latencyMs = 0 }: Feedback, mark: number, nowMs: number): void {
+    if (outcome === 'throttled') {
+      this.#cut(state, mark, nowMs);
+      return;
+    }
+    state.set(OUTCOMES, state.get(OUTCOMES) + 1);
+    if (outcome === 'error' || latencyMs > this.tuning.targetLatencyMs)
+      state.set(ERRORS, state.get(ERRORS) + 1);
+  }
+
+  /** A call that went well above today's rate went before the last cut, and is part of the same burst. */
+  #cut(state: State, rateWhenSent: number, nowMs: number): void {
+    const rate = this.#rate(state);
+    if (rateWhenSent > 1.5 * rate) return;
+    state.set(RATE, this.#bounded(rate / 2));
+    if (state.get(BACKLOG) > 0) state.set(BACKLOG, (state.get(BACKLOG) * rate) / state.get(RATE));
+    this.#startInterval(state, nowMs);
+  }
+
+  status(state: State): LimitStatus {
+    const rate = this.#rate(state);
+    const backlogMs = Math.max(0, state.get(BACKLOG));
+    return statusOf(rate, rate * (1 - backlogMs / this.perMs), backlogMs);
+  }
+
+  idleAtMs(state: State): number {
+    const hasLearned =
+      state.get(RATE) > 0 || state.get(ERRORS) > 0 || state.get(OUTCOMES) * state.get(HELD_BACK) > 0;
+    const keptMs = Math.max(state.get(BACKLOG), hasLearned ? FORGET_AFTER_IDLE_MS : 0);
+    return Math.max(state.get(SEEN_MS) + keptMs, state.get(REVIEW_AT_MS));
+  }
+}
+
+/**
+ * A paced rate that starts at `limit` and halves on throttling. At each review it climbs 10% if errors
+ * were under 1% and it held calls back, and eases 10% if they were over 5%.
+ */
+export function adaptive(options: AdaptiveOptions): Limit {
+  knownOptions('adaptive', options, ['limit', 'per', 'unit', 'min', 'max', 'targetLatency', 'interval']);
+  const rate = readRate('adaptive', options);
+  const min = positive("adaptive's min", options.min ?? rate.limit / 100);
+  const max = positive("adaptive's max", options.max ?? rate.limit * 10);
+  if (rate.limit < min || rate.limit > max) {
+    throw invalid("adaptive's limit", `between its min (${min}) and its max (${max})`, rate.limit);
+  }
+  const positiveMs = (name: string, duration: Duration): number =>
+    positive(`adaptive's ${name}`, parseDuration(duration, `adaptive's ${name}`));
+  const { targetLatency, interval = '10s' } = options;
+  const targetLatencyMs = targetLatency === undefined ? Infinity : positiveMs('targetLatency', targetLatency);
+  return new Adaptive(rate, { min, max, targetLatencyMs, intervalMs: positiveMs('interval', interval) });
+}

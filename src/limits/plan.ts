@@ -1,0 +1,129 @@
+import { invalid } from '../errors.js';
+import { type Limit, type LimitStatus, Rule } from './rule.js';
+
+export type Limits = Readonly<Record<string, Limit>>;
+
+/** `{ unit: amount }`, or a number of `requests`. A cost that names no `requests` is one request. */
+export type Cost = number | Readonly<Record<string, number | undefined>>;
+
+/** A cost as one number for each of a plan's rules, in their order. */
+export type Amounts = readonly number[];
+
+const AN_AMOUNT = 'a finite number, 0 or more';
+
+function isAmount(value: unknown): value is number {
+  return typeof value === 'number' && value >= 0 && value < Infinity;
+}
+
+function byUnit(cost: Cost): Exclude<Cost, number> {
+  if (isAmount(cost)) return { requests: cost };
+  if (typeof cost !== 'object' || cost === null || Array.isArray(cost)) {
+    throw invalid('A cost', `${AN_AMOUNT}, or an object such as { tokens: 100 }`, cost);
+  }
+  for (const unit in cost) {
+    const amount = cost[unit];
+    if (amount !== undefined && !isAmount(amount)) throw invalid(`The cost in ${unit}`, AN_AMOUNT, amount);
+  }
+  return cost;
+}
+
+/** The named limits that apply to a key, checked and put in order. */
+export class Plan {
+  readonly limits: Limits;
+  readonly names: readonly string[];
+  readonly rules: readonly Rule[];
+  /** What a store files each rule's state under. A new kind or unit starts afresh; new numbers keep usage. */
+  readonly stateIds: readonly string[];
+  readonly hasBudget: boolean;
+  readonly usesWallClock: boolean;
+  #oneRequest: Amounts | undefined;
+
+  constructor(limits: Limits) {
+    if (typeof limits !== 'object' || limits === null || Array.isArray(limits) || limits instanceof Rule) {
+      throw invalid(
+        'limits',
+        "an object of named limits, such as { rpm: tokenBucket({ limit: 60, per: '1m' }) }",
+        limits,
+      );
+    }
+    this.limits = Object.freeze({ ...limits });
+    this.names = Object.keys(limits);
+    this.rules = Object.entries(limits).map(([name, limit]) => {
+      if (limit instanceof Rule) return limit;
+      throw invalid(
+        `The limit ${JSON.stringify(name)}`,
+        'made by tokenBucket(), budget() or a sibling',
+        limit,
+      );
+    });
+    this.stateIds = this.rules.map((rule, index) =>
+      JSON.stringify([this.names[index], rule.kind, rule.unit]),
+    );
+    this.hasBudget = this.rules.some((rule) => rule.kind === 'budget');
+    this.usesWallClock = this.rules.some((rule) => rule.onWallClock);
+  }
+
+  /** What a call is charged. Throws for a bad number, or a unit that is counted and not given. */
+  amounts(cost: Cost = 1): Amounts {
+    if (cost !== 1) return this.#amountsOf(cost);
+    this.#oneRequest ??= this.#amountsOf(1);
+    return this.#oneRequest;
+  }
+
+  #amountsOf(cost: Cost): Amounts {
+    const given = byUnit(cost);
+    return this.rules.map(({ unit }, index) => {
+      if (unit === undefined) return 1;
+      const amount = given[unit] ?? (unit === 'requests' ? 1 : undefined);
+      if (typeof amount === 'number') return amount;
+      throw invalid(
+        `The cost in ${unit}, which ${JSON.stringify(this.names[index])} counts,`,
+        AN_AMOUNT,
+        amount,
+      );
+    });
+  }
+
+  /** What a call came to: a unit that `actual` leaves out stays as charged. */
+  settledAmounts(charged: Amounts, actual: Cost): Amounts {
+    const given = byUnit(actual);
+    return this.rules.map(({ unit }, index) =>
+      unit === undefined ? 1 : (given[unit] ?? (charged[index] as number)),
+    );
+  }
+
+  /** The largest ratio of cost to limit, by which tenants take turns. */
+  share(amounts: Amounts): number {
+    return this.#largest(amounts, (rule) => 1 / rule.limit);
+  }
+
+  /** Roughly how long these amounts occupy the slowest rate. */
+  drainMs(amounts: Amounts): number {
+    return this.#largest(amounts, (rule) => (rule.holds ? 0 : (rule.perMs ?? 0) / rule.limit));
+  }
+
+  #largest(amounts: Amounts, perUnit: (rule: Rule) => number): number {
+    let largest = 0;
+    for (let index = 0; index < amounts.length; index++) {
+      largest = Math.max(largest, (amounts[index] as number) * perUnit(this.rules[index] as Rule));
+    }
+    return largest;
+  }
+
+  isTooLarge(amounts: Amounts): boolean {
+    return this.rules.some((rule, index) => (amounts[index] as number) > rule.capacity);
+  }
+
+  byName(statuses: readonly LimitStatus[]): Record<string, LimitStatus> {
+    return Object.fromEntries(statuses.map((status, index) => [this.names[index], status]));
+  }
+
+  /** The same limits in the same order, each with the numbers that `newer` gives it. */
+  updatedTo(newer: Plan): Plan {
+    if (newer === this) return this;
+    const rules = this.stateIds.map(
+      (id, index) => newer.rules[newer.stateIds.indexOf(id)] ?? this.rules[index],
+    );
+    return new Plan(Object.fromEntries(rules.map((rule, index) => [this.names[index], rule])));
+  }
+}

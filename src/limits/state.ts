@@ -1,0 +1,10 @@
+/** Field 0 of every state: the amount that unsettled leases were charged. A limit's own fields start at 1. */
+export const OPEN = 0;
+
+/** The few numbers that one limit keeps for one key. All zeros means unused. */
+export interface State {
+  get(field: number): number;
+  set(field: number, value: number): void;
+  /** Numbers beyond the fixed fields. Only the sliding window has any. */
+  log: number[] | undefined;
+}

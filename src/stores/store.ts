@@ -1,0 +1,93 @@
+import type { Amounts, Plan } from '../limits/plan.js';
+import type { Feedback, LimitStatus } from '../limits/rule.js';
+import type { Clock } from '../time/clock.js';
+
+export type Awaitable<Value> = Value | Promise<Value>;
+
+/** Where usage is kept: `memoryStore()`, `redisStore()` or `sqliteStore()`. Only `close` is for callers. */
+export interface Store {
+  /** Finishes pending writes and lets go of connections and files. */
+  close(): Promise<void>;
+  /** @internal Limiters of one name share their usage. A shared store needs a name, and keeps its own time. */
+  ledger(name: string | undefined, clock: Clock): Ledger;
+}
+
+export interface Ask {
+  readonly amounts: Amounts;
+  /** How long ago this waiting call was due to go; 0 for any other. */
+  readonly lateMs: number;
+  /** Whether the decision should carry each limit's status after it. */
+  readonly withStatus: boolean;
+}
+
+/** A store's record of a grant. It comes back in `settle`, so a store may add fields of its own. */
+export interface Charge {
+  readonly allowed: true;
+  readonly amounts: Amounts;
+  /** What each rule's `charge` returned. */
+  readonly marks: readonly number[];
+  /** Which life of the key took it. After a reset or a sweep, nothing is left to release or refund. */
+  readonly generation: number;
+  readonly statuses: readonly LimitStatus[] | undefined;
+}
+
+export interface Denial {
+  readonly allowed: false;
+  /** The name of the limit with the longest wait, or `'pause'`. */
+  readonly limitedBy: string;
+  /** Set when waiting is no use. */
+  readonly code: 'COST_TOO_LARGE' | 'BUDGET_EXHAUSTED' | undefined;
+  /** The wait to state, in whole milliseconds. Behind open leases it is a hint. */
+  readonly retryAfterMs: number;
+  /** The exact wait if no lease closes; `Infinity` if one must. */
+  readonly wakeInMs: number;
+  /** The wait if every open lease were cancelled. */
+  readonly leastWaitMs: number;
+  statuses: readonly LimitStatus[] | undefined;
+}
+
+export type Decision = Charge | Denial;
+
+export interface Inspection {
+  readonly statuses: readonly LimitStatus[];
+  /** Why the amounts that were asked about would not pass now. */
+  readonly denial: Denial | undefined;
+}
+
+/**
+ * One limiter name's usage. Each method is one atomic step on one key, and steps on a key apply in the order
+ * of the calls. A store that cannot answer rejects with `STORE_UNAVAILABLE`, except where said.
+ */
+export interface Ledger {
+  /** Grants the asks in order, all of an ask's limits or none, and stops after the first denial. */
+  take(key: string, plan: Plan, asks: readonly Ask[]): Awaitable<Decision[]>;
+  /** One ask, at once. Only a store in this process's memory has it. */
+  takeSync?(key: string, plan: Plan, amounts: Amounts, withStatus: boolean): Decision;
+  /** Releases a charge and corrects it to `actual`. In an outage it is kept and applied once later, and never rejects. */
+  settle(
+    key: string,
+    plan: Plan,
+    charge: Charge,
+    actual: Amounts,
+    feedback: Feedback | undefined,
+  ): Awaitable<void>;
+  /** Charges nothing, but does bring stored state up to now, so that the plan's rates apply from here on. */
+  inspect(key: string, plan: Plan, amounts?: Amounts): Awaitable<Inspection>;
+  /** Brings every key up to now under its plan. Only a store in this process's memory has it. */
+  advanceAll?(planOf: (key: string) => Plan): void;
+  /** Runs `adjust` of the plan's rule at `index`, and wakes the key's watchers. */
+  adjust(key: string, plan: Plan, index: number, values: readonly number[]): Awaitable<number[]>;
+  /** Denies everything on the key for this long. It never shortens a pause. */
+  pause(key: string, durationMs: number): Awaitable<void>;
+  resume(key: string): Awaitable<void>;
+  /** Forgets the key's usage, open leases and pause. */
+  reset(key: string): Awaitable<void>;
+  /**
+   * Calls back soon after anything but time frees capacity on the key, in any process. A shared store also
+   * calls back when it may have missed such a change. Returns the function that stops it.
+   */
+  watch(key: string, onFreed: () => void): () => void;
+  /** Adds whole numbers to the counters of a sheet, which never expire. Kept through an outage, like `settle`. */
+  count(sheet: string, increments: ReadonlyMap<string, number>): Awaitable<void>;
+  counters(sheet: string): Awaitable<Map<string, number>>;
+}
