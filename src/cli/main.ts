@@ -1,12 +1,14 @@
 #!/usr/bin/env node
 import { createRequire } from 'node:module';
 import { Command } from 'commander';
+import { sandboxCommand } from './sandbox.js';
 
 const { version } = createRequire(import.meta.url)('../../package.json') as { version: string };
 
 const program = new Command('tokenweir')
   .description('Sends calls to AI APIs as fast as their limits allow, and never faster.')
   .version(version)
+  .addCommand(sandboxCommand())
   .showHelpAfterError('(add --help for usage)');
 
 try {

@@ -11,6 +11,8 @@ export interface SandboxStats {
   aborted: number;
   open: number;
   mostOpen: number;
+  firstAdmissionAtMs: number | undefined;
+  lastAdmissionAtMs: number | undefined;
   /** The bill so far. A call is added when it ends, for its prompt and what had been generated. */
   inputTokens: number;
   outputTokens: number;
@@ -37,6 +39,8 @@ export class Ledger {
     aborted: 0,
     open: 0,
     mostOpen: 0,
+    firstAdmissionAtMs: undefined,
+    lastAdmissionAtMs: undefined,
     inputTokens: 0,
     outputTokens: 0,
   };
@@ -55,7 +59,9 @@ export class Ledger {
     return record;
   }
 
-  open(): void {
+  open(nowMs: number): void {
+    this.counts.firstAdmissionAtMs ??= nowMs;
+    this.counts.lastAdmissionAtMs = nowMs;
     this.counts.admitted++;
     this.counts.mostOpen = Math.max(this.counts.mostOpen, ++this.counts.open);
   }

@@ -119,7 +119,7 @@ export class Provider {
       ledger.close(aborted);
       if (fault !== 'stream-error') ledger.bill({ ...sizes, output }, prices);
     };
-    ledger.open();
+    ledger.open(nowMs);
     const answer = {
       id: `sandbox${ledger.counts.admitted}`,
       model,
