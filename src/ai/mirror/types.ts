@@ -1,0 +1,33 @@
+import type { AiRequest, Outcome, Reading, ReadingUnit, Usage } from '../wire/types.js';
+
+/** What the mirror needs to know of a call. */
+export type Demand = Pick<AiRequest, 'api' | 'estimate' | 'outputCap' | 'choices'>;
+
+/** One attempt that the mirror has let through. It ends in one `cancel` or `finish`; later ones do nothing. */
+export interface Flight {
+  readonly allowed: true;
+  /** The attempt was never sent. */
+  cancel(): void;
+  /** The response has come, with any status. An error found later inside a 200 is told in a second call. */
+  hear(readings: readonly Reading[], outcome: Pick<Outcome, 'kind' | 'waitMs' | 'readings'>): void;
+  /** The attempt is over, however it went. */
+  finish(usage?: Usage): void;
+}
+
+export interface LearnedLimit {
+  /** The provider's name for it, such as `tokens`. A limit found by trial is `rate` or `concurrency`. */
+  name: string;
+  unit: ReadingUnit;
+  limit: number;
+  /** `undefined` for concurrency. */
+  perMs: number | undefined;
+  /** As this process last knew it, brought up to now. */
+  remaining: number | undefined;
+  source: 'headers' | 'body' | 'trial';
+}
+
+export interface TooLarge {
+  unit: ReadingUnit;
+  limit: number;
+  requested: number;
+}
