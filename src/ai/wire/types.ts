@@ -38,6 +38,8 @@ export interface Extras {
   cacheWrite: 'none' | '5m' | '1h';
   audioInput: boolean;
   audioOutput: boolean;
+  /** The request asks for a larger context window than the model's usual one. */
+  longContext: boolean;
   serviceTier: string | undefined;
 }
 
@@ -55,6 +57,8 @@ export interface AiRequest {
   dialect: Dialect;
   /** On Azure, the deployment. */
   model: string | undefined;
+  /** Whether the URL is Azure's. */
+  azure: boolean;
   stream: boolean;
   /** The cap on each choice's output; 0 for embeddings, `undefined` when the request sets none. */
   outputCap: number | undefined;

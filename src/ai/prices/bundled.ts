@@ -1,0 +1,84 @@
+import { calcPrice, findProvider, type ModelPrice, type PriceCalculation } from '@pydantic/genai-prices';
+import { invalid } from '../../errors.js';
+import type { Price, Rates } from './types.js';
+import { USUAL_SEARCH_USD } from './user-price.js';
+
+const SERVICE_TIERS = new Set(['flex', 'priority', 'fast']);
+/** For a faster tier whose price is not bundled: the most that its provider has been known to add. */
+const PRIORITY_PREMIUM = 2;
+const ANTHROPIC_FAST_PREMIUM = 6;
+
+/** The bundled data's id for a provider that the user names. */
+export function providerNamed(name: string): string {
+  const id = typeof name === 'string' ? findProvider({ providerId: name })?.id : undefined;
+  if (id !== undefined) return id;
+  throw invalid('provider', "a provider with bundled prices, such as 'openai', or 'compatible'", name);
+}
+
+/** The provider whose own host `origin` is. One that merely begins like it, as a reseller's may, is not. */
+export function providerAt(origin: string): string | undefined {
+  const provider = findProvider({ providerApiUrl: origin });
+  if (provider === undefined) return undefined;
+  const ending = provider.api_pattern.endsWith('.') ? '[a-z]+' : '';
+  return new RegExp(`^(?:${provider.api_pattern})${ending}(?:/|$)`).test(origin) ? provider.id : undefined;
+}
+
+/** With no `providerId`, the price is that of the model's maker. */
+export function bundledPrice(
+  providerId: string | undefined,
+  model: string,
+  nowMs: number,
+): Price | undefined {
+  const lookUp = (tier?: string): PriceCalculation | null =>
+    calcPrice({}, model.replace(/^models\//, ''), {
+      providerId,
+      timestamp: new Date(nowMs),
+      priceContext: tier === undefined ? undefined : { service_tier: tier },
+    });
+  const found = lookUp();
+  if (found === null) return undefined;
+  const standard = found.model_price;
+  // A model that is priced by the second or the page has no price that we can apply. One with no prices is free.
+  if (standard.input_mtok === undefined && Object.keys(standard).length > 0) return undefined;
+
+  const byTier = new Map<string, ModelPrice>();
+  const rates = (inputTokens: number, tier: string | undefined): Rates => {
+    if (tier === undefined || !SERVICE_TIERS.has(tier)) return ratesOf(standard, inputTokens, 1);
+    const prices = byTier.get(tier) ?? lookUp(tier)?.model_price ?? standard;
+    byTier.set(tier, prices);
+    const unpriced = tier !== 'flex' && prices.input_mtok === standard.input_mtok;
+    const premium = found.provider.id === 'anthropic' ? ANTHROPIC_FAST_PREMIUM : PRIORITY_PREMIUM;
+    return ratesOf(prices, inputTokens, unpriced ? premium : 1);
+  };
+  return { rates, contextWindow: found.model.context_window, maxOutputTokens: undefined, source: 'bundled' };
+}
+
+function ratesOf(prices: ModelPrice, inputTokens: number, premium: number): Rates {
+  const perToken = (price: ModelPrice[string], otherwise: number): number =>
+    price === undefined ? otherwise : atSize(price, inputTokens) * premium;
+  const each = (perThousand: ModelPrice[string], otherwise: number): number =>
+    perThousand === undefined ? otherwise : atSize(perThousand, inputTokens) / 1000;
+
+  const input = perToken(prices.input_mtok, 0);
+  const output = perToken(prices.output_mtok, 0);
+  const cacheWrite = perToken(prices.cache_write_mtok, input);
+  return {
+    input,
+    output,
+    cachedInput: perToken(prices.cache_read_mtok, input),
+    cacheWrite,
+    cacheWrite1h: perToken(prices.cache_write_1h_mtok, cacheWrite),
+    audioInput: perToken(prices.input_audio_mtok, input),
+    audioOutput: perToken(prices.output_audio_mtok, output),
+    imageOutput: perToken(prices.output_image_mtok, output),
+    perWebSearch: each(prices.web_searches_kcount, USUAL_SEARCH_USD),
+    perFileSearch: each(prices.storage_searches_kcount, USUAL_SEARCH_USD),
+    perRequest: each(prices.requests_kcount, 0),
+  };
+}
+
+/** Past a tier's start, its price applies to every token of the call. */
+function atSize(price: NonNullable<ModelPrice[string]>, inputTokens: number): number {
+  if (typeof price === 'number') return price;
+  return price.tiers.findLast((tier) => inputTokens > tier.start)?.price ?? price.base;
+}

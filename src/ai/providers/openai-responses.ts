@@ -1,0 +1,57 @@
+import { isGiven, isObject, listOf, objectOf, textOf } from '../wire/json.js';
+import type { Tally } from '../wire/tally.js';
+import type { JsonObject } from '../wire/types.js';
+import type { Api, Call, EventNews } from './api.js';
+import { errorOf, MAX_TEMPLATE_TOKENS, readOpenAiMedia, readOpenAiUsage } from './openai-common.js';
+import { onlyCap, readOutputCap } from './output-cap.js';
+
+const CLIENT_TOOL = /^(?:function|custom|namespace|local_shell|apply_patch|computer\w*)$/;
+const PREAMBLE_EVENT = /^(?:response\.(?:created|queued|in_progress)|keepalive|ping)$/;
+
+export const responses: Api = {
+  name: 'responses',
+  dialect: 'openai',
+  path: /\/responses$/i,
+  contentFields: ['input', 'instructions'],
+  schemaFields: ['tools', 'text'],
+  streamUsageIsOptional: false,
+  readMedia: readOpenAiMedia,
+  responseReader: () => readEvent,
+
+  readCall(body: JsonObject, tally: Tally): Call {
+    tally.preamble(3, MAX_TEMPLATE_TOKENS);
+    tally.extras.serviceTier = textOf(body.service_tier);
+    const stored = isGiven(body.previous_response_id ?? body.conversation ?? body.prompt);
+    if (stored || listOf(body.input).some(isStoredItem)) tally.storedContext();
+    if (listOf(body.tools).some((tool) => !CLIENT_TOOL.test(textOf(objectOf(tool).type) ?? ''))) {
+      tally.serverTool(body.max_tool_calls);
+    }
+    return { outputCap: readOutputCap(body, ['max_output_tokens']), choices: 1 };
+  },
+
+  capOutput: (body: JsonObject, tokens: number): JsonObject => onlyCap(body, 'max_output_tokens', tokens),
+};
+
+/** An item that stands for something which the provider has kept. */
+function isStoredItem(item: unknown): boolean {
+  const { id, type, role, encrypted_content } = objectOf(item);
+  if (type === 'reasoning') return !isGiven(encrypted_content);
+  return type === 'item_reference' || (isGiven(id) && !isGiven(type) && !isGiven(role));
+}
+
+function readEvent(event: JsonObject): EventNews {
+  const response = isObject(event.response) ? event.response : event;
+  const usage = readOpenAiUsage(response.usage, response.service_tier);
+  if (usage !== undefined) {
+    const types = listOf(response.output).map((item) => objectOf(item).type);
+    usage.webSearches = types.filter((type) => type === 'web_search_call').length;
+    usage.fileSearches = types.filter((type) => type === 'file_search_call').length;
+  }
+  return {
+    preamble: PREAMBLE_EVENT.test(textOf(event.type) ?? ''),
+    error: errorOf(response) ?? (event.type === 'response.failed' ? response : undefined),
+    usage,
+    // A background response is answered at once, and billed for what it does later.
+    final: usage !== undefined && response.status !== 'queued' && response.status !== 'in_progress',
+  };
+}

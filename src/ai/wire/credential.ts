@@ -1,0 +1,31 @@
+import { header } from './header-values.js';
+import type { HeaderRecord } from './types.js';
+
+/** Every header in which an SDK sends its key. */
+export const CREDENTIAL_HEADERS: readonly string[] = [
+  'authorization',
+  'x-api-key',
+  'api-key',
+  'x-goog-api-key',
+];
+
+/** The key that a request carries, in any SDK's header or in `?key=`. */
+export function credentialOf(url: string, headers: HeaderRecord): string | undefined {
+  for (const name of CREDENTIAL_HEADERS) {
+    const key = header(headers, name)?.replace(/^bearer(?:\s+|$)/i, '');
+    if (key) return key;
+  }
+  const queryAt = url.indexOf('?');
+  return queryAt < 0 ? undefined : new URLSearchParams(url.slice(queryAt)).get('key') || undefined;
+}
+
+/** Removes `key` from the query, and leaves the other parameters as they were written. */
+export function withoutKeyParameter(url: string): string {
+  const queryAt = url.indexOf('?');
+  if (queryAt < 0) return url;
+  const kept = url
+    .slice(queryAt + 1)
+    .split('&')
+    .filter((parameter) => !new URLSearchParams(parameter).has('key'));
+  return kept.length === 0 ? url.slice(0, queryAt) : url.slice(0, queryAt + 1) + kept.join('&');
+}

@@ -1,0 +1,66 @@
+import { createParser } from 'eventsource-parser';
+import { decode, join } from './bytes.js';
+import { JsonSkimmer } from './json-skimmer.js';
+
+/** Cuts a body's bytes into the texts of its events. */
+export interface Framing {
+  push(chunk: Uint8Array): void;
+  end(): void;
+}
+
+type OnEvent = (data: string) => void;
+
+/** The last event of a Responses stream repeats the whole output, with any pictures. */
+const MAX_EVENT_LENGTH = 32 * 1024 * 1024;
+const MAX_BUFFERED_BYTES = 128 * 1024;
+
+export function serverSentEvents(onEvent: OnEvent): Framing {
+  const decoder = new TextDecoder();
+  let overflowed = false;
+  const parser = createParser({
+    maxBufferSize: MAX_EVENT_LENGTH,
+    onEvent: ({ event, data }) => onEvent(event === 'error' ? asError(data) : data),
+    onError({ type, line }) {
+      if (type === 'max-buffer-size-exceeded') overflowed = true;
+      // Some services answer with a bare JSON error after they have promised a stream.
+      else if (line?.startsWith('{')) onEvent(line);
+    },
+  });
+  function feed(text: string): void {
+    parser.feed(text);
+    if (overflowed) parser.reset();
+    overflowed = false;
+  }
+  return { push: (chunk) => feed(decoder.decode(chunk, { stream: true })), end: () => feed('\n\n') };
+}
+
+/** The data of an `error` event need not say again that it is one, nor be JSON. */
+function asError(data: string): string {
+  if (/"error"/.test(data)) return data;
+  return `{"error":${data.startsWith('{') ? data : JSON.stringify(data || 'error')}}`;
+}
+
+export function jsonStream(onEvent: OnEvent): Framing {
+  const decoder = new TextDecoder();
+  const skimmer = new JsonSkimmer(onEvent);
+  return { push: (chunk) => skimmer.push(decoder.decode(chunk, { stream: true })), end() {} };
+}
+
+/** A small body is parsed whole, which is fastest. A large one is skimmed as it goes by. */
+export function jsonBody(onEvent: OnEvent): Framing {
+  const chunks: Uint8Array[] = [];
+  let bytes = 0;
+  let large: Framing | undefined;
+  return {
+    push(chunk: Uint8Array): void {
+      chunks.push(chunk);
+      bytes += chunk.length;
+      if (bytes <= MAX_BUFFERED_BYTES) return;
+      large ??= jsonStream(onEvent);
+      for (const buffered of chunks.splice(0)) large.push(buffered);
+    },
+    end(): void {
+      if (chunks.length > 0) onEvent(decode(join(chunks.splice(0))));
+    },
+  };
+}

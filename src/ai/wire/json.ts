@@ -1,0 +1,78 @@
+import type { JsonObject } from './types.js';
+
+const EMPTY: JsonObject = Object.freeze({});
+const MAX_DEPTH = 200;
+
+export function isObject(value: unknown): value is JsonObject {
+  return typeof value === 'object' && value !== null && !Array.isArray(value);
+}
+
+export function objectOf(value: unknown): JsonObject {
+  return isObject(value) ? value : EMPTY;
+}
+
+/** A list as it is, and a lone value as a list of one. */
+export function listOf(value: unknown): readonly unknown[] {
+  if (Array.isArray(value)) return value;
+  return isGiven(value) ? [value] : [];
+}
+
+export function isGiven(value: unknown): boolean {
+  return value !== undefined && value !== null;
+}
+
+export function textOf(value: unknown): string | undefined {
+  return typeof value === 'string' && value !== '' ? value : undefined;
+}
+
+/** An amount that a provider could plausibly report. */
+export function amountOf(value: unknown): number | undefined {
+  return typeof value === 'number' && value >= 0 && value <= 1e13 ? value : undefined;
+}
+
+export function parseJson(text: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return undefined;
+  }
+}
+
+/**
+ * Why another parser might read `text` differently from ours, or we could not walk it.
+ * Of two equal keys we keep the last, and a server may keep the first.
+ */
+export function structureProblem(text: string, parsed: unknown): string | undefined {
+  const keys = countKeys(parsed, 0);
+  if (keys === Infinity) return `The body is nested more than ${MAX_DEPTH} deep`;
+  return keys === countColons(text) ? undefined : 'The body repeats a key';
+}
+
+function countKeys(value: unknown, depth: number): number {
+  if (typeof value !== 'object' || value === null) return 0;
+  if (depth > MAX_DEPTH) return Infinity;
+  let keys = 0;
+  if (Array.isArray(value)) for (const item of value) keys += countKeys(item, depth + 1);
+  else for (const key in value) keys += 1 + countKeys((value as JsonObject)[key], depth + 1);
+  return keys;
+}
+
+/** Counts the colons outside strings. `text` must be valid JSON. */
+function countColons(text: string): number {
+  let colons = 0;
+  for (let at = 0; at < text.length; at++) {
+    const char = text[at];
+    if (char === ':') colons++;
+    else if (char === '"') {
+      do at = text.indexOf('"', at + 1);
+      while (isEscaped(text, at));
+    }
+  }
+  return colons;
+}
+
+function isEscaped(text: string, at: number): boolean {
+  let start = at;
+  while (text[start - 1] === '\\') start--;
+  return (at - start) % 2 === 1;
+}

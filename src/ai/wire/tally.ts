@@ -1,0 +1,162 @@
+import { isObject } from './json.js';
+import { fileTokens, imageTokens, type Media } from './media.js';
+import { addText, type TextSize } from './text-size.js';
+import type { Dialect, Estimate, Extras, JsonObject } from './types.js';
+
+/** Says what attachment, if any, the field `key` of a content part holds. */
+export type MediaReader = (part: JsonObject, key: string) => Media | undefined;
+
+/** The allowance for an earlier conversation, prompt or cache that the provider has stored. */
+const STORED_CONTEXT_TOKENS = 128_000;
+/** The allowance for a server-side tool: this many uses unless the request caps them, each with a result. */
+const TOOL_USES = 10;
+const TOOL_RESULT_TOKENS = 10_000;
+
+const MESSAGE_TOKENS = 4;
+/** The most that markup adds around a message, or quotes and indentation around a JSON value. */
+const MAX_MARKUP_TOKENS = 4;
+const RATE_LIMIT_IMAGE_TOKENS = 765;
+
+/** The fields of a message or part that can hold further parts. Anywhere else, what looks like a picture is text. */
+const NESTING_KEYS = new Set([
+  'content',
+  'parts',
+  'output',
+  'source',
+  'functionResponse',
+  'function_response',
+]);
+/** Fields that the model does not read as text. */
+const UNREAD_KEYS = new Set(['role', 'type', 'signature', 'thoughtSignature', 'encrypted_content']);
+
+/** Adds up the input of one request. */
+export class Tally {
+  readonly extras: Extras = {
+    hiddenInputTokens: 0,
+    toolUses: 0,
+    predictedTokens: 0,
+    cacheWrite: 'none',
+    audioInput: false,
+    audioOutput: false,
+    longContext: false,
+    serviceTier: undefined,
+  };
+  readonly #size: TextSize = { likelyTokens: 0, utf8Bytes: 0, maxTokens: 0 };
+  readonly #dialect: Dialect;
+  readonly #model: string;
+  readonly #readMedia: MediaReader;
+  #images = 0;
+
+  constructor(dialect: Dialect, model: string, readMedia: MediaReader) {
+    this.#dialect = dialect;
+    this.#model = model;
+    this.#readMedia = readMedia;
+  }
+
+  get estimate(): Estimate {
+    const { likelyTokens, utf8Bytes, maxTokens } = this.#size;
+    const inputTokens = Math.ceil(likelyTokens);
+    return {
+      inputTokens,
+      rateLimitTokens: Math.ceil(utf8Bytes / 4),
+      maxInputTokens: Math.max(inputTokens, Math.ceil(maxTokens)),
+      images: this.#images,
+    };
+  }
+
+  /** Text, token ids, messages, their parts, or lists of these. */
+  content(value: unknown): void {
+    if (typeof value === 'string') this.#text(value);
+    else if (typeof value === 'number') this.#tokens(1, 1, 1);
+    else if (Array.isArray(value)) for (const item of value) this.content(item);
+    else if (isObject(value)) this.#part(value);
+  }
+
+  /** JSON that the model reads, such as a tool's schema. */
+  schema(value: unknown, countsForRateLimit: boolean): void {
+    const { utf8Bytes } = this.#size;
+    this.#json(value);
+    if (!countsForRateLimit) this.#size.utf8Bytes = utf8Bytes;
+  }
+
+  /** A field that is probably no input. Some server may think otherwise, so it raises the bound. */
+  setting(key: string, value: unknown): void {
+    if (typeof value === 'number' || typeof value === 'boolean') return;
+    const { likelyTokens, utf8Bytes } = this.#size;
+    this.#field(key, value);
+    this.#size.likelyTokens = likelyTokens;
+    this.#size.utf8Bytes = utf8Bytes;
+  }
+
+  /** Text that the provider adds to the prompt. */
+  preamble(likelyTokens: number, maxTokens: number): void {
+    this.#tokens(likelyTokens, 0, maxTokens);
+  }
+
+  storedContext(): void {
+    this.extras.hiddenInputTokens += STORED_CONTEXT_TOKENS;
+  }
+
+  serverTool(maxUses: unknown): void {
+    const uses = typeof maxUses === 'number' && maxUses >= 1 ? Math.min(Math.ceil(maxUses), 1e6) : TOOL_USES;
+    this.extras.toolUses += uses;
+    this.extras.hiddenInputTokens += uses * TOOL_RESULT_TOKENS;
+  }
+
+  #part(part: JsonObject): void {
+    if (part.role === undefined) this.#tokens(0, 0, MAX_MARKUP_TOKENS);
+    else this.#tokens(MESSAGE_TOKENS, 1, MAX_MARKUP_TOKENS);
+    for (const key in part) {
+      const value = part[key];
+      const media = this.#readMedia(part, key);
+      if (media !== undefined) this.#media(media);
+      else if (typeof value === 'string' && UNREAD_KEYS.has(key)) this.#unread(value);
+      else if (typeof value === 'string' || NESTING_KEYS.has(key)) this.content(value);
+      else this.#field(key, value);
+    }
+  }
+
+  #unread(text: string): void {
+    this.#size.maxTokens += text.length * (/^[ -~]*$/.test(text) ? 1 : 3);
+  }
+
+  #field(key: string, value: unknown): void {
+    if (key === 'cache_control' && isObject(value) && this.extras.cacheWrite !== '1h') {
+      this.extras.cacheWrite = (value.ttl ?? '5m') === '5m' ? '5m' : '1h';
+    }
+    this.#text(key);
+    this.#json(value);
+  }
+
+  #json(value: unknown): void {
+    this.#tokens(1, 0, MAX_MARKUP_TOKENS);
+    if (Array.isArray(value)) for (const item of value) this.#json(item);
+    else if (isObject(value)) for (const key in value) this.#field(key, value[key]);
+    else this.#text(String(value));
+  }
+
+  #media(media: Media): void {
+    const type = media.type.toLowerCase();
+    if (type.startsWith('image')) {
+      const { likely, most } = imageTokens(this.#dialect, this.#model);
+      this.#images++;
+      this.#tokens(likely, RATE_LIMIT_IMAGE_TOKENS, most);
+      return;
+    }
+    const { likely, most } = fileTokens({ type, base64: media.base64 });
+    if (/^(?:audio|video)/.test(type)) this.extras.audioInput = true;
+    if (media.base64 === undefined) this.extras.hiddenInputTokens += most;
+    this.#tokens(likely, likely, media.base64 === undefined ? likely : most);
+  }
+
+  #text(text: string): void {
+    addText(this.#size, text);
+    this.#size.maxTokens += 1;
+  }
+
+  #tokens(likely: number, rateLimit: number, most: number): void {
+    this.#size.likelyTokens += likely;
+    this.#size.utf8Bytes += rateLimit * 4;
+    this.#size.maxTokens += most;
+  }
+}
