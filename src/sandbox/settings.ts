@@ -48,6 +48,9 @@ function check(settings: SandboxSettings): void {
   amounts('limits', settings.limits, [...Object.keys(RATE_LIMITS), 'concurrency']);
   amounts('sizes', settings.sizes, ['input', 'cacheRead', 'cacheWrite', 'output', 'thinking']);
   amounts('prices', settings.prices, ['input', 'output', 'cacheRead', 'cacheWrite']);
+  if (typeof settings.prices === 'object') {
+    for (const name of ['input', 'output'] as const) nonNegative(`prices.${name}`, settings.prices[name]);
+  }
   for (const name of ['firstTokenMs', 'perTokenMs', 'networkDelayMs', 'networkJitterMs'] as const) {
     nonNegative(name, settings[name]);
   }
@@ -55,14 +58,21 @@ function check(settings: SandboxSettings): void {
   wholeNumber('keepRequests', settings.keepRequests, 0);
   share('spent', settings.spent);
   share('stranger', settings.stranger);
-  for (const [fault, rate] of Object.entries(settings.faultRates)) {
-    if (!/^[45]\d\d$/.test(fault)) oneOf('A fault that is not an error status', fault, NAMED_FAULTS);
-    share(`faultRates.${fault}`, rate);
-  }
+  checkFaults(settings);
   oneOf('refill', settings.refill, ['continuous', 'window']);
   oneOf('headers', settings.headers ?? 'none', HEADER_FAMILIES);
   oneOf('errors', settings.errors ?? 'plain', ERROR_FAMILIES);
   oneOf('streamUsage', settings.streamUsage, ['when-asked', 'always', 'never', 'refused']);
+}
+
+function checkFaults({ faults, faultRates }: SandboxSettings): void {
+  const script: unknown = typeof faults === 'function' ? [] : faults;
+  if (!Array.isArray(script)) throw invalid('faults', 'a list or a function', faults);
+  for (const fault of [...script, ...Object.keys(faultRates)]) {
+    if (fault == null || typeof fault === 'object' || /^[45]\d\d$/.test(fault)) continue;
+    oneOf('A fault that is not an error status', fault, NAMED_FAULTS);
+  }
+  for (const [fault, rate] of Object.entries(faultRates)) share(`faultRates.${fault}`, rate);
 }
 
 function amounts(what: string, given: object, names: readonly string[]): void {
