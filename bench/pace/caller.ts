@@ -1,0 +1,66 @@
+// The process of one entrant: it gets a task, says when it is ready, and hands over every call at once when told to.
+import { once } from 'node:events';
+import { createSandbox, type SandboxStats } from '../../src/testing.js';
+import { SENDERS } from './entrants.js';
+import type { Entrant, Scenario } from './scenarios.js';
+import { enterVirtualTime } from './virtual-time.js';
+import type { CallSize } from './workload.js';
+
+export interface Task {
+  scenario: Scenario;
+  entrant: Entrant;
+  calls: CallSize[];
+  /** None on the manual clock, where the sandbox is in this process. */
+  urls: string[];
+}
+
+export interface Outcome {
+  startedAtMs: number;
+  elapsedMs: number;
+  failed: number;
+  firstError?: string;
+  stats?: SandboxStats;
+}
+
+/** Calls still unanswered when nothing has ended for this long count as failed. */
+const GIVE_UP_AFTER_MS = 150_000;
+
+process.once('disconnect', () => process.exit());
+const [{ scenario, entrant, calls, urls }] = (await once(process, 'message')) as [Task];
+const clock = scenario.manualClock ? enterVirtualTime() : undefined;
+const sandbox = clock && createSandbox({ ...scenario.sandbox, clock, keepRequests: 0 });
+const send = await SENDERS[entrant]({
+  scenario,
+  urls: sandbox ? [sandbox.url] : urls,
+  fetch: sandbox?.fetch,
+});
+process.send?.('ready');
+await once(process, 'message');
+
+const startedAtMs = Date.now();
+const progress = { ended: 0, answered: 0, atMs: startedAtMs, firstError: undefined as string | undefined };
+
+async function make(call: CallSize) {
+  try {
+    const tokens = await send(call);
+    if (tokens !== call.output) throw new Error(`An answer had ${tokens} tokens, not ${call.output}`);
+    progress.answered++;
+  } catch (error) {
+    progress.firstError ??= String(error);
+  }
+  progress.ended++;
+  progress.atMs = Date.now();
+}
+
+for (const call of calls) make(call);
+while (progress.ended < calls.length && Date.now() - progress.atMs < GIVE_UP_AFTER_MS) {
+  await (clock?.advance(1000) ?? new Promise((resolve) => setTimeout(resolve, 200)));
+}
+
+process.send?.({
+  startedAtMs,
+  elapsedMs: progress.atMs - startedAtMs,
+  failed: calls.length - progress.answered,
+  firstError: progress.firstError,
+  stats: sandbox?.stats(),
+} satisfies Outcome);

@@ -1,0 +1,115 @@
+import { type ChildProcess, fork, spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { type AddressInfo, connect, createServer } from 'node:net';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { startCli } from '../../test/support/cli.js';
+import type { Scenario } from './scenarios.js';
+
+const START_TRIES = 600;
+
+/** The processes and files of one entrant's run, all on loopback. None outlives `close` or the benchmark. */
+export class Rig {
+  readonly #folder = mkdtempSync(join(tmpdir(), 'tokenweir-pace-'));
+  readonly #children: ChildProcess[] = [];
+
+  constructor() {
+    process.setMaxListeners(process.getMaxListeners() + 1).once('exit', this.close);
+  }
+
+  /** Starts a compiled script, and gives a function that sends it a message and resolves to its reply. */
+  script(path: string) {
+    const child = fork(path, { execArgv: [], env: {} });
+    this.#children.push(child);
+    return <Reply>(message: object) =>
+      new Promise<Reply>((resolve, reject) => {
+        child.once('message', resolve).once('exit', () => reject(new Error('A process ended early')));
+        child.send(message);
+      });
+  }
+
+  async gateway(upstream: string, store?: string) {
+    const port = await freePort();
+    const args = ['serve', '--upstream', upstream, '--port', `${port}`, ...(store ? ['--store', store] : [])];
+    const { child, output } = startCli(args, { cwd: this.#folder });
+    await this.#listening(child, port, () => `The gateway did not start: ${output.stderr}`);
+    return `http://127.0.0.1:${port}`;
+  }
+
+  async redis() {
+    const port = await freePort();
+    await this.#program('redis-server', ['--bind', '127.0.0.1', '--port', `${port}`, '--save', ''], port);
+    return `redis://127.0.0.1:${port}`;
+  }
+
+  async nginx(upstream: string, { perSecond, burst }: NonNullable<Scenario['nginx']>) {
+    const port = await freePort();
+    const temporaries = ['client_body', 'proxy', 'fastcgi', 'uwsgi', 'scgi'];
+    writeFileSync(
+      join(this.#folder, 'nginx.conf'),
+      `daemon off;
+      master_process off;
+      pid nginx.pid;
+      events { worker_connections 4096; }
+      http {
+        ${temporaries.map((name) => `${name}_temp_path ${name};`).join(' ')}
+        client_body_buffer_size 1m;
+        log_format status $status;
+        access_log statuses.log status;
+        limit_req_zone $server_port zone=calls:1m rate=${perSecond}r/s;
+        limit_req_status 429;
+        server {
+          listen 127.0.0.1:${port};
+          location / {
+            limit_req zone=calls burst=${burst} nodelay;
+            proxy_pass ${upstream};
+          }
+        }
+      }`,
+    );
+    await this.#program('nginx', ['-p', this.#folder, '-c', 'nginx.conf', '-e', 'error.log'], port);
+    const log = join(this.#folder, 'statuses.log');
+    return {
+      url: `http://127.0.0.1:${port}`,
+      refusals: () => readFileSync(log, 'utf8').split('429').length - 1,
+    };
+  }
+
+  readonly close = () => {
+    process.off('exit', this.close);
+    for (const child of this.#children) child.kill('SIGKILL');
+    rmSync(this.#folder, { recursive: true, force: true, maxRetries: 3 });
+  };
+
+  async #program(name: string, args: string[], port: number) {
+    const child = spawn(name, args, { cwd: this.#folder, stdio: ['ignore', 'ignore', 'inherit'] });
+    await once(child, 'spawn').catch(() => Promise.reject(new Error(`This scenario needs ${name} on PATH`)));
+    await this.#listening(child, port, () => `${name} did not start`);
+  }
+
+  async #listening(child: ChildProcess, port: number, problem: () => string) {
+    this.#children.push(child);
+    for (let tries = 0; tries < START_TRIES && child.exitCode === null; tries++) {
+      const socket = connect(port, '127.0.0.1');
+      try {
+        await once(socket, 'connect');
+        return;
+      } catch {
+        await sleep(100);
+      } finally {
+        socket.destroy();
+      }
+    }
+    throw new Error(problem());
+  }
+}
+
+async function freePort() {
+  const server = createServer().listen(0, '127.0.0.1');
+  await once(server, 'listening');
+  const { port } = server.address() as AddressInfo;
+  await once(server.close(), 'close');
+  return port;
+}
