@@ -1,7 +1,7 @@
 import type { Scenario } from './scenarios.js';
 
 /** Makes one call and resolves to the number of tokens in its answer. */
-export type Client = (prompt: string) => Promise<number | undefined>;
+type Client = (prompt: string) => Promise<number | undefined>;
 
 /** What `paced()` gives, or less. */
 export interface Transport {

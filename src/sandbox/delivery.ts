@@ -45,11 +45,11 @@ export class Delivery {
       const headers = { 'content-type': format.contentType ?? 'text/event-stream; charset=utf-8' };
       return { status: 200, headers, body: this.#stream(format) };
     }
+    const breaksOff = MIDWAY_FAULTS.includes(fault);
+    if (!breaksOff) this.#end();
     const whole = api.whole(answer);
     const reply = cannedReply({ status: 200, body: whole });
-    if (MIDWAY_FAULTS.includes(fault)) return { ...reply, body: this.#firstHalf(JSON.stringify(whole)) };
-    this.#end();
-    return reply;
+    return breaksOff ? { ...reply, body: this.#firstHalf(JSON.stringify(whole)) } : reply;
   }
 
   async *#stream(format: StreamFormat): AsyncGenerator<string> {

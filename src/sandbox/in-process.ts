@@ -1,5 +1,5 @@
 import { Link, type SandboxControls } from './link.js';
-import type { SandboxOptions } from './options.js';
+import type { SandboxOptions, SandboxRequest } from './options.js';
 import { ConnectionReset } from './reply.js';
 
 export interface Sandbox extends SandboxControls {
@@ -9,7 +9,6 @@ export interface Sandbox extends SandboxControls {
 }
 
 type Input = Parameters<typeof fetch>[0];
-type Received = Uint8Array | { error: unknown };
 
 /** As much as a connection takes in before a reader that has stopped holds up the sender. */
 const BUFFER_BYTES = 64 * 1024;
@@ -20,11 +19,9 @@ export function createSandbox(options: SandboxOptions = {}): Sandbox {
   return { ...link.controls, url: 'http://sandbox.invalid', fetch: (input, init) => send(link, input, init) };
 }
 
-async function send(link: Link, input: Input, init: RequestInit | undefined): Promise<Response> {
-  const signal = init?.signal ?? (input instanceof Request ? input.signal : undefined);
-  const request = new Request(input, { ...init, signal: null });
-  const { pathname, search } = new URL(request.url);
-  const body = typeof init?.body === 'string' ? init.body : await request.text();
+async function send(link: Link, input: Input, init: RequestInit = {}): Promise<Response> {
+  const signal = init.signal ?? (input instanceof Request ? input.signal : undefined);
+  const request = await readRequest(input, init);
   signal?.throwIfAborted();
 
   const connection = new AbortController();
@@ -32,11 +29,7 @@ async function send(link: Link, input: Input, init: RequestInit | undefined): Pr
   const release = (): void => signal?.removeEventListener('abort', abort);
   signal?.addEventListener('abort', abort, { once: true });
   try {
-    const headers = { 'accept-encoding': 'gzip, deflate', ...Object.fromEntries(request.headers) };
-    const reply = await link.exchange(
-      { method: request.method, path: pathname + search, headers, body },
-      connection.signal,
-    );
+    const reply = await link.exchange(request, connection.signal);
     connection.signal.throwIfAborted();
     // As with any `fetch`, a compressed body arrives decoded, under its original headers.
     return new Response(bodyStream(reply.body, connection, release), reply);
@@ -46,52 +39,54 @@ async function send(link: Link, input: Input, init: RequestInit | undefined): Pr
   }
 }
 
+async function readRequest(input: Input, init: RequestInit): Promise<SandboxRequest> {
+  // SDKs pass a URL and a string. Building a `Request` from those would cost as much as the rest of the call.
+  if (!(input instanceof Request) && typeof init.body === 'string') return requestOf(input, init, init.body);
+  const request = new Request(input, init);
+  return requestOf(request.url, request, await request.text());
+}
+
+function requestOf(
+  url: string | URL,
+  init: Pick<RequestInit, 'method' | 'headers'>,
+  body: string,
+): SandboxRequest {
+  const { pathname, search } = new URL(url);
+  const headers = { 'accept-encoding': 'gzip, deflate', ...Object.fromEntries(new Headers(init.headers)) };
+  return { method: init.method?.toUpperCase() ?? 'GET', path: pathname + search, headers, body };
+}
+
 function bodyStream(
   chunks: AsyncIterator<Uint8Array>,
   connection: AbortController,
   release: () => void,
 ): ReadableStream<Uint8Array> {
-  const buffer = readAhead(chunks, release);
+  let failure: unknown;
   return new ReadableStream<Uint8Array>(
     {
       start(controller): void {
         connection.signal.addEventListener('abort', () => controller.error(connection.signal.reason));
       },
       async pull(controller): Promise<void> {
-        const { done, value } = await buffer.read();
-        if (done) controller.close();
-        else if (value instanceof Uint8Array) controller.enqueue(value);
-        else controller.error(value.error);
+        try {
+          if (failure) throw failure;
+          const { done, value } = await chunks.next();
+          if (!done) return controller.enqueue(value);
+          controller.close();
+        } catch (error) {
+          // An error discards what is queued, so it waits until what came before it has been read.
+          failure = error;
+          if (controller.desiredSize === BUFFER_BYTES) controller.error(asFetchError(error, 'terminated'));
+        }
+        release();
       },
       cancel(reason): void {
         release();
         connection.abort(reason);
       },
     },
-    { highWaterMark: 0 },
+    { highWaterMark: BUFFER_BYTES, size: (chunk) => chunk.length },
   );
-}
-
-/** Buffers as a socket does. A failure queues like a chunk, so that what came before it can still be read. */
-function readAhead(
-  chunks: AsyncIterator<Uint8Array>,
-  onEnd: () => void,
-): ReadableStreamDefaultReader<Received> {
-  return new ReadableStream<Received>(
-    {
-      async pull(controller): Promise<void> {
-        try {
-          const { done, value } = await chunks.next();
-          if (!done) return controller.enqueue(value);
-        } catch (error) {
-          controller.enqueue({ error: asFetchError(error, 'terminated') });
-        }
-        controller.close();
-        onEnd();
-      },
-    },
-    { highWaterMark: BUFFER_BYTES, size: (chunk) => (chunk instanceof Uint8Array ? chunk.length : 0) },
-  ).getReader();
 }
 
 function asFetchError(error: unknown, message: string): unknown {

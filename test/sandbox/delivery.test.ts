@@ -63,6 +63,25 @@ describe('on the manual clock', () => {
     expect(sandbox.requests).toHaveLength(5);
   });
 
+  it('lets a late reader have all that came before a cut', async () => {
+    const { chat, clock } = practice({ faults: ['cut'], splitChunks: true });
+    const response = await chat('[sandbox output=16]', { stream: true });
+    await clock.advance(1000);
+    const chunks: Uint8Array[] = [];
+    const reading = response.body?.pipeTo(new WritableStream({ write: (chunk) => void chunks.push(chunk) }));
+    await expect(reading).rejects.toThrow('terminated');
+    expect(Buffer.concat(chunks).toString()).toMatch(/Water.*never too".*\}\n\n$/s);
+  });
+
+  it('takes a Request, and a body of bytes', async () => {
+    const { sandbox } = practice();
+    const body = Buffer.from(JSON.stringify(chatBody('สวัสดี')));
+    await sandbox.fetch(
+      new Request(sandbox.url + CHAT, { method: 'POST', body, headers: { 'X-Trace': '1' } }),
+    );
+    expect(sandbox.requests).toMatchObject([{ status: 200, body: `${body}`, headers: { 'x-trace': '1' } }]);
+  });
+
   it('stops sending while nobody reads', async () => {
     const { chat, clock, sandbox } = practice();
     const response = await chat('[sandbox output=20000]', { stream: true });
