@@ -1,0 +1,57 @@
+import { invalid } from '../../errors.js';
+import { type Limits, Plan } from '../../limits/plan.js';
+import type { Limit } from '../../limits/rule.js';
+
+const UNITS = [undefined, 'requests', 'inputTokens', 'outputTokens', 'tokens', 'usd'];
+
+function isMoney({ kind, unit }: Limit): boolean {
+  return kind === 'budget' || unit === 'usd';
+}
+
+/** A scope's limits, in the two parts that are taken at different times. */
+export class ScopeLimits {
+  rates: Plan | undefined;
+  money: Plan | undefined;
+
+  constructor(limits: Limits) {
+    this.replace(limits);
+  }
+
+  /** Calls that already wait go by the new limits too. */
+  replace(limits: Limits): void {
+    const entries = Object.entries(new Plan(limits).limits);
+    for (const [name, { unit }] of entries) {
+      if (UNITS.includes(unit)) continue;
+      throw invalid(`The unit of ${JSON.stringify(name)}`, `one of ${UNITS.slice(1).join(', ')}`, unit);
+    }
+    const planOf = (money: boolean): Plan | undefined => {
+      const part = entries.filter(([, limit]) => isMoney(limit) === money);
+      return part.length > 0 ? new Plan(Object.fromEntries(part)) : undefined;
+    };
+    this.rates = planOf(false);
+    this.money = planOf(true);
+  }
+}
+
+/** Limits, and whose usage they count. Scopes with one key share their usage, in any process. */
+export class Scope {
+  /** For people, such as `tenant support`. */
+  readonly name: string;
+  readonly limits: ScopeLimits;
+  readonly ratesKey: string;
+  readonly moneyKey: string;
+  readonly #key: string;
+
+  constructor(name: string, limits: ScopeLimits, key = JSON.stringify(name)) {
+    this.name = name;
+    this.limits = limits;
+    this.ratesKey = `rates ${key}`;
+    this.moneyKey = `money ${key}`;
+    this.#key = key;
+  }
+
+  /** The same limits with an allowance of its own, for one user or one model. */
+  each(id: string): Scope {
+    return new Scope(this.name, this.limits, this.#key + JSON.stringify(id));
+  }
+}
