@@ -21,11 +21,11 @@ export interface Queued extends Place {
 interface Queue {
   /** The call whose turn it is. */
   first(): Queued | undefined;
+  /** The calls in the order in which they would go. The queue must not change meanwhile. */
+  upcoming(): Generator<Queued, undefined>;
   add(call: Queued): void;
   /** Takes a call out, counting `used` of its share against its tenant and user. */
   remove(call: Queued, used: number): void;
-  /** Undoes a `remove` that counted the call's whole share. */
-  restore(call: Queued): void;
 }
 
 class ArrivalQueue implements Queue {
@@ -34,6 +34,10 @@ class ArrivalQueue implements Queue {
 
   first(): Queued | undefined {
     return this.#head;
+  }
+
+  *upcoming(): Generator<Queued, undefined> {
+    for (let call = this.#head; call; call = call.next) yield call;
   }
 
   add(call: Queued): void {
@@ -49,10 +53,6 @@ class ArrivalQueue implements Queue {
     call.previous = call.next = undefined;
   }
 
-  restore(call: Queued): void {
-    this.add(call);
-  }
-
   #link(before: Queued | undefined, after: Queued | undefined): void {
     if (before) before.next = after;
     else this.#head = after;
@@ -66,6 +66,13 @@ interface Flow extends HeapNode {
   readonly name: string;
   readonly queue: Queue;
   weight: number;
+}
+
+/** How far a look ahead has gone in one flow. */
+interface Cursor extends HeapNode {
+  readonly flow: Flow;
+  calls: Generator<Queued, undefined> | undefined;
+  call: Queued | undefined;
 }
 
 /**
@@ -94,8 +101,47 @@ class SharedQueue implements Queue {
     return undefined;
   }
 
+  /** Opens a flow only once its parent in the heap has had a turn, so the cost follows the calls read. */
+  *upcoming(): Generator<Queued, undefined> {
+    const cursors = new Heap<Cursor>();
+    const consider = (index: number): void => {
+      const flow = this.#turns.nodes[index];
+      if (flow)
+        cursors.add({
+          flow,
+          rank: flow.rank,
+          order: flow.order,
+          heapIndex: -1,
+          calls: undefined,
+          call: undefined,
+        });
+    };
+    consider(0);
+    for (let cursor = cursors.first; cursor; cursor = cursors.first) {
+      const { flow, call } = cursor;
+      if (!cursor.calls) {
+        cursor.calls = flow.queue.upcoming();
+        consider(2 * flow.heapIndex + 1);
+        consider(2 * flow.heapIndex + 2);
+      } else if (call) {
+        yield call;
+        cursor.rank += call.share / flow.weight;
+      }
+      cursor.call = cursor.calls.next().value;
+      if (cursor.call) {
+        cursor.order = cursor.call.order;
+        cursors.reorder(cursor);
+      } else {
+        cursors.remove(cursor);
+      }
+    }
+  }
+
   add(call: Queued): void {
-    const flow = this.#flowOf(call);
+    const flow = this.#flows.get(this.#nameOf(call)) ?? this.#open(call);
+    const weight = this.#by === 'tenant' ? call.weight : 1;
+    this.#totalWeight += weight - flow.weight;
+    flow.weight = weight;
     if (!flow.queue.first()) flow.rank = Math.max(flow.rank, this.#virtualTime);
     flow.queue.add(call);
     this.#reorder(flow);
@@ -104,39 +150,31 @@ class SharedQueue implements Queue {
   remove(call: Queued, used: number): void {
     const flow = this.#flows.get(this.#nameOf(call)) as Flow;
     flow.queue.remove(call, used);
-    if (used > 0) this.#virtualTime = Math.max(this.#virtualTime, flow.rank);
-    this.#charge(flow, used);
-  }
-
-  restore(call: Queued): void {
-    const flow = this.#flowOf(call);
-    flow.queue.restore(call);
-    this.#charge(flow, -call.share);
+    if (used > 0) {
+      this.#virtualTime =
+        Math.max(this.#virtualTime, flow.rank) + used / Math.max(this.#totalWeight, flow.weight);
+      flow.rank += used / flow.weight;
+    }
+    this.#reorder(flow);
   }
 
   #nameOf(call: Queued): string {
     return this.#by === 'tenant' ? call.tenant : call.user;
   }
 
-  #flowOf(call: Queued): Flow {
-    const name = this.#nameOf(call);
-    let flow = this.#flows.get(name);
-    if (!flow) {
-      const queue = this.#by === 'tenant' ? new SharedQueue('user') : new ArrivalQueue();
-      flow = { name, queue, weight: 0, rank: this.#virtualTime, order: call.order, heapIndex: -1 };
-      this.#flows.set(name, flow);
-      this.#turns.add(flow);
-    }
-    const weight = this.#by === 'tenant' ? call.weight : 1;
-    this.#totalWeight += weight - flow.weight;
-    flow.weight = weight;
+  #open(call: Queued): Flow {
+    const queue = this.#by === 'tenant' ? new SharedQueue('user') : new ArrivalQueue();
+    const flow = {
+      name: this.#nameOf(call),
+      queue,
+      weight: 0,
+      rank: this.#virtualTime,
+      order: call.order,
+      heapIndex: -1,
+    };
+    this.#flows.set(flow.name, flow);
+    this.#turns.add(flow);
     return flow;
-  }
-
-  #charge(flow: Flow, share: number): void {
-    flow.rank += share / flow.weight;
-    this.#virtualTime += share / Math.max(this.#totalWeight, flow.weight);
-    this.#reorder(flow);
   }
 
   #reorder(flow: Flow): void {
@@ -164,20 +202,22 @@ export class FairQueue<Call extends Queued> {
     return undefined;
   }
 
+  /** The next calls of the highest priority, in order, leaving them in place. */
+  front(most: number): Call[] {
+    const first = this.first();
+    if (!first || most === 1) return first ? [first] : [];
+    const calls: Call[] = [];
+    for (const call of this.#queueOf(first).upcoming()) if (calls.push(call as Call) === most) break;
+    return calls;
+  }
+
   add(call: Call): void {
     this.#queueOf(call).add(call);
   }
 
-  /** Takes out the call whose turn it is, and counts it against its tenant. */
-  shift(): Call | undefined {
-    const call = this.first();
-    if (call) this.#queueOf(call).remove(call, call.share);
-    return call;
-  }
-
-  /** Undoes a `shift`. */
-  unshift(call: Call): void {
-    this.#queueOf(call).restore(call);
+  /** Takes out a call that went, and counts it against its tenant. */
+  serve(call: Call): void {
+    this.#queueOf(call).remove(call, call.share);
   }
 
   /** Takes out a call that gave up, at no cost to its tenant. */

@@ -57,7 +57,7 @@ export interface Gate<Call extends Waiter, Grant extends { allowed: true }> {
   onEmpty(): void;
 }
 
-/** The most calls in one attempt. After a denial it starts again from one, and doubles while all pass. */
+/** The most calls in one attempt at a gate that answers later. After a denial it is one, and doubles while all pass. */
 export const LARGEST_ATTEMPT = 256;
 
 /** Calls waiting in fair order for one gate, on one timer. Only the front is ever tried. */
@@ -124,30 +124,37 @@ export class Line<Call extends Waiter, Grant extends { allowed: true }> {
   /** Lets calls through until one is denied. With a gate that answers later, it carries on from there. */
   #move(): void {
     this.#isMoving = true;
-    while (this.size > 0) {
-      const calls = this.#nextCalls();
+    for (let calls = this.#nextCalls(); calls.length > 0; calls = this.#nextCalls()) {
       const askedAtMs = this.#clock.steadyNow();
       this.#wasWoken = false;
       const answers = this.#gate.attempt(calls, this.#dueAtMs);
       if (answers instanceof Promise) {
         answers.then(
-          (later) => (this.#apply(calls, later, askedAtMs) ? this.#move() : this.#rest()),
-          (error) => this.#failAll(calls, error),
+          (later) => this.#carryOn(calls, later, askedAtMs),
+          (error) => this.#failAll(error),
         );
         return;
       }
+      this.#attemptSize = 1;
       if (!this.#apply(calls, answers, askedAtMs)) break;
     }
     this.#rest();
   }
 
+  #carryOn(calls: readonly Call[], answers: readonly (Grant | Denial)[], askedAtMs: number): void {
+    const isWorthTrying = this.#apply(calls, answers, askedAtMs);
+    this.#attemptSize = this.denial ? 1 : Math.min(LARGEST_ATTEMPT, 2 * this.#attemptSize);
+    if (isWorthTrying) this.#move();
+    else this.#rest();
+  }
+
   #nextCalls(): Call[] {
-    const calls: Call[] = [];
-    for (let left = Math.min(this.#attemptSize, this.size); left > 0; left--) {
-      const call = this.#queue.shift() as Call;
-      call.stage = 'trying';
-      calls.push(call);
+    // A signal tells its calls one by one, and the first to leave moves the line.
+    for (let call = this.#queue.first(); call?.signal?.aborted; call = this.#queue.first()) {
+      this.#turnAway(call, call.signal.reason);
     }
+    const calls = this.#queue.front(Math.min(this.#attemptSize, this.size));
+    for (const call of calls) call.stage = 'trying';
     return calls;
   }
 
@@ -160,7 +167,6 @@ export class Line<Call extends Waiter, Grant extends { allowed: true }> {
       if (answer?.allowed) this.#admit(call, answer);
       else if (call.stage === 'trying') this.#holdBack(call, answer, askedAtMs);
     }
-    this.#attemptSize = this.denial ? 1 : Math.min(LARGEST_ATTEMPT, 2 * this.#attemptSize);
     if (this.denial) this.#expire(this.denial);
     return !this.denial || this.#wasWoken || this.#queue.first() !== this.#denied;
   }
@@ -169,6 +175,7 @@ export class Line<Call extends Waiter, Grant extends { allowed: true }> {
     if (call.stage === 'gone') {
       this.#gate.giveBack(grant, call);
     } else {
+      this.#queue.serve(call);
       this.#forget(call);
       this.#gate.admit(call, grant);
     }
@@ -176,7 +183,6 @@ export class Line<Call extends Waiter, Grant extends { allowed: true }> {
 
   #holdBack(call: Call, denial: Denial | undefined, askedAtMs: number): void {
     call.stage = 'queued';
-    this.#queue.unshift(call);
     if (!denial) return;
     const nowMs = this.#clock.steadyNow();
     if (isHopeless(denial, call.deadlineMs - nowMs)) {
@@ -198,14 +204,13 @@ export class Line<Call extends Waiter, Grant extends { allowed: true }> {
     }
   }
 
-  #failAll(trying: readonly Call[], error: unknown): void {
-    for (const call of trying) if (call.stage === 'trying') this.#turnAway(call, error);
+  #failAll(error: unknown): void {
     for (let call = this.#queue.first(); call; call = this.#queue.first()) this.#turnAway(call, error);
     this.#move();
   }
 
   #turnAway(call: Call, reason: unknown): void {
-    if (call.stage === 'queued') this.#queue.remove(call);
+    this.#queue.remove(call);
     this.#forget(call);
     this.#gate.turnAway(call, reason);
   }

@@ -11,8 +11,8 @@ export interface Clock {
   setTimer(callback: () => void, delayMs: number, options?: { background?: boolean }): Timer;
 }
 
-/** `setTimeout` fires at once when given more than this, which is 24.8 days. */
-const LONGEST_TIMEOUT_MS = 2 ** 31 - 1;
+/** A long wait is taken in parts, since `setTimeout` stops while a machine sleeps and overflows at 24.8 days. */
+const LONGEST_TIMEOUT_MS = 60_000;
 const WALL_CHECK_EVERY_MS = 100;
 const SLEEP_THRESHOLD_MS = 1000;
 
@@ -30,16 +30,20 @@ function steadyNow(): number {
 }
 
 function setTimer(callback: () => void, delayMs: number, options?: { background?: boolean }): Timer {
+  const dueMs = steadyNow() + delayMs;
   let timeout: ReturnType<typeof setTimeout>;
   const arm = (leftMs: number): void => {
     timeout =
       leftMs > LONGEST_TIMEOUT_MS
-        ? setTimeout(arm, LONGEST_TIMEOUT_MS, leftMs - LONGEST_TIMEOUT_MS)
-        : setTimeout(callback, Math.ceil(leftMs));
+        ? setTimeout(
+            () => arm(Math.min(leftMs - LONGEST_TIMEOUT_MS, dueMs - steadyNow())),
+            LONGEST_TIMEOUT_MS,
+          )
+        : setTimeout(callback, Math.max(0, Math.ceil(leftMs)));
     // Browsers and edge runtimes return a number, which has no `unref`.
     if (options?.background) timeout.unref?.();
   };
-  arm(Math.max(0, delayMs));
+  arm(delayMs);
   return { cancel: () => clearTimeout(timeout) };
 }
 

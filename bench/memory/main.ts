@@ -1,0 +1,119 @@
+// npm run bench:memory [-- speed peers bytes window waiters fairness]
+import { compile, measure } from '../support/compile.js';
+import { median, printMachine, printTable, times } from '../support/table.js';
+import { algorithms, peers } from './entrants.js';
+
+const compiled = compile(new URL('tasks.ts', import.meta.url));
+const run = (task: string, parameters = {}) => measure(compiled, { task, ...parameters });
+const millions = (perSecond: number) => (perSecond / 1e6).toFixed(2);
+const everyone = [...Object.keys(algorithms), ...Object.keys(peers)];
+
+/** Measures each in turn, several times over, so that a slow spell of the machine falls on all alike. */
+async function medians(task: string, entries: object[], rounds: number) {
+  const results = entries.map((): number[] => []);
+  for (let round = 0; round < rounds; round++) {
+    for (const [index, entry] of entries.entries()) results[index].push(await run(task, entry));
+  }
+  return results.map(median);
+}
+
+const parts = {
+  async peers() {
+    const pairs = [
+      ['limiter', false],
+      ["limiter's bare TokenBucket", false],
+      ['rate-limiter-flexible', true],
+    ] as const;
+    const rows = [];
+    for (const [peer, awaited] of pairs) {
+      const [ours, theirs] = await medians(
+        'speed',
+        ['tokenBucket', peer].map((name) => ({ name, awaited, keyCount: 10_000 })),
+        3,
+      );
+      rows.push({
+        Call: awaited ? 'await tryAcquire' : 'tryAcquireSync',
+        Ours: millions(ours),
+        Peer: peer,
+        Theirs: millions(theirs),
+        Ratio: times(ours / theirs),
+      });
+    }
+    printTable('tokenBucket at 10,000 keys, millions of decisions a second', rows);
+  },
+
+  async speed() {
+    const rows = [];
+    for (const name of everyone) {
+      const row = { Entrant: name };
+      for (const keyCount of [1, 10_000, 1_000_000]) {
+        row[`${keyCount.toLocaleString('en-US')} keys`] = millions(
+          await run('speed', { name, keyCount, awaited: name === 'rate-limiter-flexible' }),
+        );
+      }
+      rows.push(row);
+    }
+    printTable('Millions of decisions a second (synchronous, but for rate-limiter-flexible)', rows);
+  },
+
+  async bytes() {
+    const rows = [];
+    const cases = [
+      ...everyone.map((name) => ({ name, calls: 1 })),
+      ...[2, 3, 10].map((calls) => ({ name: 'slidingWindow', calls })),
+    ];
+    for (const { name, calls } of cases) {
+      const bytes = Math.round(await run('bytesPerKey', { name, calls, keyCount: 1_000_000 }));
+      rows.push({ Entrant: name, 'Calls a key': calls, Bytes: bytes });
+    }
+    printTable("Bytes a key at 1,000,000 keys, beyond the key's own string", rows);
+  },
+
+  async window() {
+    const [small, large] = await medians('fullWindow', [{ limit: 100 }, { limit: 1_000_000 }], 1);
+    printTable('A full slidingWindow, nanoseconds a decision', [
+      {
+        'Limit 100': Math.round(1e9 / small),
+        'Limit 1,000,000': Math.round(1e9 / large),
+        Ratio: times(small / large),
+      },
+    ]);
+  },
+
+  async waiters() {
+    const rows = [];
+    for (const halfAbort of [false, true]) {
+      for (const count of [10_000, 100_000, 400_000]) {
+        // When calls abort, p-queue's time grows with the square of their number.
+        const names = halfAbort && count > 10_000 ? ['tokenweir'] : ['tokenweir', 'p-queue'];
+        const [ours, theirs] = await medians(
+          'waiters',
+          names.map((name) => ({ name, count, halfAbort })),
+          3,
+        );
+        const peer = theirs ? { 'p-queue ms': Math.round(theirs), Faster: times(theirs / ours) } : {};
+        rows.push({
+          Waiters: count,
+          Abort: halfAbort ? 'half' : 'none',
+          'Our ms': Math.round(ours),
+          'µs each': ((ours / count) * 1000).toFixed(1),
+          ...peer,
+        });
+      }
+    }
+    printTable('Waiters that join and drain through one slot', rows);
+  },
+
+  async fairness() {
+    const { mostAhead, worstShareError } = await run('fairness');
+    printTable('Fairness', [
+      {
+        "Most of a flood's calls ahead of a light tenant's": mostAhead,
+        'Worst error in a share (weights 1, 2, 5)': `${(worstShareError * 100).toFixed(2)}%`,
+      },
+    ]);
+  },
+};
+
+printMachine();
+for (const part of process.argv.length > 2 ? process.argv.slice(2) : Object.keys(parts)) await parts[part]();

@@ -1,0 +1,131 @@
+// One measurement in a process of its own. Prints its result as JSON.
+import PQueue from 'p-queue';
+import { concurrency, createLimiter, leakyBucket, slidingWindow } from 'tokenweir';
+import { manualClock } from 'tokenweir/testing';
+import { entrant } from './entrants.js';
+
+const ROOMY = { limit: 1e9, per: 3_600_000 };
+/** So fast that a paced limit has drained by the next call, and every decision is a grant. */
+const FLOWING = { limit: 1e12, per: 1 };
+
+/** Flat strings, in an order that defeats the processor's prefetching. */
+const makeKeys = (count: number) =>
+  Array.from({ length: count }, (_, index) => Buffer.from(`user-${(index * 7919) % count}`).toString());
+
+function bytesInUse() {
+  globalThis.gc?.();
+  globalThis.gc?.();
+  const { heapUsed, arrayBuffers } = process.memoryUsage();
+  return heapUsed + arrayBuffers;
+}
+
+/** The best rate of several rounds, after one to warm up. */
+async function bestPerSecond(count: number, round: () => unknown) {
+  await round();
+  let bestMs = Infinity;
+  for (let turn = 0; turn < 4; turn++) {
+    const startMs = performance.now();
+    await round();
+    bestMs = Math.min(bestMs, performance.now() - startMs);
+  }
+  return (count / bestMs) * 1000;
+}
+
+/** Holding the latest result stops the compiler from leaving out the making of it. */
+const kept = { result: undefined as unknown };
+
+const tasks = {
+  speed({ name, keyCount, awaited }) {
+    const decide = entrant(name, name === 'leakyBucket' || name === 'adaptive' ? FLOWING : ROOMY, awaited);
+    const keys = makeKeys(keyCount);
+    const count = Math.max(keyCount, 500_000);
+    const inTurn = () => {
+      for (let call = 0; call < count; call++) kept.result = decide(keys[call % keyCount]);
+    };
+    const awaitingEach = async () => {
+      for (let call = 0; call < count; call++) kept.result = await decide(keys[call % keyCount]);
+    };
+    return bestPerSecond(count, awaited ? awaitingEach : inTurn);
+  },
+
+  bytesPerKey({ name, keyCount, calls = 1 }) {
+    const keys = makeKeys(keyCount);
+    const before = bytesInUse();
+    const decide = entrant(name, { limit: 1000, per: 3_600_000 }, false);
+    for (let call = 0; call < calls; call++) for (const key of keys) decide(key);
+    kept.result = [decide, keys];
+    return (bytesInUse() - before) / keyCount;
+  },
+
+  /** A full window in which an entry leaves for each that comes. */
+  fullWindow({ limit }) {
+    const clock = manualClock();
+    const limiter = createLimiter({ clock, limits: { window: slidingWindow({ limit, per: limit }) } });
+    return bestPerSecond(1_500_000, () => {
+      for (let call = 0; call < 1_500_000; call++) {
+        clock.stall(1);
+        kept.result = limiter.tryAcquireSync('key');
+      }
+    });
+  },
+
+  /** Waiters join behind one slot and go through it one at a time. Returns milliseconds. */
+  async waiters({ name, count, halfAbort }) {
+    const queue = new PQueue({ concurrency: 1 });
+    const limiter = createLimiter({ limits: { open: concurrency({ limit: 1 }) }, maxQueue: Infinity });
+    const run =
+      name === 'p-queue'
+        ? (task, terms) => queue.add(task, terms)
+        : (task, terms) => limiter.schedule('key', 1, task, terms);
+    const controllers = Array.from({ length: halfAbort ? count / 2 : 0 }, () => new AbortController());
+    const terms = controllers.map(({ signal }) => ({ signal }));
+    const reason = new Error('aborted');
+    let ran = 0;
+    const task = async () => ran++;
+    const startMs = performance.now();
+    const calls = Array.from({ length: count }, (_, index) =>
+      run(task, index % 2 ? terms[index >> 1] : undefined),
+    );
+    for (const controller of controllers) controller.abort(reason);
+    await Promise.allSettled(calls);
+    if (ran !== count - controllers.length) throw new Error(`${name} ran ${ran} of ${count} tasks`);
+    return performance.now() - startMs;
+  },
+
+  /** Three backlogged tenants with unequal weights and costs, and a light one that calls now and then. */
+  async fairness() {
+    const clock = manualClock();
+    const limiter = createLimiter({ clock, limits: { rate: leakyBucket({ limit: 1000, per: '1s' }) } });
+    const tenants = [
+      { weight: 1, cost: 7 },
+      { weight: 2, cost: 20 },
+      { weight: 5, cost: 3 },
+    ].map((each) => ({ ...each, used: 0 }));
+    for (const [index, tenant] of tenants.entries()) {
+      const terms = { tenant: `${index}`, weight: tenant.weight };
+      for (let call = 0; call < 10_000; call++)
+        limiter.acquire('shared', tenant.cost, terms).then(() => (tenant.used += tenant.cost));
+    }
+    let flooded = 0;
+    let mostAhead = 0;
+    for (let call = 0; call < 10_000; call++)
+      limiter.acquire('flooded', 10, { tenant: 'flood' }).then(() => flooded++);
+    for (let call = 0; call < 200; call++) {
+      await clock.advance(137);
+      const before = flooded;
+      limiter
+        .acquire('flooded', 10, { tenant: 'light' })
+        .then(() => (mostAhead = Math.max(mostAhead, flooded - before)));
+    }
+    const used = tenants.reduce((total, tenant) => total + tenant.used, 0);
+    return {
+      mostAhead,
+      worstShareError: Math.max(
+        ...tenants.map((tenant) => Math.abs(tenant.used / used / (tenant.weight / 8) - 1)),
+      ),
+    };
+  },
+};
+
+const { task, ...parameters } = JSON.parse(process.argv[2]);
+process.stdout.write(JSON.stringify(await tasks[task](parameters)), () => process.exit());

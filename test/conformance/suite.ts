@@ -1,0 +1,17 @@
+import { describe } from 'vitest';
+import { againstModels } from './against-models.js';
+import { algorithms } from './algorithms.js';
+import { limiterRig, type MakeStore } from './rig.js';
+import { verbs } from './verbs.js';
+import { waiting } from './waiting.js';
+
+/** The promises that every store keeps. */
+export function conformanceSuite(title: string, makeStore: MakeStore) {
+  describe(title, () => {
+    const rig = limiterRig(makeStore);
+    describe('against naive models', () => againstModels(rig));
+    describe('algorithms', () => algorithms(rig));
+    describe('verbs', () => verbs(rig));
+    describe('waiting', () => waiting(rig));
+  });
+}

@@ -1,0 +1,86 @@
+import { budget, concurrency, createLimiter, memoryStore, slidingWindow, tokenBucket } from 'tokenweir';
+import { manualClock } from 'tokenweir/testing';
+import { afterEach, expect, it, vi } from 'vitest';
+import { Table } from '../../src/stores/memory/table.js';
+import { kinds, models } from '../conformance/models.js';
+
+afterEach(() => vi.restoreAllMocks());
+
+it.each(kinds)('sweeps the idle keys of %s, and then sets no timer', async (kind) => {
+  const clock = manualClock();
+  const remove = vi.spyOn(Table.prototype, 'remove');
+  const limiter = createLimiter({
+    clock,
+    store: memoryStore(),
+    limits: { only: models[kind].make({ limit: 5, per: 1000 }) },
+  });
+  for (let key = 0; key < 5000; key++) await limiter.schedule(`${key}`, { tokens: 1 }, () => {});
+  await clock.advance(60_000);
+  expect(remove).toHaveBeenCalledTimes(5000);
+  const setTimer = vi.spyOn(clock, 'setTimer');
+  await clock.advance(3_600_000);
+  expect(setTimer).not.toHaveBeenCalled();
+});
+
+it('keeps every live key whole while the idle ones around it go', async () => {
+  const clock = manualClock();
+  const limits = {
+    bucket: tokenBucket({ limit: 1, per: '1d', burst: 9, unit: 'a' }),
+    window: slidingWindow({ limit: 9, per: '1d', unit: 'b' }),
+    spend: budget({ limit: 9 }),
+    open: concurrency({ limit: 1 }),
+  };
+  const limiter = createLimiter({ clock, store: memoryStore(), limits });
+  const free = { a: 0, b: 0, usd: 0 };
+  for (let key = 0; key < 3000; key++) await limiter.schedule(`${key}`, free, () => {});
+  await limiter.schedule('bucket', { ...free, a: 9 }, () => {});
+  await limiter.schedule('spend', { ...free, usd: 4 }, () => {});
+  for (let entry = 0; entry < 3; entry++) {
+    clock.stall(1);
+    await limiter.schedule('window', { ...free, b: 3 }, () => {});
+  }
+  const lease = await limiter.acquire('open', free);
+  await limiter.pause('paused', '1d');
+  await clock.advance(3_600_000);
+
+  const blocker = async (key: string) => {
+    const result = await limiter.tryAcquire(key, { a: 6, b: 6, usd: 6 });
+    return result.allowed || result.limitedBy;
+  };
+  expect(await Promise.all(['bucket', 'window', 'spend', 'open', 'paused', '7'].map(blocker))).toEqual([
+    'bucket',
+    'window',
+    'spend',
+    'open',
+    'pause',
+    true,
+  ]);
+  expect(await limiter.waitTime('window', { ...free, b: 6 })).toBe(23 * 3_600_000 - 1);
+  await lease.settle();
+  expect(await blocker('open')).toBe(true);
+});
+
+it('remembers entries for a window that was lengthened', async () => {
+  const clock = manualClock();
+  const limiter = createLimiter({ clock, limits: { window: slidingWindow({ limit: 1, per: '1s' }) } });
+  limiter.tryAcquireSync('k');
+  await limiter.setLimits({ window: slidingWindow({ limit: 1, per: '1h' }) });
+  await clock.advance(600_000);
+  expect(await limiter.waitTime('k')).toBe(3_000_000);
+});
+
+it('frees the merged entries of a very large window late by at most a thousandth of it', () => {
+  const clock = manualClock();
+  const [limit, per] = [100_000, 1_000_000];
+  const limiter = createLimiter({ clock, limits: { window: slidingWindow({ limit, per }) } });
+  for (let call = 0; call < limit; call++) {
+    limiter.tryAcquireSync('k');
+    clock.stall(1);
+  }
+  const lateMs = [1, 65_536, 70_000, limit].map((cost) => {
+    const refusal = limiter.tryAcquireSync('k', cost);
+    return refusal.allowed ? Number.NaN : clock.now() + refusal.retryAfterMs - (cost - 1 + per);
+  });
+  expect(lateMs.slice(0, 2)).toEqual([0, 0]);
+  expect(lateMs.slice(2).every((ms) => ms > 0 && ms <= per / 1000)).toBe(true);
+});
