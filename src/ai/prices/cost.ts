@@ -33,7 +33,7 @@ export function costOf(price: Price | undefined, usage: Usage): number {
     usage.outputAudioTokens * rates.audioOutput +
     usage.outputImageTokens * rates.imageOutput;
   const perUse = usage.webSearches * rates.perWebSearch + usage.fileSearches * rates.perFileSearch;
-  return perMillion / 1e6 + perUse + rates.perRequest;
+  return perMillion / 1e6 + perUse + usage.toolUsd + rates.perRequest;
 }
 
 /** The most tokens that one attempt can be billed for. */
@@ -50,6 +50,7 @@ export function maxUsageOf(price: Price | undefined, request: AiRequest, options
     inputTokens: maxInputTokens(price, request),
     outputTokens: (written + extras.predictedTokens) * choices,
     webSearches: extras.toolUses,
+    toolUsd: extras.toolUsd,
     serviceTier: extras.serviceTier,
   });
 }
@@ -61,6 +62,7 @@ export function maxCostOf(price: Price, request: AiRequest, options: BoundOption
     (usage.inputTokens * dearestInput(rates, request) + usage.outputTokens * dearestOutput(rates, request)) /
       1e6 +
     usage.webSearches * Math.max(rates.perWebSearch, rates.perFileSearch) +
+    usage.toolUsd +
     rates.perRequest;
   // A call may be served on the standard tier, whichever it asked for.
   const standardUsd = costAt(price.rates(usage.inputTokens, undefined));
@@ -83,12 +85,10 @@ export function outputCapThatFits(price: Price, request: AiRequest, usd: number)
 function maxInputTokens(price: Price | undefined, { api, estimate, extras }: AiRequest): number {
   const tokens = estimate.maxInputTokens + extras.hiddenInputTokens;
   const window = price?.contextWindow ?? Infinity;
-  // A prompt larger than the window is refused unbilled. But a batch holds many prompts, a tool has the
-  // model read its prompt again, and a caller who sends more than the window may know of a larger one.
-  const readOnce = api !== 'embeddings' && api !== 'embed' && api !== 'completions' && extras.toolUses === 0;
-  return readOnce && !extras.longContext && estimate.inputTokens <= window
-    ? Math.min(tokens, window)
-    : tokens;
+  // Anthropic refuses a prompt larger than the window, unbilled, which keeps an agent's holds small. But a
+  // server-side tool has the prompt read again, and other providers' bundled windows can be too low.
+  const windowHolds = api === 'messages' && extras.toolUses === 0 && !extras.longContext;
+  return windowHolds && estimate.inputTokens <= window ? Math.min(tokens, window) : tokens;
 }
 
 function writableBy(price: Price | undefined, elapsedMs: number): number {

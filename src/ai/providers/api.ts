@@ -19,7 +19,7 @@ export interface Api {
   /** The fields to change so that output is capped. An `undefined` one is removed. */
   capOutput(body: JsonObject, tokens: number, request: AiRequest): JsonObject;
   /** Makes the reader for one response. It is given a whole body, or a stream's events in order. */
-  responseReader(request: AiRequest): (event: JsonObject) => EventNews;
+  responseReader(request: AiRequest, streamed: boolean): (event: JsonObject) => EventNews;
 }
 
 export interface Call {

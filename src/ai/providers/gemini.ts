@@ -65,12 +65,13 @@ export const embed: Api = {
   readCall: (): Call => ({ outputCap: 0, choices: 1 }),
 };
 
-function responseReader(request: AiRequest): (event: JsonObject) => EventNews {
+function responseReader(request: AiRequest, streamed: boolean): (event: JsonObject) => EventNews {
   // Before Gemini 3, a grounded prompt is billed once, however many searches it made.
   const maxSearches = /^gemini-[12]\b/i.test(request.model ?? '') ? 1 : Infinity;
   let known: JsonObject = {};
   let searches = 0;
   let finished = 0;
+  let complete = false;
   return (event) => {
     const candidates = listOf(event.candidates).map(objectOf);
     for (const { finishReason, groundingMetadata } of candidates) {
@@ -79,11 +80,12 @@ function responseReader(request: AiRequest): (event: JsonObject) => EventNews {
     }
     const blocked = isGiven(objectOf(event.promptFeedback).blockReason);
     known = { ...known, ...objectOf(event.usageMetadata) };
+    complete ||= isObject(event.usageMetadata) && (!streamed || blocked || finished >= request.choices);
     return {
       preamble: candidates.length === 0 && !blocked,
       error: errorOf(event),
       usage: readUsage(known, Math.min(searches, maxSearches), request.extras.serviceTier),
-      final: !request.stream || blocked || finished >= request.choices,
+      final: complete,
     };
   };
 }

@@ -71,7 +71,7 @@ function usesServerTools(body: JsonObject): boolean {
   );
 }
 
-function responseReader(request: AiRequest): (event: JsonObject) => EventNews {
+function responseReader(request: AiRequest, streamed: boolean): (event: JsonObject) => EventNews {
   const searches = request.body?.json.web_search_options === undefined ? 0 : 1;
   return (event) => {
     const choices = listOf(event.choices).map(objectOf);
@@ -80,7 +80,7 @@ function responseReader(request: AiRequest): (event: JsonObject) => EventNews {
     const error = errorOf(event);
     // Some services repeat a running usage in every chunk, which is not final until the output is.
     const finished = choices.length >= request.choices && choices.every((choice) => choice.finish_reason);
-    const whole = choices.some((choice) => choice.message !== undefined) || !request.stream;
+    const whole = choices.some((choice) => choice.message !== undefined) || !streamed;
     return {
       preamble: usage === undefined && Array.isArray(event.choices) && choices.every(isEmptyChoice),
       error,

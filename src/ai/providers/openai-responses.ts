@@ -7,6 +7,9 @@ import { onlyCap, readOutputCap } from './output-cap.js';
 
 const CLIENT_TOOL = /^(?:function|custom|namespace|local_shell|apply_patch|computer\w*)$/;
 const PREAMBLE_EVENT = /^(?:response\.(?:created|queued|in_progress)|keepalive|ping)$/;
+/** These are billed apart from the usage: a picture of the highest quality, and a default container. */
+const IMAGE_USD = 0.25;
+const CONTAINER_USD = 0.03;
 
 export const responses: Api = {
   name: 'responses',
@@ -23,8 +26,9 @@ export const responses: Api = {
     tally.extras.serviceTier = textOf(body.service_tier);
     const stored = isGiven(body.previous_response_id ?? body.conversation ?? body.prompt);
     if (stored || listOf(body.input).some(isStoredItem)) tally.storedContext();
-    if (listOf(body.tools).some((tool) => !CLIENT_TOOL.test(textOf(objectOf(tool).type) ?? ''))) {
-      tally.serverTool(body.max_tool_calls);
+    const tools = listOf(body.tools).map((tool) => textOf(objectOf(tool).type) ?? '');
+    if (tools.some((type) => !CLIENT_TOOL.test(type))) {
+      tally.serverTool(body.max_tool_calls, tools.includes('image_generation') ? IMAGE_USD : 0);
     }
     return { outputCap: readOutputCap(body, ['max_output_tokens']), choices: 1 };
   },
@@ -43,9 +47,12 @@ function readEvent(event: JsonObject): EventNews {
   const response = isObject(event.response) ? event.response : event;
   const usage = readOpenAiUsage(response.usage, response.service_tier);
   if (usage !== undefined) {
-    const types = listOf(response.output).map((item) => objectOf(item).type);
-    usage.webSearches = types.filter((type) => type === 'web_search_call').length;
-    usage.fileSearches = types.filter((type) => type === 'file_search_call').length;
+    const uses = (type: string): number =>
+      listOf(response.output).filter((item) => objectOf(item).type === type).length;
+    usage.webSearches = uses('web_search_call');
+    usage.fileSearches = uses('file_search_call');
+    usage.toolUsd =
+      uses('image_generation_call') * IMAGE_USD + Math.min(1, uses('code_interpreter_call')) * CONTAINER_USD;
   }
   return {
     preamble: PREAMBLE_EVENT.test(textOf(event.type) ?? ''),

@@ -2,6 +2,7 @@ import type { HeaderRecord } from './types.js';
 
 /** No limit's period, and so no wait, is longer than a month. */
 const LONGEST_MS = 32 * 86_400_000;
+const YEAR_2200_MS = Date.UTC(2200, 0);
 const UNIT_MS: Readonly<Record<string, number>> = {
   ns: 1e-6,
   us: 1e-3,
@@ -13,7 +14,7 @@ const UNIT_MS: Readonly<Record<string, number>> = {
   d: 86_400_000,
 };
 const DURATION = /^(?:\d{1,12}(?:\.\d{1,12})?(?:[nuµm]s|[smhd])){1,4}$/;
-const DURATION_PART = /([\d.]+)([nuµm]s|[smhd])/g;
+const DURATION_PART = /[\d.]+[^\d.]+/g;
 const DATE = /^(?:\d{4}-\d\d-\d\dT\d\d:\d\d|[a-z]{3,9},? [\w -]{6,12} \d\d:\d\d:\d\d)/i;
 const ZONE = /(?:z|gmt|utc|[+-]\d\d:?\d\d)$/i;
 
@@ -32,19 +33,19 @@ export function decimal(text: string | undefined): number | undefined {
 export function goDurationMs(text: string): number | undefined {
   if (!DURATION.test(text)) return undefined;
   let totalMs = 0;
-  for (const [, amount, unit = ''] of text.matchAll(DURATION_PART)) {
-    totalMs += Number(amount) * (UNIT_MS[unit] ?? 0);
+  for (const part of text.match(DURATION_PART) ?? []) {
+    totalMs += Number.parseFloat(part) * (UNIT_MS[part.replace(/^[\d.]+/, '')] ?? 0);
   }
   return plausibleMs(totalMs);
 }
 
 /** An HTTP date, an RFC 3339 date, or a count of seconds or milliseconds since 1970. */
 export function momentMs(text: string): number | undefined {
-  const number = decimal(text);
-  if (number !== undefined) return number < 1e9 ? undefined : number * (number < 1e11 ? 1000 : 1);
-  if (!DATE.test(text)) return undefined;
-  const parsedMs = Date.parse(ZONE.test(text) ? text : `${text}Z`);
-  return Number.isNaN(parsedMs) ? undefined : parsedMs;
+  const number = decimal(text) ?? 0;
+  let atMs = Number.NaN;
+  if (number >= 1e9) atMs = number < 1e11 ? number * 1000 : number;
+  else if (DATE.test(text)) atMs = Date.parse(ZONE.test(text) ? text : `${text}Z`);
+  return atMs >= 0 && atMs < YEAR_2200_MS ? atMs : undefined;
 }
 
 /** The time by the provider's clock, which its dates must be measured against. */

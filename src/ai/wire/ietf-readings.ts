@@ -42,13 +42,16 @@ export function readIetfLimits(headers: HeaderRecord): Reading[] {
 function readPolicy(name: string, policy: Parameters, state: Parameters): Reading | undefined {
   const unit = UNITS.get(String(policy.get('tokenweir-unit') ?? policy.get('qu') ?? 'requests'));
   if (unit === undefined) return undefined;
+  // The standard parameters are in whole seconds, so our own servers add exact ones for short windows.
+  const exactResetMs = plausibleMs(amountOf(state.get('tokenweir-reset-ms')) ?? Infinity);
   return readingOf({
     dimension: name,
     unit,
     limit: amountOf(policy.get('q')),
     remaining: amountOf(state.get('r') ?? state.get('a')),
-    resetMs: secondsToMs(state.get('t') ?? state.get('w')),
-    windowMs: secondsToMs(policy.get('w')),
+    resetMs: exactResetMs ?? secondsToMs(state.get('t') ?? state.get('w')),
+    resetRoundingMs: exactResetMs === undefined ? 1000 : 1,
+    windowMs: amountOf(policy.get('tokenweir-window-ms')) ?? secondsToMs(policy.get('w')),
     refill: REFILLS.get(String(policy.get('tokenweir-algorithm'))),
     charged: amountOf(state.get('c')),
   });

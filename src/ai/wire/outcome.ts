@@ -72,6 +72,7 @@ function judge(
   if (kind === 'throttled' && waitMs !== undefined && waitMs > LONG_WAIT_MS) kind = 'longWait';
 
   const shouldRetry = header(headers, 'x-should-retry');
+  if (shouldRetry === 'false' && status === 402) kind = 'billing';
   if (shouldRetry === 'false' && (kind === 'throttled' || kind === 'retryable')) kind = 'failed';
   if (shouldRetry === 'true' && kind === 'failed') kind = 'retryable';
   return {

@@ -19,14 +19,14 @@ const FIELD_FIRST =
 /** Not `anthropic-priority-*`: calls beyond that capacity are served on the standard tier, not refused. */
 const ANTHROPIC = /^anthropic-(?:ratelimit-|(?=fast-))(?<name>[\w-]{1,60})-(?<field>limit|remaining|reset)$/;
 const ANTHROPIC_TOKEN_ROUNDING = 1000;
-/** The periods that providers use without saying so. */
-const USUAL_WINDOWS_MS = [MINUTE_MS, DAY_MS];
 const TOLERANCE = 1.05;
 
 /** Every limit that a response's headers describe. Malformed and absurd ones are left out. */
 export function readLimits(headers: HeaderRecord, nowMs: number): Reading[] {
   const readings = readIetfLimits(headers);
-  const ietfHasLimit = readings.some((reading) => reading.limit !== undefined);
+  const ietfHasLimit =
+    header(headers, 'ratelimit-policy')?.includes('tokenweir-') ||
+    readings.some((reading) => reading.limit !== undefined);
   const byName = groupFields(headers);
   for (const [name, fields] of byName) {
     // A server that sends both kinds describes the same limit twice.
@@ -112,9 +112,14 @@ function inferRefill(reading: Reading): void {
   const leastUsed = Math.max(mostUsed - 1, Math.min(mostUsed, 1));
   const shortestMs = ((resetMs - resetRoundingMs) * limit) / mostUsed / TOLERANCE;
   const longestMs = (((resetMs + resetRoundingMs) * limit) / leastUsed) * TOLERANCE;
-  const candidates = reading.windowMs === undefined ? USUAL_WINDOWS_MS : [reading.windowMs];
-  const windowMs = candidates.find((candidate) => candidate >= shortestMs && candidate <= longestMs);
+  const windowMs = likelyWindowsMs(reading).find((each) => each >= shortestMs && each <= longestMs);
   if (windowMs === undefined) return;
   reading.windowMs = windowMs;
   reading.refill = 'continuous';
+}
+
+/** Requests are often counted by the day without a word. A minute's tokens can fit a day's sum by chance. */
+function likelyWindowsMs({ unit, windowMs, resetMs = 0 }: Reading): number[] {
+  if (windowMs !== undefined) return [windowMs];
+  return unit === 'requests' || resetMs > MINUTE_MS ? [MINUTE_MS, DAY_MS] : [MINUTE_MS];
 }

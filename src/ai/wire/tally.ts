@@ -34,6 +34,7 @@ export class Tally {
   readonly extras: Extras = {
     hiddenInputTokens: 0,
     toolUses: 0,
+    toolUsd: 0,
     predictedTokens: 0,
     cacheWrite: 'none',
     audioInput: false,
@@ -97,9 +98,10 @@ export class Tally {
     this.extras.hiddenInputTokens += STORED_CONTEXT_TOKENS;
   }
 
-  serverTool(maxUses: unknown): void {
+  serverTool(maxUses: unknown, usdEach = 0): void {
     const uses = typeof maxUses === 'number' && maxUses >= 1 ? Math.min(Math.ceil(maxUses), 1e6) : TOOL_USES;
     this.extras.toolUses += uses;
+    this.extras.toolUsd += uses * usdEach;
     this.extras.hiddenInputTokens += uses * TOOL_RESULT_TOKENS;
   }
 

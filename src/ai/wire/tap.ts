@@ -37,10 +37,7 @@ class Tap implements BodyTap {
     const isSse = contentType.includes('event-stream') || (request.stream && !contentType.includes('json'));
     const framing = isSse ? serverSentEvents : request.stream ? jsonStream : jsonBody;
     this.#framing = framing((data) => this.#onEvent(data));
-    this.#read = apiNamed(request.api ?? 'chat').responseReader({
-      ...request,
-      stream: isSse || request.stream,
-    });
+    this.#read = apiNamed(request.api ?? 'chat').responseReader(request, isSse || request.stream);
     this.#filter = isSse && hideUsage ? new UsageFilter() : undefined;
   }
 

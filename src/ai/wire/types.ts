@@ -19,7 +19,7 @@ export interface RawRequest {
 export interface Estimate {
   /** The input that will probably be billed. */
   inputTokens: number;
-  /** What OpenAI charges its rate limit for this input, which is not what it bills. */
+  /** What OpenAI charges its rate limit for this input, about bytes / 4, which is not what it bills. */
   rateLimitTokens: number;
   /** The most input that can be billed for what the request shows. */
   maxInputTokens: number;
@@ -32,6 +32,8 @@ export interface Extras {
   hiddenInputTokens: number;
   /** The allowance for searches and other server-side tools that are billed by the use. */
   toolUses: number;
+  /** The allowance for tools that have no published rate in the prices, such as drawing pictures. */
+  toolUsd: number;
   /** Predicted output, which is billed as output even where it is rejected. */
   predictedTokens: number;
   /** The dearest cache write that the request asks for. */
@@ -90,6 +92,8 @@ export interface Usage {
   outputImageTokens: number;
   webSearches: number;
   fileSearches: number;
+  /** A stated allowance for tools that were used, but whose bill the response does not show. */
+  toolUsd: number;
   /** The cost, where the provider states it. */
   statedUsd: number | undefined;
   serviceTier: string | undefined;

@@ -14,6 +14,7 @@ export function usageOf(parts: Partial<Usage>): Usage {
     outputImageTokens: parts.outputImageTokens ?? 0,
     webSearches: parts.webSearches ?? 0,
     fileSearches: parts.fileSearches ?? 0,
+    toolUsd: parts.toolUsd ?? 0,
     statedUsd: parts.statedUsd,
     serviceTier: parts.serviceTier,
   };
