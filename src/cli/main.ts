@@ -2,12 +2,14 @@
 import { createRequire } from 'node:module';
 import { Command } from 'commander';
 import { sandboxCommand } from './sandbox.js';
+import { simulateCommand } from './simulate.js';
 
 const { version } = createRequire(import.meta.url)('../../package.json') as { version: string };
 
 const program = new Command('tokenweir')
   .description('Sends calls to AI APIs as fast as their limits allow, and never faster.')
   .version(version)
+  .addCommand(simulateCommand())
   .addCommand(sandboxCommand())
   .showHelpAfterError('(add --help for usage)');
 

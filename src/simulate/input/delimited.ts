@@ -1,0 +1,150 @@
+import { pipeline, Readable } from 'node:stream';
+import { CsvError, parse } from 'csv-parse';
+import { parse as parseAll } from 'csv-parse/sync';
+import { listed, matchColumns, type NamedColumns, rolesFound } from './columns.js';
+import { LINE_END, LONGEST_ROW, type Notes, type Row, type Table, unreadable } from './table.js';
+import { looksLikeTime } from './times.js';
+
+const DELIMITERS = [',', '\t', ';', '|'];
+const LENIENT = { relax_quotes: true, relax_column_count: true, trim: true };
+
+export interface Header {
+  /** How many lines stand above it. */
+  readonly index: number;
+  readonly delimiter: string;
+  readonly names: string[];
+}
+
+function cellsOf(line: string, delimiter: string): string[] {
+  try {
+    return parseAll(line, { ...LENIENT, delimiter })[0] ?? [];
+  } catch {
+    return [];
+  }
+}
+
+/** The line that names the most columns that we know, a time among them. Titles and remarks name fewer. */
+export function findHeader(lines: readonly string[], named: NamedColumns): Header {
+  let best: (Header & { score: number }) | undefined;
+  let widest: string[] = [];
+  for (const [index, line] of lines.entries()) {
+    const readings = DELIMITERS.map((delimiter) => ({ index, delimiter, names: cellsOf(line, delimiter) }));
+    const isData = readings.some(({ names }) => names.some((name) => looksLikeTime(name)));
+    for (const reading of readings) {
+      const columns = matchColumns(reading.names, named);
+      const score = rolesFound(columns) + Math.min(0.9, reading.names.filter(Boolean).length / 1000);
+      if (!isData && columns.time.length > 0 && score > (best?.score ?? 0)) best = { ...reading, score };
+      if (reading.names.length > widest.length) widest = reading.names;
+    }
+    // Below the first call there is no header to find, only text that may look like one.
+    if (isData && best && best.score >= 2) break;
+  }
+  if (best) return best;
+  if (widest.some(looksLikeTime)) {
+    throw unreadable(
+      'No header line was found. Put one first, such as: timestamp,input_tokens,output_tokens',
+    );
+  }
+  const sought =
+    named.time === undefined ? 'No column has a usual name for the time' : 'No column has that name';
+  throw unreadable(`${sought}. Give --time-column one of ${listed(widest)}`);
+}
+
+/** `body` is the text from line `firstLine` on, which is below the header. */
+export function delimitedTable(
+  header: Header,
+  body: AsyncIterable<string>,
+  firstLine: number,
+  notes: Notes,
+): Table {
+  return { ...header, batches: batchesOf(header, body, firstLine, notes) };
+}
+
+async function* batchesOf(
+  header: Header,
+  body: AsyncIterable<string>,
+  firstLine: number,
+  notes: Notes,
+): AsyncIterable<Row[]> {
+  const { delimiter } = header;
+  const parser = parse({
+    ...LENIENT,
+    delimiter,
+    record_delimiter: ['\r\n', '\n', '\r'],
+    max_record_size: LONGEST_ROW,
+  });
+  // A failure on either side surfaces in the loop below.
+  pipeline(Readable.from(body), parser, () => {});
+  const shaper = new RowShaper(header, firstLine, notes);
+  try {
+    for await (const first of parser) {
+      const rows: Row[] = [];
+      for (let cells = first; cells !== null; cells = parser.read()) shaper.add(cells, rows);
+      yield rows;
+    }
+  } catch (error) {
+    if (!(error instanceof CsvError)) throw error;
+    const line = firstLine + parser.info.records + shaper.extraLines;
+    throw unreadable(`Line ${line} has a quote that is not closed, or is longer than 16 MB`);
+  }
+}
+
+/** Numbers the parser's records by line, passes over those that are no calls, and marks those of the wrong width. */
+class RowShaper {
+  /** Line breaks inside quoted cells so far. */
+  extraLines = 0;
+  readonly #header: Header;
+  readonly #notes: Notes;
+  #nextLine: number;
+  /** Some programs end every row with a delimiter, so the first row may be wider than the header. */
+  #width: number | undefined;
+
+  constructor(header: Header, firstLine: number, notes: Notes) {
+    this.#header = header;
+    this.#nextLine = firstLine;
+    this.#notes = notes;
+  }
+
+  add(cells: string[], rows: Row[]): void {
+    const line = this.#nextLine++ + this.extraLines;
+    for (const cell of cells) if (cell.includes('\n') || cell.includes('\r')) this.#countLines(cell, line);
+    const { names } = this.#header;
+    if (cells.every((cell) => cell === '')) return;
+    if (names.every((name, index) => name === (cells[index] ?? '').replace('\ufeff', ''))) {
+      this.#notes.add('Repeated headers skipped', line);
+    } else if (
+      cells[0]?.startsWith('#') &&
+      (cells.length < names.length || !cells.some(looksLikeTime)) &&
+      cells.length !== names.length
+    ) {
+      this.#notes.add('Comments skipped', line);
+    } else {
+      rows.push({ line, cells, fault: this.#widthFault(cells) });
+    }
+  }
+
+  #widthFault(cells: readonly string[]): string | undefined {
+    const { names, delimiter } = this.#header;
+    this.#width ??= Math.max(names.length, cells.length);
+    if (cells.length <= names.length && names.at(-1) !== '') return undefined;
+    const named = names.findLastIndex((name) => name !== '') + 1;
+    const isPadding = cells.length <= this.#width && cells.slice(named).every((cell) => cell === '');
+    if (isPadding || cells.length <= names.length) return undefined;
+    const hint = delimiter === ',' ? ' (a number or a name with a comma in it needs quotes)' : '';
+    return `it has ${cells.length} cells and the header has ${names.length}${hint}`;
+  }
+
+  /** A stray quote runs on to the next one, and would take the rows between them with it. */
+  #countLines(cell: string, line: number): void {
+    const { names, delimiter } = this.#header;
+    const inner = cell.split(LINE_END).slice(1);
+    this.extraLines += inner.length;
+    const isRow = (parts: string[]): boolean =>
+      parts.length <= names.length &&
+      parts.length > 1 &&
+      parts.some((part) => /^[\d\s:.TZ/+-]+$/.test(part) && looksLikeTime(part));
+    if (inner.some((text) => isRow(text.split(delimiter)))) {
+      throw unreadable(`Line ${line} has a quote that is not closed, and it takes in the rows below`);
+    }
+  }
+}

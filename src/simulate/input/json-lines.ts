@@ -1,0 +1,93 @@
+import { type Cell, LINE_END, LONGEST_ROW, type Notes, type Row, type Table, unreadable } from './table.js';
+
+const DEEPEST_FIELD = 4;
+const MOST_FIELDS = 2000;
+
+/** The gateway logs other things between its calls, each with a level and another message. */
+function isLogMessage(record: object, hasCalls: boolean): boolean {
+  return hasCalls && 'level' in record && 'msg' in record && record.msg !== 'call';
+}
+
+/** Each field is a column, and a nested one is named by its path, as in `usage.prompt_tokens`. */
+class Fields {
+  readonly names: string[] = [];
+  readonly #columns = new Map<string, number>();
+
+  /** Arrays hold messages and choices, never a call's own figures. */
+  spread(record: object, cells: Cell[], prefix = '', depth = 1): Cell[] {
+    for (const key in record) {
+      const value = (record as Record<string, unknown>)[key];
+      if (typeof value !== 'object') {
+        const column = this.#columnOf(prefix + key);
+        if (column !== undefined) cells[column] = typeof value === 'number' ? value : String(value);
+      } else if (value !== null && !Array.isArray(value) && depth < DEEPEST_FIELD) {
+        this.spread(value, cells, `${prefix}${key}.`, depth + 1);
+      }
+    }
+    return cells;
+  }
+
+  #columnOf(name: string): number | undefined {
+    if (!this.#columns.has(name) && this.names.length < MOST_FIELDS) {
+      this.#columns.set(name, this.names.push(name) - 1);
+    }
+    return this.#columns.get(name);
+  }
+}
+
+async function* linesOf(texts: AsyncIterable<string>): AsyncIterable<string[]> {
+  let rest = '';
+  let endedInReturn = false;
+  for await (const text of texts) {
+    if (text === '') continue;
+    const lines = text.slice(endedInReturn && text.startsWith('\n') ? 1 : 0).split(LINE_END);
+    endedInReturn = text.endsWith('\r');
+    lines[0] = rest + lines[0];
+    rest = lines.pop() as string;
+    if (rest.length > LONGEST_ROW) throw unreadable('A line is longer than 16 MB');
+    yield lines;
+  }
+  yield [rest];
+}
+
+function objectIn(text: string): object | undefined {
+  try {
+    return text.startsWith('{') ? JSON.parse(text) : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+/** `body` is the text from line `firstLine` on, and `opening` the start of it. */
+export function jsonLinesTable(
+  body: AsyncIterable<string>,
+  opening: string,
+  firstLine: number,
+  notes: Notes,
+): Table {
+  const fields = new Fields();
+  const hasCalls = /"msg":\s*"call"/.test(opening);
+
+  async function* batches(): AsyncIterable<Row[]> {
+    let line = firstLine - 1;
+    for await (const lines of linesOf(body)) {
+      const rows: Row[] = [];
+      for (const padded of lines) {
+        line++;
+        const text = padded.trim();
+        if (text === '') continue;
+        const record = objectIn(text);
+        if (record ? isLogMessage(record, hasCalls) : /^(#|\/\/|tokenweir\b)/.test(text)) {
+          notes.add('Lines that are not calls skipped', line);
+        } else if (record) {
+          rows.push({ line, cells: fields.spread(record, []) });
+        } else {
+          rows.push({ line, cells: [], fault: 'it is not one whole JSON object' });
+        }
+      }
+      yield rows;
+    }
+  }
+
+  return { names: fields.names, delimiter: undefined, batches: batches() };
+}

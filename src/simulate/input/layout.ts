@@ -1,0 +1,151 @@
+import type { Unit } from '../traffic.js';
+import { printable, quoted } from '../wording.js';
+import {
+  type Columns,
+  checkNamed,
+  listed,
+  matchColumns,
+  type NamedColumns,
+  plainName,
+  type Role,
+} from './columns.js';
+import { hasClock } from './dates.js';
+import { contentOf, type Row, unreadable } from './table.js';
+import { looksLikeTime } from './times.js';
+
+/** The columns that a simulation reads. A role that it does not need has none. */
+export interface Layout extends Columns {
+  /** The time of day, where `time` holds only the date. */
+  clock: number | undefined;
+  /** The gateway's estimate for a call that it refused, and that so used no tokens. */
+  estimate: number[];
+  /** Whether a call's cost can come from its tokens. */
+  isPriced: boolean;
+}
+
+export interface LayoutOptions {
+  unit: Unit;
+  columns: NamedColumns;
+  hasOwnPrices: boolean;
+}
+
+/** Decides what each column is for, from its name and a sample of the rows. */
+export function layoutOf(names: readonly string[], sample: readonly Row[], options: LayoutOptions): Layout {
+  const { unit, columns: named } = options;
+  const valuesIn = (column: number): string[] =>
+    sample.flatMap(({ cells }) => contentOf(cells[column]) ?? []).map(String);
+  const mostly = (column: number, test: (text: string) => boolean): boolean => {
+    const values = valuesIn(column).slice(0, 100);
+    return 2 * values.filter(test).length > values.length;
+  };
+
+  const found = matchColumns(names, named, (column) => mostly(column, (text) => /^[\d\s.,]+$/.test(text)));
+  checkNamed(names, named, found);
+  if (found.time.length === 0) {
+    throw unreadable(`No column has a usual name for the time. Give --time-column one of ${listed(names)}`);
+  }
+  // A total that the user names is what they want counted.
+  if (named.tokens !== undefined && named.input === undefined && unit === 'tokens')
+    found.input = found.output = [];
+
+  const hasTokens = found.input.length > 0 || found.tokens.length > 0;
+  const isPriced = hasTokens && (found.model.length > 0 || options.hasOwnPrices);
+  const readsTokens = isPriced || (unit !== 'requests' && unit !== 'usd');
+  const best = (columns: number[]): number[] => {
+    const filled = columns.find((column) => valuesIn(column).length > 0);
+    return filled === undefined ? [] : [filled];
+  };
+  const layout: Layout = {
+    ...timeColumns(found.time, names, mostly),
+    input: readsTokens ? found.input : [],
+    output: readsTokens ? found.output : [],
+    tokens: readsTokens ? found.tokens : [],
+    requests: unit === 'requests' ? best(found.requests) : [],
+    tenant: best(found.tenant),
+    model: isPriced ? best(found.model) : [],
+    cost: best(found.cost),
+    estimate: names.flatMap((name, column) => (name === 'estimatedInputTokens' ? column : [])),
+    isPriced,
+  };
+  checkTwins(layout, names, sample);
+  checkUnit(layout, names, unit);
+  return layout;
+}
+
+/** Of the columns with a time's name, the best that holds moments. A `time` may well be a latency. */
+function timeColumns(
+  candidates: readonly number[],
+  names: readonly string[],
+  mostly: (column: number, test: (text: string) => boolean) => boolean,
+): Pick<Layout, 'time' | 'clock'> {
+  const isClock = (text: string): boolean => /^\d\d?:\d\d/.test(text);
+  const isDate = (text: string): boolean =>
+    !hasClock(text) && /^\w{1,9}[-/. ]+\w{1,9}[-/., ]+\d{1,4}$/.test(text);
+  const moment = candidates.find((column) =>
+    mostly(column, (text) => looksLikeTime(text) && !isClock(text) && !isDate(text)),
+  );
+  if (moment !== undefined) return { time: [moment], clock: undefined };
+  const nearby = [...candidates, ...names.keys()];
+  const date = nearby.find((column) => mostly(column, isDate));
+  const clock = nearby.find(
+    (column) => mostly(column, isClock) && /time|clock|hour/.test(plainName(names[column] ?? '')),
+  );
+  const isPair =
+    date !== undefined && clock !== undefined && (candidates.includes(date) || candidates.includes(clock));
+  return isPair ? { time: [date], clock } : { time: candidates.slice(0, 1), clock: undefined };
+}
+
+const SHOWN_ROLES: readonly Role[] = [
+  'time',
+  'requests',
+  'input',
+  'output',
+  'tokens',
+  'tenant',
+  'model',
+  'cost',
+];
+
+/** Refuses two columns of one name that disagree, since nothing says which is meant. */
+function checkTwins(layout: Layout, names: readonly string[], sample: readonly Row[]): void {
+  for (const column of SHOWN_ROLES.flatMap((role) => layout[role].slice(0, 1))) {
+    const twin = names.findIndex((name, other) => other !== column && name === names[column]);
+    const row = twin < 0 ? undefined : sample.find(({ cells }) => cells[twin] !== cells[column]);
+    if (row) {
+      throw unreadable(
+        `Two columns are named ${quoted(String(names[column]))}, and line ${row.line} has a different value in each. Rename one`,
+      );
+    }
+  }
+}
+
+function checkUnit(layout: Layout, names: readonly string[], unit: Unit): void {
+  const has = (role: Role): boolean => layout[role].length > 0;
+  const flagsWanted = {
+    requests: false,
+    tokens:
+      !has('tokens') &&
+      !(has('input') && has('output')) &&
+      '--input-column and --output-column, or --tokens-column for their sum',
+    inputTokens: !has('input') && '--input-column',
+    outputTokens: !has('output') && '--output-column',
+    usd:
+      !has('cost') &&
+      !layout.isPriced &&
+      '--cost-column, or --model-column with --input-column and --output-column',
+  }[unit];
+  if (flagsWanted)
+    throw unreadable(`To count ${unit}, give ${flagsWanted}. The columns are ${listed(names)}`);
+}
+
+/** Which column was taken for what, so that a wrong guess shows. */
+export function describeLayout(layout: Layout, names: readonly string[]): string {
+  const hasParts = layout.input.length > 0 && layout.output.length > 0;
+  return SHOWN_ROLES.filter((role) => layout[role].length > 0 && !(role === 'tokens' && hasParts))
+    .map((role) => {
+      const columns =
+        role === 'time' && layout.clock !== undefined ? [...layout.time, layout.clock] : layout[role];
+      return `${role} = ${columns.map((column) => printable(names[column] as string)).join(role === 'time' ? ' + ' : ' or ')}`;
+    })
+    .join(', ');
+}

@@ -1,0 +1,61 @@
+import { TokenweirError } from '../../errors.js';
+
+/** A number is one that JSON spelt, so there is no doubt what it means. */
+export type Cell = string | number;
+
+export interface Row {
+  /** Where it starts in the file, from 1. */
+  readonly line: number;
+  readonly cells: readonly (Cell | undefined)[];
+  /** What is wrong with its shape, if anything is. */
+  readonly fault?: string;
+}
+
+/** A file of any format as named columns. Rows come in batches, to spare a promise for each. */
+export interface Table {
+  /** JSON Lines adds names as it meets them. */
+  readonly names: readonly string[];
+  readonly delimiter: string | undefined;
+  readonly batches: AsyncIterable<readonly Row[]>;
+}
+
+export const LINE_END = /\r\n|\n|\r/;
+export const LONGEST_ROW = 2 ** 24;
+
+/** A fault of one row, which `--skip-bad-rows` can leave out. */
+export class BadRow extends Error {}
+
+/** A value with two readings. Leaving its row out would not help: a flag must say which is meant. */
+export class Ambiguous extends Error {}
+
+export function unreadable(message: string): TokenweirError {
+  return new TokenweirError('INVALID_ARGUMENT', message);
+}
+
+const NO_VALUE = /^(-|–|null|nil|none|nan|#?n\/?a|\\N|undefined)?$/i;
+
+/** The cell without padding or a spreadsheet's guards against reformatting; `undefined` if it holds no value. */
+export function contentOf(cell: Cell | undefined): Cell | undefined {
+  if (typeof cell !== 'string') return cell;
+  const text = cell.trim();
+  if (text.charAt(0) >= '0' && text.charAt(0) <= '9') return text;
+  return NO_VALUE.test(text) ? undefined : text.replace(/^'|^="(.*)"$/, '$1');
+}
+
+/** Counts what the reader passed over or filled in, so that it does nothing silently. */
+export class Notes {
+  readonly #tallies = new Map<string, { count: number; first: string }>();
+
+  add(what: string, line: number, detail?: string): void {
+    const tally = this.#tallies.get(what);
+    if (tally) tally.count++;
+    else this.#tallies.set(what, { count: 1, first: `line ${line}${detail ? `: ${detail}` : ''}` });
+  }
+
+  list(): string[] {
+    return [...this.#tallies].map(
+      ([what, { count, first }]) =>
+        `${what}: ${count.toLocaleString('en-US')} (${count > 1 ? 'first at ' : ''}${first})`,
+    );
+  }
+}

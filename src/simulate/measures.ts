@@ -1,0 +1,81 @@
+import type { Departures } from './replay.js';
+import type { Traffic } from './traffic.js';
+
+/** Amounts that passed, in order of time. */
+export type Flow = Pick<Traffic, 'timesMs' | 'amounts'>;
+
+/** Drops the binary noise that sums of fractions gather. */
+export function tidy(value: number): number {
+  return Number.isInteger(value) ? value : Number(value.toFixed(9));
+}
+
+/** Leaves out NaN, which stands for what is not known. */
+export function sum(values: Float64Array): number {
+  return tidy(values.reduce((total, value) => total + (value || 0), 0));
+}
+
+export function largest(values: Float64Array): number {
+  return values.reduce((most, value) => Math.max(most, value), 0);
+}
+
+/** The calls that went, at the times when they did. */
+export function flowOf({ amounts }: Traffic, departures: Departures): Flow {
+  const went: number[] = [];
+  for (let index = 0; index < departures.length; index++) {
+    if (!Number.isNaN(departures[index])) went.push(index);
+  }
+  went.sort((a, b) => (departures[a] as number) - (departures[b] as number));
+  const pick = (column: Float64Array): Float64Array =>
+    new Float64Array(went.length).map((_, place) => column[went[place] as number] as number);
+  return { timesMs: pick(departures), amounts: pick(amounts) };
+}
+
+/** A span of `perMs` that slides forward over a flow. A call leaves it exactly `perMs` after it entered. */
+export class Span {
+  readonly #flow: Flow;
+  readonly #perMs: number;
+  #oldest = 0;
+  #next = 0;
+  #total = 0;
+
+  constructor(flow: Flow, perMs: number) {
+    this.#flow = flow;
+    this.#perMs = perMs;
+  }
+
+  /** Slides its end to `endMs`, and returns the most that it held on the way. */
+  slideTo(endMs: number): number {
+    const { timesMs, amounts } = this.#flow;
+    let most = this.#total;
+    for (; this.#next < timesMs.length && (timesMs[this.#next] as number) <= endMs; this.#next++) {
+      this.#expire(timesMs[this.#next] as number);
+      this.#total += amounts[this.#next] as number;
+      most = Math.max(most, this.#total);
+    }
+    this.#expire(endMs);
+    return tidy(most);
+  }
+
+  #expire(endMs: number): void {
+    const { timesMs, amounts } = this.#flow;
+    while (this.#oldest < this.#next && (timesMs[this.#oldest] as number) + this.#perMs <= endMs) {
+      this.#total -= amounts[this.#oldest++] as number;
+    }
+    if (this.#oldest === this.#next) this.#total = 0;
+  }
+}
+
+/** The most that passed in any span of `perMs`. */
+export function worstWindow(flow: Flow, perMs: number): number {
+  return new Span(flow, perMs).slideTo(Infinity);
+}
+
+/** Each call's wait in whole milliseconds; NaN for one that never went. */
+export function waitsOf({ timesMs }: Traffic, departures: Departures): Float64Array {
+  return departures.map((atMs, index) => Math.round(atMs - (timesMs[index] as number)));
+}
+
+/** How many of `count` values lie at or below a percentile, by the nearest rank. */
+export function rankOf(percent: number, count: number): number {
+  return Math.ceil((percent * count) / 100);
+}

@@ -1,0 +1,21 @@
+import { priceBook } from '../ai/prices/book.js';
+import { bundledPrice } from '../ai/prices/bundled.js';
+import { costOf } from '../ai/prices/cost.js';
+import type { Price, UserPrice } from '../ai/prices/types.js';
+import { usageOf } from '../ai/wire/usage.js';
+
+/** A call's cost in dollars, or NaN if its model has no price. */
+export type Pricer = (model: string, inputTokens: number, outputTokens: number) => number;
+
+/** Uses the user's prices, and then what each model's maker asks today. */
+export function pricer(prices: Readonly<Record<string, UserPrice>> = {}): Pricer {
+  const own = priceBook({ prices });
+  const nowMs = Date.now();
+  const byModel = new Map<string, Price | undefined>([['', own.find('', '', nowMs)]]);
+  return (model, inputTokens, outputTokens) => {
+    if (!byModel.has(model))
+      byModel.set(model, own.find('', model, nowMs) ?? bundledPrice(undefined, model, nowMs));
+    const price = byModel.get(model);
+    return price ? costOf(price, usageOf({ inputTokens, outputTokens })) : Number.NaN;
+  };
+}

@@ -1,0 +1,86 @@
+import { formatDuration } from '../time/duration.js';
+import type { AlgorithmResult, Findings, Recommendation } from './results.js';
+import { isShortWait } from './search.js';
+import { amount, counted, duration, percent, rate, times } from './wording.js';
+
+/** A difference below this share is not worth a weaker promise. */
+const NEGLIGIBLE = 0.05;
+/** From this many calls a span, a sliding window's log is worth saving. */
+const LONG_LOG_CALLS = 5000;
+
+/** The algorithm that suits the traffic, and the figures that say so. */
+export function recommend(findings: Findings): Recommendation {
+  if (findings.searched) return forSmallestLimit(findings);
+  const { algorithm, reason } = forGivenLimit(findings);
+  return { algorithm, reason: reason + warnings(findings.algorithms[algorithm], findings) };
+}
+
+/** The worst span of either replay, as a ratio to the limit. */
+function peak({ worstWindow, worstWindowWaiting, limit }: AlgorithmResult): number {
+  return Math.max(worstWindow, worstWindowWaiting) / limit;
+}
+
+function isPrompt({ p99WaitMs }: AlgorithmResult, { maxWaitMs }: Findings): boolean {
+  return isShortWait(p99WaitMs ?? 0, maxWaitMs);
+}
+
+function forSmallestLimit(findings: Findings): Recommendation {
+  const { tokenBucket: bucket, slidingWindow: sliding } = findings.algorithms;
+  const goal = `keeps the p99 wait under ${formatDuration(findings.maxWaitMs)}`;
+  if (bucket.limit > sliding.limit * (1 - NEGLIGIBLE)) {
+    return {
+      algorithm: 'slidingWindow',
+      reason: `That is the smallest limit at which it ${goal}, and no span ever passes it. A token bucket needs ${rate(bucket.limit, findings)}, so it would save little or nothing.`,
+    };
+  }
+  return {
+    algorithm: 'tokenBucket',
+    reason: `It ${goal} at a limit ${percent(1 - bucket.limit / sliding.limit)} lower than a sliding window needs, because it saves quiet time for bursts. Its worst span is ${times(peak(bucket))} that limit; if no span may pass the limit, use a sliding window at ${rate(sliding.limit, findings)}.`,
+  };
+}
+
+function forGivenLimit(findings: Findings): Recommendation {
+  const { calls, algorithms, offered, unit } = findings;
+  const { tokenBucket: bucket, slidingWindow: sliding, weightedWindow: weighted } = algorithms;
+  if (Math.min(sliding.neverFit, bucket.neverFit) > calls * 0.01) {
+    return {
+      algorithm: 'leakyBucket',
+      reason: `It alone takes a call of any size. A window can never admit ${counted(sliding.neverFit, 'call')}, unless the limit is raised to ${amount(offered.largestCall, unit)}.`,
+    };
+  }
+  if (peak(bucket) <= 1 && bucket.admitted >= sliding.admitted) {
+    return {
+      algorithm: 'tokenBucket',
+      reason: `It refuses ${counted(bucket.refused, 'call')} and no span passes the limit, so on this traffic a sliding window's log would buy nothing.`,
+    };
+  }
+  if (bucket.neverFit < sliding.neverFit) {
+    return {
+      algorithm: 'tokenBucket',
+      reason: `Its burst makes room for ${counted(sliding.neverFit - bucket.neverFit, 'call')} too large for any window. Its worst span is ${times(peak(bucket))} the limit.`,
+    };
+  }
+  if (isPrompt(bucket, findings) && !isPrompt(sliding, findings) && bucket.neverFit === sliding.neverFit) {
+    return {
+      algorithm: 'tokenBucket',
+      reason: `It absorbs the bursts: its p99 wait is ${duration(bucket.p99WaitMs)}, against ${duration(sliding.p99WaitMs)} for a sliding window. Its worst span is ${times(peak(bucket))} the limit; if no span may pass the limit, use the sliding window.`,
+    };
+  }
+  const callsPerSpan = (sliding.worstWindow * sliding.admitted) / sliding.admittedAmount;
+  if (callsPerSpan >= LONG_LOG_CALLS && peak(weighted) <= 1 + NEGLIGIBLE) {
+    return {
+      algorithm: 'weightedWindow',
+      reason: `Its worst span is ${times(peak(weighted))} the limit, from two counters, where a sliding window would log about ${counted(Math.round(callsPerSpan), 'call')} a span. If no span may pass the limit, use the sliding window.`,
+    };
+  }
+  return {
+    algorithm: 'slidingWindow',
+    reason: `No span passes the limit, and it refuses ${percent(sliding.refused / calls)} of calls. A token bucket refuses ${percent(bucket.refused / calls)}, with a worst span of ${times(peak(bucket))} the limit.`,
+  };
+}
+
+function warnings(chosen: AlgorithmResult, findings: Findings): string {
+  const tooLarge = ` Too large ever to fit: ${counted(chosen.neverFit, 'call')}, of up to ${amount(findings.offered.largestCall, findings.unit)}.`;
+  const tooSlow = ` If calls wait, this limit is too low: the p99 wait is ${duration(chosen.p99WaitMs)}. Give --max-wait and no --limit to find one that is enough.`;
+  return (chosen.neverFit > 0 ? tooLarge : '') + (isPrompt(chosen, findings) ? '' : tooSlow);
+}

@@ -1,0 +1,41 @@
+import type { Limit } from '../limits/rule.js';
+import { largest, rankOf, waitsOf } from './measures.js';
+import { replayWaiting } from './replay.js';
+import type { Traffic } from './traffic.js';
+
+export interface Search {
+  limitOf(size: number): Limit;
+  maxWaitMs: number;
+  /** 1 to find a whole number, 100 to find one in hundredths. */
+  stepsPerUnit: number;
+  /** Where to start. Any size will do, and a near one saves replays. */
+  guess: number;
+}
+
+/** A line wakes on whole milliseconds, so a wait of one counts as none. */
+export function isShortWait(waitMs: number, maxWaitMs: number): boolean {
+  return waitMs < maxWaitMs || waitMs <= 1;
+}
+
+/**
+ * The smallest limit that every call fits and that keeps the p99 wait under `maxWaitMs`, found by halves.
+ * Tenants' turns can let a lower limit pass by luck; the one returned passes, and one step less does not.
+ */
+export function smallestLimit(traffic: Traffic, { limitOf, maxWaitMs, stepsPerUnit, guess }: Search): number {
+  const calls = traffic.timesMs.length;
+  const isEnough = (steps: number): boolean => {
+    const waitsMs = waitsOf(traffic, replayWaiting(traffic, limitOf(steps / stepsPerUnit)));
+    const short = waitsMs.reduce((count, waitMs) => count + Number(isShortWait(waitMs, maxWaitMs)), 0);
+    return short >= rankOf(99, calls) && !waitsMs.includes(Number.NaN);
+  };
+
+  let tooFew = 0;
+  let enough = Math.ceil(Math.max(guess, largest(traffic.amounts)) * stepsPerUnit) || 1;
+  while (!isEnough(enough)) [tooFew, enough] = [enough, 2 * enough];
+  for (;;) {
+    const middle = Math.floor((tooFew + enough) / 2);
+    if (middle <= tooFew || middle >= enough) return enough / stepsPerUnit;
+    if (isEnough(middle)) enough = middle;
+    else tooFew = middle;
+  }
+}

@@ -1,0 +1,102 @@
+import { flowOf, largest, rankOf, sum, tidy, waitsOf, worstWindow } from './measures.js';
+import type { Departures } from './replay.js';
+import type { AlgorithmResult, Offered, TenantResult } from './results.js';
+import type { Traffic } from './traffic.js';
+
+/** One algorithm's two replays. */
+export interface Replays {
+  readonly limit: number;
+  readonly refusing: Departures;
+  readonly waiting: Departures;
+}
+
+export function summariseOffered(traffic: Traffic, perMs: number): Offered {
+  const { timesMs, amounts, usd } = traffic;
+  const startMs = timesMs[0] as number;
+  const durationMs = (timesMs.at(-1) as number) - startMs;
+  const amount = sum(amounts);
+  const tenants = byTenant(traffic, timesMs, new Float64Array(timesMs.length));
+  return {
+    startMs,
+    durationMs: Math.round(durationMs),
+    amount,
+    largestCall: largest(amounts),
+    meanWindow: Number((amount / Math.max(1, durationMs / perMs)).toPrecision(7)),
+    worstWindow: worstWindow(traffic, perMs),
+    usd: usd && sum(usd),
+    unpricedCalls: usd?.reduce((count, each) => count + Number(Number.isNaN(each)), 0),
+    tenants:
+      tenants &&
+      Object.fromEntries(tenants.map(([name, { admitted, share }]) => [name, { calls: admitted, share }])),
+  };
+}
+
+export function summarise(
+  traffic: Traffic,
+  { limit, refusing, waiting }: Replays,
+  perMs: number,
+): AlgorithmResult {
+  const calls = traffic.timesMs.length;
+  const admitted = flowOf(traffic, refusing);
+  const waited = flowOf(traffic, waiting);
+  const waitsMs = waitsOf(traffic, waiting);
+  // NaN sorts last, so the calls that never went lie beyond every rank.
+  const sortedWaitsMs = waitsMs.toSorted();
+  const waitAt = (percent: number): number | null =>
+    sortedWaitsMs[rankOf(percent, waited.timesMs.length) - 1] ?? null;
+  const tenants = byTenant(traffic, refusing, waitsMs);
+  return {
+    limit,
+    neverFit: calls - waited.timesMs.length,
+    admitted: admitted.timesMs.length,
+    refused: calls - admitted.timesMs.length,
+    admittedAmount: sum(admitted.amounts),
+    worstWindow: worstWindow(admitted, perMs),
+    usd: traffic.usd && sum(traffic.usd.map((usd, index) => (Number.isNaN(refusing[index]) ? 0 : usd))),
+    p50WaitMs: waitAt(50),
+    p99WaitMs: waitAt(99),
+    longestWaitMs: waitAt(100),
+    worstWindowWaiting: worstWindow(waited, perMs),
+    tenants: tenants && Object.fromEntries(tenants),
+  };
+}
+
+/** In order of name. */
+function byTenant(
+  { tenants, amounts, usd }: Traffic,
+  departures: Departures,
+  waitsMs: Float64Array,
+): [name: string, TenantResult][] | undefined {
+  if (!tenants) return undefined;
+  const tallies = tenants.names.map((name) => ({
+    name,
+    admitted: 0,
+    refused: 0,
+    amount: 0,
+    usd: 0,
+    waitMs: -1,
+  }));
+  tenants.ofCall.forEach((id, index) => {
+    const tally = tallies[id] as (typeof tallies)[number];
+    if ((waitsMs[index] as number) > tally.waitMs) tally.waitMs = waitsMs[index] as number;
+    if (Number.isNaN(departures[index])) {
+      tally.refused++;
+    } else {
+      tally.admitted++;
+      tally.amount += amounts[index] as number;
+      tally.usd += usd?.[index] || 0;
+    }
+  });
+  tallies.sort((a, b) => (a.name < b.name ? -1 : 1));
+  const total = tallies.reduce((all, { amount }) => all + amount, 0) || 1;
+  return tallies.map((tally) => [
+    tally.name,
+    {
+      admitted: tally.admitted,
+      refused: tally.refused,
+      share: tidy(tally.amount / total),
+      usd: usd && tidy(tally.usd),
+      longestWaitMs: tally.waitMs < 0 ? null : tally.waitMs,
+    },
+  ]);
+}

@@ -1,0 +1,64 @@
+export const UNITS = ['requests', 'tokens', 'inputTokens', 'outputTokens', 'usd'] as const;
+export type Unit = (typeof UNITS)[number];
+
+/** One call as it was offered. */
+export interface Call {
+  readonly timeMs: number;
+  /** Its size in the limit's unit. */
+  readonly amount: number;
+  readonly tenant: string | undefined;
+  readonly usd: number | undefined;
+}
+
+/** Calls in order of arrival, kept as columns so that a million of them take tens of megabytes. */
+export interface Traffic {
+  readonly timesMs: Float64Array;
+  readonly amounts: Float64Array;
+  readonly tenants: { readonly names: readonly string[]; readonly ofCall: Float64Array } | undefined;
+  /** NaN for a call whose cost is not known. */
+  readonly usd: Float64Array | undefined;
+}
+
+export class TrafficBuilder {
+  readonly #timesMs: number[] = [];
+  readonly #amounts: number[] = [];
+  readonly #tenantIds: number[] = [];
+  readonly #usd: number[] = [];
+  readonly #idsByTenant = new Map<string, number>();
+
+  get size(): number {
+    return this.#timesMs.length;
+  }
+
+  /** Either every call has a tenant or none has, and likewise a cost. */
+  add({ timeMs, amount, tenant, usd }: Call): void {
+    this.#timesMs.push(timeMs);
+    this.#amounts.push(amount);
+    if (usd !== undefined) this.#usd.push(usd);
+    if (tenant === undefined) return;
+    if (!this.#idsByTenant.has(tenant)) this.#idsByTenant.set(tenant, this.#idsByTenant.size);
+    this.#tenantIds.push(this.#idsByTenant.get(tenant) as number);
+  }
+
+  build(): Traffic {
+    const order = arrivalOrder(this.#timesMs);
+    const inOrder = (column: readonly number[]): Float64Array =>
+      new Float64Array(column.length).map((_, place) => column[order[place] as number] as number);
+    const names = [...this.#idsByTenant.keys()];
+    return {
+      timesMs: inOrder(this.#timesMs),
+      amounts: inOrder(this.#amounts),
+      tenants: names.length > 0 ? { names, ofCall: inOrder(this.#tenantIds) } : undefined,
+      usd: this.#usd.length > 0 ? inOrder(this.#usd) : undefined,
+    };
+  }
+}
+
+/** Calls at the same moment keep the order of their rows, read from the bottom if the newest row comes first. */
+function arrivalOrder(timesMs: readonly number[]): number[] {
+  const gapMs = (from: number, to: number): number => (timesMs[to] as number) - (timesMs[from] as number);
+  const rows = timesMs.map((_, row) => row);
+  const isNewestFirst =
+    gapMs(0, rows.length - 1) < 0 && rows.every((row) => row === 0 || gapMs(row - 1, row) <= 0);
+  return isNewestFirst ? rows.reverse() : rows.sort((a, b) => gapMs(b, a));
+}
