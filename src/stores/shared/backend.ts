@@ -1,0 +1,89 @@
+// What SQLite and Redis each provide. Grouping, deadlines, retries and heartbeats are written once, above them.
+import { TokenweirError } from '../../errors.js';
+import type { Amounts, Plan } from '../../limits/plan.js';
+import type { Feedback } from '../../limits/rule.js';
+import type { Ask, Charge } from '../store.js';
+
+export interface SharedCharge extends Charge {
+  /** The number under which the store records it while it is open; 0 if it holds nothing. */
+  readonly lease: number;
+}
+
+/** A `Ledger` call as data, or one of two steps that keep the record of open leases true. */
+export type Step =
+  | { op: 'take'; plan: Plan; asks: readonly Ask[] }
+  | { op: 'settle'; plan: Plan; charge: SharedCharge; actual: Amounts; feedback: Feedback | undefined }
+  | { op: 'inspect'; plan: Plan; amounts: Amounts | undefined }
+  | { op: 'adjust'; plan: Plan; index: number; values: readonly number[] }
+  | { op: 'pause'; durationMs: number }
+  | { op: 'resume' | 'reset' | 'counters' }
+  | { op: 'count'; increments: Map<string, number> }
+  /** Keeps these leases from being reclaimed. */
+  | { op: 'renew'; leases: readonly number[] }
+  /** Cancels whichever of these leases were granted by a take whose reply was lost. */
+  | { op: 'abandon'; plan: Plan; leases: readonly number[] };
+
+export interface Order {
+  readonly step: Step;
+  /**
+   * Rises with each step of a store, from a random start. It tells a resent step from a new one, is the
+   * generation of a key that the step creates, and numbers a take's leases: `serial`, `serial + 1` and so on.
+   */
+  readonly serial: number;
+}
+
+/** Steps on one key or sheet, applied in order and together. */
+export interface Batch {
+  readonly id: string;
+  readonly orders: readonly Order[];
+}
+
+export class Failure {
+  readonly error: TokenweirError;
+  /** Whether the batch may have been applied all the same. */
+  readonly isInDoubt: boolean;
+  /** Set if nothing was applied and the cause usually passes, so that callers should wait out their deadline. */
+  readonly retryInMs: number | undefined;
+
+  constructor(
+    message: string,
+    { isInDoubt = false, retryInMs }: { isInDoubt?: boolean; retryInMs?: number } = {},
+  ) {
+    this.error = new TokenweirError('STORE_UNAVAILABLE', message);
+    this.isInDoubt = isInDoubt;
+    this.retryInMs = retryInMs;
+  }
+}
+
+/** An answer for each of a batch's steps, or why there is none. An answer that is an error refuses its step alone. */
+export type Outcome = readonly unknown[] | Failure;
+
+export interface Backend {
+  /** Names the store in errors, with no secret. */
+  readonly label: string;
+  readonly batchesPerCall: number;
+  /** Returns nothing if `run` may be called now. */
+  connect(): Promise<Failure | undefined> | undefined;
+  /** Never rejects. */
+  run(batches: readonly Batch[]): Outcome[] | Promise<Outcome[]>;
+  /** Starts reporting that the key was freed: once when listening has begun, and after each change or gap. */
+  watch(id: string): void;
+  unwatch(id: string): void;
+  close(): void;
+}
+
+export interface BackendContext {
+  /** This store's first serial. */
+  readonly owner: number;
+  readonly timeoutMs: number;
+  /** How long a lease is kept without being renewed. */
+  readonly leaseMs: number;
+  /** Stands in for the host's or server's clock, in tests. Keys then never expire. */
+  readonly now: (() => number) | undefined;
+  readonly onFreed: (id: string) => void;
+}
+
+/** Whether the plan's leases are recorded, so that those of a dead process can be reclaimed. */
+export function recordsLeases(plan: Plan): boolean {
+  return plan.rules.some((rule) => rule.holds);
+}

@@ -1,0 +1,53 @@
+import type { Order, Step } from './backend.js';
+import type { Deadlines, Wave } from './deadlines.js';
+
+/** One key's steps that are not yet applied. Only one batch is out at a time, which keeps their order. */
+export interface Lane {
+  readonly id: string;
+  waiting: Job[];
+  /** The batch that is out. */
+  orders: Job[];
+}
+
+/** A step and the caller who waits for it. */
+export class Job implements Order {
+  readonly lane: Lane;
+  readonly step: Step;
+  readonly serial: number;
+  /** Whether it outlives an outage. Such a step is safe to send twice, and its caller never hears of a failure. */
+  readonly isKept: boolean;
+  readonly answer: Promise<unknown>;
+  readonly wave: Wave<Job>;
+  isAwaited = true;
+  wasSent = false;
+  readonly #deadlines: Deadlines<Job>;
+  #resolve!: (answer: unknown) => void;
+  #reject!: (error: Error) => void;
+
+  constructor(lane: Lane, step: Step, serial: number, deadlines: Deadlines<Job>) {
+    this.lane = lane;
+    this.step = step;
+    this.serial = serial;
+    this.isKept = isKept(step);
+    this.answer = new Promise((resolve, reject) => {
+      this.#resolve = resolve;
+      this.#reject = reject;
+    });
+    this.#deadlines = deadlines;
+    this.wave = deadlines.add(this);
+  }
+
+  /** Gives the caller an answer or an error, unless it has had one. */
+  end(answer: unknown): void {
+    if (!this.isAwaited) return;
+    this.isAwaited = false;
+    this.#deadlines.end(this.wave);
+    if (this.isKept) this.#resolve(undefined);
+    else if (answer instanceof Error) this.#reject(answer);
+    else this.#resolve(answer);
+  }
+}
+
+export function isKept({ op }: Step): boolean {
+  return op === 'settle' || op === 'count' || op === 'renew' || op === 'abandon';
+}

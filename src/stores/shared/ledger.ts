@@ -1,0 +1,84 @@
+import type { Amounts, Plan } from '../../limits/plan.js';
+import type { Feedback } from '../../limits/rule.js';
+import type { Ask, Charge, Decision, Inspection, Ledger } from '../store.js';
+import type { SharedCharge } from './backend.js';
+import type { Session } from './session.js';
+
+/** What could make two ids alike, be lost in UTF-8 or C strings, or choose a Redis Cluster slot. */
+const RESERVED = /[%:{}\p{Cc}\p{Cs}]/gu;
+
+function escaped(text: string): string {
+  return text.replace(RESERVED, (character) => {
+    const hex = character.charCodeAt(0).toString(16).padStart(2, '0');
+    return hex.length > 2 ? `%u${hex}` : `%${hex}`;
+  });
+}
+
+/** Turns one limiter name's calls into steps on the ids `key:NAME:KEY` and `sheet:NAME:SHEET`. */
+export class SharedLedger implements Ledger {
+  readonly #session: Session;
+  readonly #keyPrefix: string;
+  readonly #sheetPrefix: string;
+
+  constructor(session: Session, name: string) {
+    this.#session = session;
+    this.#keyPrefix = `key:${escaped(name)}:`;
+    this.#sheetPrefix = `sheet:${escaped(name)}:`;
+  }
+
+  #id(key: string): string {
+    return this.#keyPrefix + escaped(key);
+  }
+
+  take(key: string, plan: Plan, asks: readonly Ask[]): Promise<Decision[]> {
+    return this.#session.take(this.#id(key), plan, asks);
+  }
+
+  settle(
+    key: string,
+    plan: Plan,
+    charge: Charge,
+    actual: Amounts,
+    feedback: Feedback | undefined,
+  ): Promise<void> {
+    return this.#session.settle(this.#id(key), {
+      op: 'settle',
+      plan,
+      charge: charge as SharedCharge,
+      actual,
+      feedback,
+    });
+  }
+
+  inspect(key: string, plan: Plan, amounts?: Amounts): Promise<Inspection> {
+    return this.#session.submit(this.#id(key), { op: 'inspect', plan, amounts });
+  }
+
+  adjust(key: string, plan: Plan, index: number, values: readonly number[]): Promise<number[]> {
+    return this.#session.submit(this.#id(key), { op: 'adjust', plan, index, values });
+  }
+
+  pause(key: string, durationMs: number): Promise<void> {
+    return this.#session.submit(this.#id(key), { op: 'pause', durationMs });
+  }
+
+  resume(key: string): Promise<void> {
+    return this.#session.submit(this.#id(key), { op: 'resume' });
+  }
+
+  reset(key: string): Promise<void> {
+    return this.#session.submit(this.#id(key), { op: 'reset' });
+  }
+
+  watch(key: string, onFreed: () => void): () => void {
+    return this.#session.watch(this.#id(key), onFreed);
+  }
+
+  count(sheet: string, increments: ReadonlyMap<string, number>): Promise<void> {
+    return this.#session.count(this.#sheetPrefix + escaped(sheet), increments);
+  }
+
+  counters(sheet: string): Promise<Map<string, number>> {
+    return this.#session.submit(this.#sheetPrefix + escaped(sheet), { op: 'counters' });
+  }
+}

@@ -1,0 +1,154 @@
+import { randomInt } from 'node:crypto';
+import { positive } from '../../checks.js';
+import { invalid } from '../../errors.js';
+import type { Plan } from '../../limits/plan.js';
+import { type Duration, parseDuration } from '../../time/duration.js';
+import type { Ask, Decision, Denial, Ledger, Store } from '../store.js';
+import { Watchers } from '../watchers.js';
+import { type Backend, type BackendContext, recordsLeases, type SharedCharge, type Step } from './backend.js';
+import { Dispatcher } from './dispatcher.js';
+import { Heartbeat } from './heartbeat.js';
+import type { Job } from './job.js';
+import { SharedLedger } from './ledger.js';
+
+export interface SharedOptions {
+  /** How long a call waits for the store before it fails with `STORE_UNAVAILABLE`; 1 s by default. */
+  timeout?: Duration | undefined;
+}
+
+/** @internal For tests. */
+export interface Internals {
+  now?: (() => number) | undefined;
+  leaseMs?: number | undefined;
+}
+
+/** With one more heartbeat to notice, a dead process's leases are back within 25 s. */
+const LEASE_MS = 20_000;
+const LONGEST_TIMEOUT_MS = 3_600_000;
+
+function readTimeoutMs(timeout: Duration = 1000): number {
+  const what = "The store's timeout";
+  const timeoutMs = positive(what, parseDuration(timeout, what));
+  if (timeoutMs > LONGEST_TIMEOUT_MS) throw invalid(what, 'at most an hour', timeout);
+  return timeoutMs;
+}
+
+/** One process's use of a shared store: its pending steps, open leases and watchers. */
+export class Session implements Store {
+  readonly #backend: Backend;
+  readonly #dispatcher: Dispatcher;
+  readonly #heartbeat: Heartbeat;
+  readonly #watchers = new Watchers();
+  readonly #watchCounts = new Map<string, number>();
+  #closing: Promise<void> | undefined;
+
+  constructor(
+    open: (context: BackendContext) => Backend,
+    { timeout }: SharedOptions,
+    internals: Internals = {},
+  ) {
+    const { now, leaseMs = LEASE_MS } = internals;
+    const onFreed = (id: string): void => this.#watchers.notify(id);
+    const context = {
+      owner: randomInt(1, 2 ** 48),
+      timeoutMs: readTimeoutMs(timeout),
+      leaseMs,
+      now,
+      onFreed,
+    };
+    this.#backend = open(context);
+    this.#dispatcher = new Dispatcher(this.#backend, context, (job, answer) => this.#undo(job, answer));
+    this.#heartbeat = new Heartbeat(leaseMs, {
+      renew: (id, leases) => this.#renew(id, leases),
+      wake: onFreed,
+    });
+  }
+
+  ledger(name: string | undefined): Ledger {
+    if (name !== undefined) return new SharedLedger(this, name);
+    throw invalid('name', 'given with a shared store, since limiters of one name share their usage', name);
+  }
+
+  submit<Answer = void>(id: string, step: Step): Promise<Answer> {
+    this.#heartbeat.catchUp();
+    return this.#dispatcher.submit(id, step);
+  }
+
+  take(id: string, plan: Plan, asks: readonly Ask[]): Promise<Decision[]> {
+    const taken = this.submit<(SharedCharge | Denial)[]>(id, { op: 'take', plan, asks });
+    if (!recordsLeases(plan)) return taken;
+    return taken.then((decisions) => {
+      for (const decision of decisions) {
+        if (decision.allowed) this.#heartbeat.add(id, decision.lease);
+        else this.#heartbeat.contest(id);
+      }
+      return decisions;
+    });
+  }
+
+  settle(id: string, step: Step & { op: 'settle' }): Promise<void> {
+    this.#heartbeat.remove(id, step.charge.lease);
+    return this.submit(id, step);
+  }
+
+  /** Joins the sheet's pending count if it can, so that neither load nor an outage makes a queue of them. */
+  count(id: string, increments: ReadonlyMap<string, number>): Promise<void> {
+    const job = this.#dispatcher.unsent(id);
+    if (job?.step.op !== 'count') return this.submit(id, { op: 'count', increments: new Map(increments) });
+    const sums = job.step.increments;
+    for (const [name, increment] of increments) sums.set(name, (sums.get(name) ?? 0) + increment);
+    return job.answer as Promise<void>;
+  }
+
+  #renew(id: string, leases: readonly number[]): void {
+    const job = this.#dispatcher.unsent(id);
+    if (job?.step.op === 'renew') job.step.leases = leases;
+    else void this.#dispatcher.submit(id, { op: 'renew', leases });
+  }
+
+  /** Gives back what a take was granted after its caller was told that it failed. */
+  #undo({ lane: { id }, step, serial }: Job, answer: unknown): void {
+    if (step.op !== 'take') return;
+    const { plan, asks } = step;
+    if (answer === undefined) {
+      const leases = asks.map((_, index) => serial + index);
+      if (recordsLeases(plan)) void this.submit(id, { op: 'abandon', plan, leases });
+      return;
+    }
+    const actual = plan.rules.map(() => 0);
+    for (const charge of answer as (SharedCharge | Denial)[]) {
+      if (charge.allowed) void this.submit(id, { op: 'settle', plan, charge, actual, feedback: undefined });
+    }
+  }
+
+  watch(id: string, onFreed: () => void): () => void {
+    const remove = this.#watchers.add(id, onFreed);
+    this.#watchCounts.set(id, (this.#watchCounts.get(id) ?? 0) + 1);
+    if (!this.#closing) this.#backend.watch(id);
+    let isWatching = true;
+    return () => {
+      if (!isWatching) return;
+      isWatching = false;
+      remove();
+      const left = (this.#watchCounts.get(id) as number) - 1;
+      if (left > 0) return void this.#watchCounts.set(id, left);
+      this.#watchCounts.delete(id);
+      this.#backend.unwatch(id);
+    };
+  }
+
+  flushNow(): void {
+    this.#dispatcher.flushNow();
+  }
+
+  close(): Promise<void> {
+    this.#closing ??= this.#dispatcher.close().then((lost) => {
+      this.#heartbeat.stop();
+      // Waiting calls try again, and so learn that the store is closed.
+      for (const id of [...this.#watchCounts.keys()]) this.#watchers.notify(id);
+      if (lost > 0)
+        process.emitWarning(`${this.#backend.label} was closed with ${lost} settles or counts unconfirmed`);
+    });
+    return this.#closing;
+  }
+}

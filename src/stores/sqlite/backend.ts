@@ -1,0 +1,83 @@
+import { type Backend, type BackendContext, type Batch, Failure, type Outcome } from '../shared/backend.js';
+import { StoreFile } from './file.js';
+import { announceFreed, FreedLog } from './freed-log.js';
+import { KEYS_PER_SWEEP, sweep } from './sweep.js';
+import { applyBatches } from './transaction.js';
+
+const BUSY_RETRY_MS = 1;
+
+/** Runs each group of steps as one transaction, on the host's clock. */
+export class SqliteBackend implements Backend {
+  readonly label: string;
+  readonly batchesPerCall = Infinity;
+  readonly #open: () => StoreFile;
+  readonly #context: BackendContext;
+  readonly #freedLog: FreedLog;
+  #file: StoreFile | undefined;
+  #keysUntilSweep = 0;
+
+  /** Throws for a file that cannot be used. One that is only busy is opened by the first step. */
+  constructor(path: string, fsync: boolean, context: BackendContext) {
+    this.label = `The SQLite store ${path}`;
+    this.#context = context;
+    this.#open = () => (this.#file ??= new StoreFile(path, fsync));
+    this.#freedLog = new FreedLog(this.#open, context.onFreed);
+    try {
+      this.#open();
+    } catch (error) {
+      const failure = this.#failure(error);
+      if (failure.retryInMs === undefined) throw failure.error;
+    }
+  }
+
+  connect(): undefined {}
+
+  run(batches: readonly Batch[]): Outcome[] {
+    try {
+      const file = this.#open();
+      const { answers, freed } = file.transact(() => this.#apply(file, batches));
+      // Waiters here need not wait for a poll. They go after this transaction's callers have their answers.
+      if (freed.length > 0) queueMicrotask(() => freed.forEach(this.#context.onFreed));
+      return answers;
+    } catch (error) {
+      return new Array(batches.length).fill(this.#failure(error));
+    }
+  }
+
+  /** The time is read under the lock, so that it follows the order of transactions. */
+  #apply(file: StoreFile, batches: readonly Batch[]): ReturnType<typeof applyBatches> {
+    const { now, leaseMs } = this.#context;
+    const hostMs = Date.now();
+    const applied = applyBatches(batches, { file, nowMs: now ? now() : hostMs, hostMs, leaseMs });
+    announceFreed(file, applied.freed);
+    for (
+      this.#keysUntilSweep -= batches.length;
+      this.#keysUntilSweep < 0;
+      this.#keysUntilSweep += KEYS_PER_SWEEP / 2
+    ) {
+      sweep(file, now ? -Infinity : hostMs);
+    }
+    return applied;
+  }
+
+  #failure(error: unknown): Failure {
+    const { code, message } = error as { code?: string; message: string };
+    if (!code?.startsWith('SQLITE_BUSY')) return new Failure(`${this.label} cannot be used: ${message}`);
+    return new Failure(`${this.label} is busy: another connection holds its lock`, {
+      retryInMs: BUSY_RETRY_MS,
+    });
+  }
+
+  watch(id: string): void {
+    this.#freedLog.watch(id);
+  }
+
+  unwatch(id: string): void {
+    this.#freedLog.unwatch(id);
+  }
+
+  close(): void {
+    this.#freedLog.stop();
+    this.#file?.close();
+  }
+}
