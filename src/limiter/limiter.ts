@@ -1,4 +1,4 @@
-import { invalid, TokenweirError } from '../errors.js';
+import { invalid } from '../errors.js';
 import type { Amounts, Cost, Limits, Plan } from '../limits/plan.js';
 import type { LimitStatus } from '../limits/rule.js';
 import type { Decision, Denial, Inspection } from '../stores/store.js';
@@ -18,47 +18,55 @@ import { type LineStats, WaitTally } from './stats.js';
 
 /** Named limits, with their usage kept for each key. One decision is about one key and all its limits. */
 export class Limiter {
-  readonly #hall: Hall;
+  private readonly hall: Hall;
 
   /** @internal */
   constructor(options: LimiterOptions) {
-    this.#hall = new Hall(options);
+    this.hall = new Hall(options);
   }
 
   /** A lease if the cost fits now and nobody waits on the key, and otherwise a refusal. */
-  async tryAcquire(key: string, cost?: Cost, options?: TryOptions): Promise<Lease | Refusal> {
-    return this.#hall.ledger.takeSync
-      ? this.tryAcquireSync(key, cost, options)
-      : this.#tryShared(key, cost, options);
+  tryAcquire(key: string, cost?: Cost, options?: TryOptions): Promise<Lease | Refusal> {
+    if (this.hall.ledger.takeSync === undefined) return this.tryShared(key, cost, options);
+    try {
+      return Promise.resolve(this.tryAcquireSync(key, cost, options));
+    } catch (error) {
+      return Promise.reject(error);
+    }
   }
 
   /** `tryAcquire` without the promise, on the memory store alone. */
   tryAcquireSync(key: string, cost?: Cost, options?: TryOptions): Lease | Refusal {
-    const hall = this.#hall;
-    const { ledger } = hall;
-    if (!ledger.takeSync) {
-      throw new TokenweirError(
-        'INVALID_ARGUMENT',
-        'tryAcquireSync needs the memory store; await tryAcquire on any other',
-      );
-    }
+    const { hall } = this;
+    if (hall.ledger.takeSync === undefined)
+      throw invalid("tryAcquireSync's store", 'the memory store', 'shared');
     const plan = hall.planOf(key);
     const amounts = plan.amounts(cost);
     const withStatus = options?.status === true;
-    const keyLine = hall.lineOf(key);
-    // A line whose timer is late may be able to move, and may then be gone.
-    keyLine?.line.wake();
-    const behind =
-      keyLine && refuseBehind(keyLine, ledger.inspect(key, plan, amounts) as Inspection, withStatus);
-    return this.#answer(key, plan, behind ?? ledger.takeSync(key, plan, amounts, withStatus));
+    const behind = hall.lines.size > 0 ? this.refuseBehindNow(key, plan, amounts, withStatus) : undefined;
+    return this.answer(key, plan, behind ?? hall.ledger.takeSync(key, plan, amounts, withStatus));
   }
 
-  async #tryShared(
+  private refuseBehindNow(
+    key: string,
+    plan: Plan,
+    amounts: Amounts,
+    withStatus: boolean,
+  ): Denial | undefined {
+    const keyLine = this.hall.lineOf(key);
+    // A line whose timer is late may be able to move, and may then be gone.
+    keyLine?.line.wake();
+    return (
+      keyLine && refuseBehind(keyLine, this.hall.ledger.inspect(key, plan, amounts) as Inspection, withStatus)
+    );
+  }
+
+  private async tryShared(
     key: string,
     cost: Cost | undefined,
     options: TryOptions | undefined,
   ): Promise<Lease | Refusal> {
-    const hall = this.#hall;
+    const { hall } = this;
     const plan = hall.planOf(key);
     const amounts = plan.amounts(cost);
     const withStatus = options?.status === true;
@@ -68,17 +76,17 @@ export class Limiter {
       keyLine?.line.denial &&
       refuseBehind(keyLine, await hall.ledger.inspect(key, plan, amounts), withStatus);
     const decision = behind ?? (await hall.take(key, plan, [{ amounts, lateMs: 0, withStatus }]))[0];
-    return this.#answer(key, plan, decision as Decision);
+    return this.answer(key, plan, decision as Decision);
   }
 
-  #answer(key: string, plan: Plan, decision: Decision): Lease | Refusal {
-    return decision.allowed ? new Lease(this.#hall, key, plan, decision, 0) : new Refusal(plan, decision);
+  private answer(key: string, plan: Plan, decision: Decision): Lease | Refusal {
+    return decision.allowed ? new Lease(this.hall, key, plan, decision, 0) : new Refusal(plan, decision);
   }
 
   /** Waits its turn and resolves to a lease. Rejects at once if waiting is no use, and charges nothing if it rejects. */
   acquire(key: string, cost: Cost = 1, options?: AcquireOptions): Promise<Lease> {
     try {
-      const hall = this.#hall;
+      const { hall } = this;
       const plan = hall.planOf(key);
       const amounts: Amounts = plan.amounts(cost);
       const terms = options === undefined ? DEFAULT_TERMS : readTerms(options);
@@ -103,7 +111,7 @@ export class Limiter {
     options?: AcquireOptions,
   ): Promise<Result> {
     if (typeof task !== 'function') throw invalid('The task', 'a function', task);
-    const { clock } = this.#hall;
+    const { clock } = this.hall;
     const lease = await this.acquire(key, cost, options);
     const startMs = clock.steadyNow();
     try {
@@ -119,33 +127,33 @@ export class Limiter {
 
   /** How each of the key's limits stands. Charges nothing. */
   async peek(key: string): Promise<Record<string, LimitStatus>> {
-    const plan = this.#hall.planOf(key);
-    return plan.byName((await this.#hall.ledger.inspect(key, plan)).statuses);
+    const plan = this.hall.planOf(key);
+    return plan.byName((await this.hall.ledger.inspect(key, plan)).statuses);
   }
 
   /** The milliseconds until this cost would pass: what a refusal would state, or 0. Charges nothing. */
   async waitTime(key: string, cost?: Cost): Promise<number> {
-    const plan = this.#hall.planOf(key);
-    const { denial } = await this.#hall.ledger.inspect(key, plan, plan.amounts(cost));
-    return (this.#hall.lineOf(key)?.denialBehind(denial) ?? denial)?.retryAfterMs ?? 0;
+    const plan = this.hall.planOf(key);
+    const { denial } = await this.hall.ledger.inspect(key, plan, plan.amounts(cost));
+    return (this.hall.lineOf(key)?.denialBehind(denial) ?? denial)?.retryAfterMs ?? 0;
   }
 
   /** Lets nothing through on the key for this long. It never shortens a pause that is under way. */
   async pause(key: string, duration: Duration): Promise<void> {
-    this.#hall.planOf(key);
-    await this.#hall.ledger.pause(key, parseDuration(duration, 'A pause'));
-    this.#hall.lineOf(key)?.line.wake();
+    this.hall.planOf(key);
+    await this.hall.ledger.pause(key, parseDuration(duration, 'A pause'));
+    this.hall.lineOf(key)?.line.wake();
   }
 
   async resume(key: string): Promise<void> {
-    this.#hall.planOf(key);
-    await this.#hall.ledger.resume(key);
+    this.hall.planOf(key);
+    await this.hall.ledger.resume(key);
   }
 
   /** Forgets the key's usage and pause. Leases from before it have nothing left to refund. */
   async reset(key: string): Promise<void> {
-    this.#hall.planOf(key);
-    await this.#hall.ledger.reset(key);
+    this.hall.planOf(key);
+    await this.hall.ledger.reset(key);
   }
 
   /**
@@ -153,7 +161,7 @@ export class Limiter {
    * common limits. A limit that keeps its name, kind and unit keeps its usage.
    */
   async setLimits(limits: Limits | null, key?: string): Promise<void> {
-    const hall = this.#hall;
+    const { hall } = this;
     const plan = limits === null && key !== undefined ? undefined : hall.planFrom(limits as Limits);
     if (key === undefined) {
       hall.plan = plan as Plan;
@@ -170,13 +178,13 @@ export class Limiter {
 
   /** The limits in force for a key, or the common ones. */
   limits(key?: string): Limits {
-    return (key === undefined ? this.#hall.plan : this.#hall.planOf(key)).limits;
+    return (key === undefined ? this.hall.plan : this.hall.planOf(key)).limits;
   }
 
   /** This process's waiting calls: all of them since the start, or one key's since its line formed. */
   stats(key?: string): LineStats {
-    if (key === undefined) return this.#hall.waits.report(this.#hall.crowd.size, undefined);
-    const keyLine = this.#hall.lineOf(key);
+    if (key === undefined) return this.hall.waits.report(this.hall.crowd.size, undefined);
+    const keyLine = this.hall.lineOf(key);
     return (keyLine?.waits ?? new WaitTally()).report(
       keyLine?.line.size ?? 0,
       keyLine?.line.denial?.limitedBy,

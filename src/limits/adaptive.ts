@@ -57,37 +57,37 @@ export class Adaptive extends Rule {
     this.tuning = tuning;
   }
 
-  #bounded(rate: number): number {
+  private bounded(rate: number): number {
     return Math.min(this.tuning.max, Math.max(this.tuning.min, rate));
   }
 
-  #rate(state: State): number {
-    return this.#bounded(state.get(RATE) || this.limit);
+  private rate(state: State): number {
+    return this.bounded(state.get(RATE) || this.limit);
   }
 
-  #drainMs(state: State, amount: number): number {
-    return (amount * this.perMs) / this.#rate(state);
+  private drainMs(state: State, amount: number): number {
+    return (amount * this.perMs) / this.rate(state);
   }
 
   advance(state: State, nowMs: number): void {
-    if (nowMs >= state.get(REVIEW_AT_MS)) this.#review(state, nowMs);
+    if (nowMs >= state.get(REVIEW_AT_MS)) this.review(state, nowMs);
     if (nowMs >= state.get(SEEN_MS) + FORGET_AFTER_IDLE_MS) state.set(RATE, 0);
     drainBacklog(state, 1, nowMs);
   }
 
-  #review(state: State, nowMs: number): void {
+  private review(state: State, nowMs: number): void {
     if (state.get(OUTCOMES) > 0) {
       const errorRatio = state.get(ERRORS) / state.get(OUTCOMES);
       const climbs = errorRatio < CLIMB_BELOW_ERROR_RATIO && state.get(HELD_BACK) > 0;
-      if (climbs) state.set(RATE, this.#bounded((this.#rate(state) * 11) / 10));
-      if (errorRatio > EASE_ABOVE_ERROR_RATIO) state.set(RATE, this.#bounded((this.#rate(state) * 9) / 10));
+      if (climbs) state.set(RATE, this.bounded((this.rate(state) * 11) / 10));
+      if (errorRatio > EASE_ABOVE_ERROR_RATIO) state.set(RATE, this.bounded((this.rate(state) * 9) / 10));
     }
     const dueMs = state.get(REVIEW_AT_MS);
     const keepsBeat = dueMs > 0 && nowMs < dueMs + this.tuning.intervalMs;
-    this.#startInterval(state, keepsBeat ? dueMs : nowMs);
+    this.startInterval(state, keepsBeat ? dueMs : nowMs);
   }
 
-  #startInterval(state: State, startMs: number): void {
+  private startInterval(state: State, startMs: number): void {
     state.set(REVIEW_AT_MS, startMs + this.tuning.intervalMs);
     state.set(OUTCOMES, 0);
     state.set(ERRORS, 0);
@@ -95,22 +95,22 @@ export class Adaptive extends Rule {
   }
 
   waitMs(state: State, _amount: number, _nowMs: number, refunded: boolean): number {
-    const refundMs = refunded ? this.#drainMs(state, state.get(OPEN)) : 0;
+    const refundMs = refunded ? this.drainMs(state, state.get(OPEN)) : 0;
     return Math.max(0, state.get(BACKLOG) - refundMs - SLACK_MS);
   }
 
   /** The mark is the rate at which the call went. */
   charge(state: State, amount: number, _nowMs: number, lateMs: number): number {
-    addToBacklog(state, this.#drainMs(state, amount), lateMs);
-    return this.#rate(state);
+    addToBacklog(state, this.drainMs(state, amount), lateMs);
+    return this.rate(state);
   }
 
   refund(state: State, amount: number): void {
-    takeFromBacklog(state, this.#drainMs(state, amount));
+    takeFromBacklog(state, this.drainMs(state, amount));
   }
 
   addDebt(state: State, amount: number): void {
-    addToBacklog(state, this.#drainMs(state, amount), 0);
+    addToBacklog(state, this.drainMs(state, amount), 0);
   }
 
   override heldBack(state: State): void {
@@ -119,7 +119,7 @@ export class Adaptive extends Rule {
 
   override hear(state: State, { outcome, latencyMs = 0 }: Feedback, mark: number, nowMs: number): void {
     if (outcome === 'throttled') {
-      this.#cut(state, mark, nowMs);
+      this.cut(state, mark, nowMs);
       return;
     }
     state.set(OUTCOMES, state.get(OUTCOMES) + 1);
@@ -128,16 +128,16 @@ export class Adaptive extends Rule {
   }
 
   /** A call that went well above today's rate went before the last cut, and is part of the same burst. */
-  #cut(state: State, rateWhenSent: number, nowMs: number): void {
-    const rate = this.#rate(state);
+  private cut(state: State, rateWhenSent: number, nowMs: number): void {
+    const rate = this.rate(state);
     if (rateWhenSent > 1.5 * rate) return;
-    state.set(RATE, this.#bounded(rate / 2));
+    state.set(RATE, this.bounded(rate / 2));
     if (state.get(BACKLOG) > 0) state.set(BACKLOG, (state.get(BACKLOG) * rate) / state.get(RATE));
-    this.#startInterval(state, nowMs);
+    this.startInterval(state, nowMs);
   }
 
   status(state: State): LimitStatus {
-    const rate = this.#rate(state);
+    const rate = this.rate(state);
     const backlogMs = Math.max(0, state.get(BACKLOG));
     return statusOf(rate, rate * (1 - backlogMs / this.perMs), backlogMs);
   }

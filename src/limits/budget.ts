@@ -32,15 +32,15 @@ class Budget extends PeriodicRule {
   readonly kind = 'budget';
   readonly width = HELD_NANOS + 1;
   override readonly holds = true;
-  readonly #limitNanos: number;
+  private readonly limitNanos: number;
 
   constructor(limit: number, unit: string, renewal: Renewal) {
     super({ limit, unit }, renewal);
-    this.#limitNanos = toNanos(limit);
+    this.limitNanos = toNanos(limit);
   }
 
   waitMs(state: State, amount: number, nowMs: number, refunded: boolean): number {
-    const leftNanos = this.#limitNanos - state.get(SPENT_NANOS) - (refunded ? 0 : state.get(HELD_NANOS));
+    const leftNanos = this.limitNanos - state.get(SPENT_NANOS) - (refunded ? 0 : state.get(HELD_NANOS));
     return toNanos(amount) <= leftNanos ? 0 : this.renewsInMs(nowMs);
   }
 
@@ -73,7 +73,7 @@ class Budget extends PeriodicRule {
     const [spentNanos, heldNanos] = [state.get(SPENT_NANOS), state.get(HELD_NANOS)];
     return {
       limit: this.limit,
-      remaining: Math.max(0, this.#limitNanos - spentNanos - heldNanos) / NANOS,
+      remaining: Math.max(0, this.limitNanos - spentNanos - heldNanos) / NANOS,
       resetMs: Math.ceil(this.perMs === undefined ? this.idleAtMs(state) : this.renewsInMs(nowMs)),
       spent: spentNanos / NANOS,
       held: heldNanos / NANOS,

@@ -13,16 +13,16 @@ const USED = FIRST_COUNTER;
 class FixedWindow extends PeriodicRule {
   readonly kind = 'fixedWindow';
   readonly width = USED + 1;
-  readonly #slack: number;
+  private readonly slack: number;
 
   constructor(limit: number, unit: string, renewal: Renewal) {
     super({ limit, unit }, renewal);
-    this.#slack = roundingSlack(limit);
+    this.slack = roundingSlack(limit);
   }
 
   waitMs(state: State, amount: number, nowMs: number, refunded: boolean): number {
     const used = state.get(USED) - (refunded ? state.get(OPEN) : 0);
-    return used + amount <= this.limit + this.#slack ? 0 : this.renewsInMs(nowMs);
+    return used + amount <= this.limit + this.slack ? 0 : this.renewsInMs(nowMs);
   }
 
   charge(state: State, amount: number): number {

@@ -18,27 +18,27 @@ const RATE_PER_MS = 3;
 class LeakyBucket extends Rule {
   readonly kind = 'leakyBucket';
   readonly width = 4;
-  readonly #ratePerMs: number;
-  readonly #slack: number;
+  private readonly ratePerMs: number;
+  private readonly slack: number;
 
   constructor(rate: Rate) {
     super(rate, Infinity);
-    this.#ratePerMs = rate.limit / rate.perMs;
-    this.#slack = roundingSlack(rate.limit, this.#ratePerMs);
+    this.ratePerMs = rate.limit / rate.perMs;
+    this.slack = roundingSlack(rate.limit, this.ratePerMs);
   }
 
   advance(state: State, nowMs: number): void {
     drainBacklog(state, state.get(RATE_PER_MS), nowMs);
-    state.set(RATE_PER_MS, this.#ratePerMs);
+    state.set(RATE_PER_MS, this.ratePerMs);
   }
 
   waitMs(state: State, _amount: number, _nowMs: number, refunded: boolean): number {
-    const excess = state.get(BACKLOG) - (refunded ? state.get(OPEN) : 0) - this.#slack;
-    return excess > 0 ? excess / this.#ratePerMs : 0;
+    const excess = state.get(BACKLOG) - (refunded ? state.get(OPEN) : 0) - this.slack;
+    return excess > 0 ? excess / this.ratePerMs : 0;
   }
 
   charge(state: State, amount: number, _nowMs: number, lateMs: number): number {
-    addToBacklog(state, amount, lateMs * this.#ratePerMs);
+    addToBacklog(state, amount, lateMs * this.ratePerMs);
     return 0;
   }
 
@@ -52,7 +52,7 @@ class LeakyBucket extends Rule {
 
   status(state: State): LimitStatus {
     const backlog = Math.max(0, state.get(BACKLOG));
-    return statusOf(this.limit, this.limit - backlog, backlog / this.#ratePerMs);
+    return statusOf(this.limit, this.limit - backlog, backlog / this.ratePerMs);
   }
 
   idleAtMs(state: State): number {

@@ -34,9 +34,11 @@ export class Plan {
   readonly rules: readonly Rule[];
   /** What a store files each rule's state under. A new kind or unit starts afresh; new numbers keep usage. */
   readonly stateIds: readonly string[];
+  /** The rule, if there is just one. */
+  readonly loneRule: Rule | undefined;
   readonly hasBudget: boolean;
   readonly usesWallClock: boolean;
-  #oneRequest: Amounts | undefined;
+  private oneRequest: Amounts | undefined;
 
   constructor(limits: Limits) {
     if (typeof limits !== 'object' || limits === null || Array.isArray(limits) || limits instanceof Rule) {
@@ -59,18 +61,19 @@ export class Plan {
     this.stateIds = this.rules.map((rule, index) =>
       JSON.stringify([this.names[index], rule.kind, rule.unit]),
     );
+    this.loneRule = this.rules.length === 1 ? this.rules[0] : undefined;
     this.hasBudget = this.rules.some((rule) => rule.kind === 'budget');
     this.usesWallClock = this.rules.some((rule) => rule.onWallClock);
   }
 
   /** What a call is charged. Throws for a bad number, or a unit that is counted and not given. */
   amounts(cost: Cost = 1): Amounts {
-    if (cost !== 1) return this.#amountsOf(cost);
-    this.#oneRequest ??= this.#amountsOf(1);
-    return this.#oneRequest;
+    if (cost !== 1) return this.amountsOf(cost);
+    this.oneRequest ??= this.amountsOf(1);
+    return this.oneRequest;
   }
 
-  #amountsOf(cost: Cost): Amounts {
+  private amountsOf(cost: Cost): Amounts {
     const given = byUnit(cost);
     return this.rules.map(({ unit }, index) => {
       if (unit === undefined) return 1;
@@ -94,15 +97,15 @@ export class Plan {
 
   /** The largest ratio of cost to limit, by which tenants take turns. */
   share(amounts: Amounts): number {
-    return this.#largest(amounts, (rule) => 1 / rule.limit);
+    return this.largest(amounts, (rule) => 1 / rule.limit);
   }
 
   /** Roughly how long these amounts occupy the slowest rate. */
   drainMs(amounts: Amounts): number {
-    return this.#largest(amounts, (rule) => (rule.holds ? 0 : (rule.perMs ?? 0) / rule.limit));
+    return this.largest(amounts, (rule) => (rule.holds ? 0 : (rule.perMs ?? 0) / rule.limit));
   }
 
-  #largest(amounts: Amounts, perUnit: (rule: Rule) => number): number {
+  private largest(amounts: Amounts, perUnit: (rule: Rule) => number): number {
     let largest = 0;
     for (let index = 0; index < amounts.length; index++) {
       largest = Math.max(largest, (amounts[index] as number) * perUnit(this.rules[index] as Rule));

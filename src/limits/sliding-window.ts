@@ -31,11 +31,11 @@ class SlidingWindow extends Rule {
   readonly kind = 'slidingWindow';
   readonly width = USED + 1;
   declare readonly perMs: number;
-  readonly #slack: number;
+  private readonly slack: number;
 
   constructor(rate: Rate) {
     super(rate);
-    this.#slack = roundingSlack(rate.limit);
+    this.slack = roundingSlack(rate.limit);
   }
 
   advance(state: State, nowMs: number): void {
@@ -46,7 +46,7 @@ class SlidingWindow extends Rule {
   }
 
   waitMs(state: State, amount: number, nowMs: number, refunded: boolean): number {
-    let excess = state.get(USED) - (refunded ? state.get(OPEN) : 0) + amount - this.limit - this.#slack;
+    let excess = state.get(USED) - (refunded ? state.get(OPEN) : 0) + amount - this.limit - this.slack;
     if (excess <= 0) return 0;
     let index = 0;
     for (const newest = entryCount(state) - 1; index < newest; index++) {
@@ -85,7 +85,7 @@ class SlidingWindow extends Rule {
 
   status(state: State, nowMs: number): LimitStatus {
     const used = state.get(USED);
-    let last = used > this.#slack ? entryCount(state) - 1 : -1;
+    let last = used > this.slack ? entryCount(state) - 1 : -1;
     while (last > 0 && readEntry(state, last, AMOUNT) === 0) last--;
     const resetMs = last < 0 ? 0 : readEntry(state, last, TIME_MS) + this.perMs - nowMs;
     return statusOf(this.limit, this.limit - used, resetMs);

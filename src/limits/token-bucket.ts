@@ -25,26 +25,26 @@ const RATE_PER_MS = 3;
 class TokenBucket extends Rule {
   readonly kind = 'tokenBucket';
   readonly width = 4;
-  readonly #ratePerMs: number;
-  readonly #slack: number;
+  private readonly ratePerMs: number;
+  private readonly slack: number;
 
   constructor(rate: Rate, burst: number) {
     super(rate, burst);
-    this.#ratePerMs = rate.limit / rate.perMs;
-    this.#slack = roundingSlack(burst, this.#ratePerMs);
+    this.ratePerMs = rate.limit / rate.perMs;
+    this.slack = roundingSlack(burst, this.ratePerMs);
   }
 
   advance(state: State, nowMs: number): void {
     const used = state.get(USED) - (nowMs - state.get(SEEN_MS)) * state.get(RATE_PER_MS);
     state.set(USED, Math.max(0, used));
     state.set(SEEN_MS, nowMs);
-    state.set(RATE_PER_MS, this.#ratePerMs);
+    state.set(RATE_PER_MS, this.ratePerMs);
   }
 
   waitMs(state: State, amount: number, _nowMs: number, refunded: boolean): number {
     const used = state.get(USED) - (refunded ? state.get(OPEN) : 0);
-    const excess = used + amount - this.capacity - this.#slack;
-    return excess > 0 ? excess / this.#ratePerMs : 0;
+    const excess = used + amount - this.capacity - this.slack;
+    return excess > 0 ? excess / this.ratePerMs : 0;
   }
 
   charge(state: State, amount: number): number {
@@ -61,7 +61,7 @@ class TokenBucket extends Rule {
   }
 
   status(state: State): LimitStatus {
-    return statusOf(this.capacity, this.capacity - state.get(USED), state.get(USED) / this.#ratePerMs);
+    return statusOf(this.capacity, this.capacity - state.get(USED), state.get(USED) / this.ratePerMs);
   }
 
   idleAtMs(state: State): number {

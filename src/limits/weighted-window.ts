@@ -19,19 +19,19 @@ class WeightedWindow extends Rule {
   readonly kind = 'weightedWindow';
   readonly width = 4;
   declare readonly perMs: number;
-  readonly #slack: number;
+  private readonly slack: number;
 
   constructor(rate: Rate) {
     super(rate);
-    this.#slack = roundingSlack(rate.limit, rate.limit / rate.perMs);
+    this.slack = roundingSlack(rate.limit, rate.limit / rate.perMs);
   }
 
-  #startMs(atMs: number): number {
+  private startMs(atMs: number): number {
     return Math.floor(atMs / this.perMs) * this.perMs;
   }
 
   advance(state: State, nowMs: number): void {
-    const startMs = this.#startMs(nowMs);
+    const startMs = this.startMs(nowMs);
     if (state.get(SEEN_MS) < startMs) {
       state.set(PREVIOUS, state.get(SEEN_MS) >= startMs - this.perMs ? state.get(CURRENT) : 0);
       state.set(CURRENT, 0);
@@ -43,8 +43,8 @@ class WeightedWindow extends Rule {
     const open = refunded ? state.get(OPEN) : 0;
     const current = Math.max(0, state.get(CURRENT) - open);
     const previous = state.get(PREVIOUS) - Math.max(0, open - state.get(CURRENT));
-    const room = this.limit + this.#slack - amount;
-    const leftMs = this.#startMs(nowMs) + this.perMs - nowMs;
+    const room = this.limit + this.slack - amount;
+    const leftMs = this.startMs(nowMs) + this.perMs - nowMs;
     // A counter fades evenly over the window after its own.
     if (current > room) return leftMs + this.perMs * (1 - room / current);
     return previous > 0 ? Math.max(0, leftMs - (this.perMs * (room - current)) / previous) : 0;
@@ -57,7 +57,7 @@ class WeightedWindow extends Rule {
   }
 
   refund(state: State, amount: number, mark: number, nowMs: number): void {
-    const startMs = this.#startMs(nowMs);
+    const startMs = this.startMs(nowMs);
     if (mark < startMs - this.perMs) return;
     const counter = mark < startMs ? PREVIOUS : CURRENT;
     state.set(counter, Math.max(0, state.get(counter) - amount));
@@ -68,13 +68,13 @@ class WeightedWindow extends Rule {
   }
 
   status(state: State, nowMs: number): LimitStatus {
-    const overlap = (this.#startMs(nowMs) + this.perMs - nowMs) / this.perMs;
+    const overlap = (this.startMs(nowMs) + this.perMs - nowMs) / this.perMs;
     const used = state.get(CURRENT) + state.get(PREVIOUS) * overlap;
     return statusOf(this.limit, this.limit - used, this.idleAtMs(state) - nowMs);
   }
 
   idleAtMs(state: State): number {
-    const startMs = this.#startMs(state.get(SEEN_MS));
+    const startMs = this.startMs(state.get(SEEN_MS));
     if (state.get(CURRENT) > 0) return startMs + 2 * this.perMs;
     return state.get(PREVIOUS) > 0 ? startMs + this.perMs : 0;
   }

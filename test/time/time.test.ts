@@ -127,8 +127,7 @@ describe('the system clock', () => {
 
   it('runs on through a step back, gains nothing from its undoing, and counts a sleep', () => {
     vi.useFakeTimers({ toFake: ['Date', 'performance'] });
-    vi.advanceTimersByTime(86_400_000);
-    vi.setSystemTime(Date.now() + 60_000);
+    systemClock.setTimer(() => {}, 0).cancel();
     const startMs = systemClock.steadyNow();
     const elapsedAfter = (stepMs: number) => {
       vi.setSystemTime(Date.now() + stepMs);

@@ -9,65 +9,65 @@ const NO_CELLS = new Float64Array(0);
  * as it grows. It is also a cursor, and acts as the `State` of the row that it was last moved to.
  */
 export class Column implements State {
-  readonly #width: number;
-  readonly #pages: (Float64Array | undefined)[] = [];
-  readonly #logPages: ((number[] | undefined)[] | undefined)[] = [];
-  #cells: Float64Array = NO_CELLS;
-  #offset = 0;
-  #row = 0;
+  private readonly width: number;
+  private readonly pages: (Float64Array | undefined)[] = [];
+  private readonly logPages: ((number[] | undefined)[] | undefined)[] = [];
+  private cells: Float64Array = NO_CELLS;
+  private offset = 0;
+  private row = 0;
 
   constructor(width: number) {
-    this.#width = width;
+    this.width = width;
   }
 
   /** Whether the row can hold anything but zeros. */
   has(row: number): boolean {
-    return this.#pages[row >> PAGE_BITS] !== undefined;
+    return this.pages[row >> PAGE_BITS] !== undefined;
   }
 
   at(row: number): this {
-    this.#cells = this.#pages[row >> PAGE_BITS] ?? this.#addPage(row >> PAGE_BITS);
-    this.#offset = (row & (PAGE_ROWS - 1)) * this.#width;
-    this.#row = row;
+    this.cells = this.pages[row >> PAGE_BITS] ?? this.addPage(row >> PAGE_BITS);
+    this.offset = (row & (PAGE_ROWS - 1)) * this.width;
+    this.row = row;
     return this;
   }
 
-  #addPage(page: number): Float64Array {
-    const cells = new Float64Array(PAGE_ROWS * this.#width);
-    this.#pages[page] = cells;
+  private addPage(page: number): Float64Array {
+    const cells = new Float64Array(PAGE_ROWS * this.width);
+    this.pages[page] = cells;
     return cells;
   }
 
   get(field: number): number {
-    return this.#cells[this.#offset + field] as number;
+    return this.cells[this.offset + field] as number;
   }
 
   set(field: number, value: number): void {
-    this.#cells[this.#offset + field] = value;
+    this.cells[this.offset + field] = value;
   }
 
   get log(): number[] | undefined {
-    return this.#logPages[this.#row >> PAGE_BITS]?.[this.#row & (PAGE_ROWS - 1)];
+    return this.logPages[this.row >> PAGE_BITS]?.[this.row & (PAGE_ROWS - 1)];
   }
 
   set log(log: number[] | undefined) {
-    const page = this.#row >> PAGE_BITS;
-    this.#logPages[page] ??= new Array(PAGE_ROWS).fill(undefined);
-    this.#logPages[page][this.#row & (PAGE_ROWS - 1)] = log;
+    const page = this.row >> PAGE_BITS;
+    this.logPages[page] ??= new Array(PAGE_ROWS).fill(undefined);
+    this.logPages[page][this.row & (PAGE_ROWS - 1)] = log;
   }
 
   clear(row: number): void {
     if (!this.has(row)) return;
-    this.at(row).#cells.fill(0, this.#offset, this.#offset + this.#width);
+    this.at(row).cells.fill(0, this.offset, this.offset + this.width);
     if (this.log) this.log = undefined;
   }
 
   /** Moves a row onto a clear one, and leaves it clear. */
   move(fromRow: number, toRow: number): void {
     if (!this.has(fromRow)) return;
-    const cells = this.at(fromRow).#cells.subarray(this.#offset, this.#offset + this.#width);
+    const cells = this.at(fromRow).cells.subarray(this.offset, this.offset + this.width);
     const { log } = this;
-    this.at(toRow).#cells.set(cells, this.#offset);
+    this.at(toRow).cells.set(cells, this.offset);
     if (log) this.log = log;
     this.clear(fromRow);
   }
@@ -75,7 +75,7 @@ export class Column implements State {
   /** Frees the pages past the first `rows` rows. */
   truncate(rows: number): void {
     const pages = Math.ceil(rows / PAGE_ROWS);
-    this.#pages.length = Math.min(pages, this.#pages.length);
-    this.#logPages.length = Math.min(pages, this.#logPages.length);
+    this.pages.length = Math.min(pages, this.pages.length);
+    this.logPages.length = Math.min(pages, this.logPages.length);
   }
 }

@@ -1,6 +1,6 @@
 import type { Amounts, Plan } from '../../limits/plan.js';
 import type { Feedback, Rule } from '../../limits/rule.js';
-import type { State } from '../../limits/state.js';
+import { OPEN, type State } from '../../limits/state.js';
 import type { Clock } from '../../time/clock.js';
 import { ForwardTime } from '../../time/forward-time.js';
 import {
@@ -16,52 +16,81 @@ import {
 } from '../steps.js';
 import type { Ask, Charge, Decision, Inspection, Ledger } from '../store.js';
 import { Watchers } from '../watchers.js';
+import type { Column } from './column.js';
 import { Sweeper } from './sweeper.js';
 import { SCRATCH_ROW, Table } from './table.js';
 
+const UNMARKED = [0];
+
+/** Members on the path of a decision are `private`, not `#`: V8 makes a decision a fifth slower with the latter. */
 export class MemoryLedger implements Ledger {
   readonly clock: Clock;
-  readonly #table = new Table();
-  readonly #moment: Moment = { steady: new ForwardTime(), wall: new ForwardTime() };
-  readonly #watchers = new Watchers();
-  readonly #sheets = new Map<string, Map<string, number>>();
-  readonly #sweeper: Sweeper;
+  private readonly table = new Table();
+  private readonly moment: Moment = { steady: new ForwardTime(), wall: new ForwardTime() };
+  private readonly watchers = new Watchers();
+  private readonly sheets = new Map<string, Map<string, number>>();
+  private readonly sweeper: Sweeper;
 
   constructor(clock: Clock) {
     this.clock = clock;
-    this.#sweeper = new Sweeper(this.#table, clock, () => this.#readTime(true));
+    this.sweeper = new Sweeper(this.table, clock, () => this.readTime(true));
   }
 
-  #readTime(withWall: boolean): Moment {
-    this.#moment.steady.observe(this.clock.steadyNow());
-    if (withWall) this.#moment.wall.observe(this.clock.now());
-    return this.#moment;
+  private readTime(withWall: boolean): Moment {
+    this.moment.steady.observe(this.clock.steadyNow());
+    if (withWall) this.wallNow();
+    return this.moment;
   }
 
-  #rowFor(key: string): number {
-    const row = this.#table.rows.get(key);
-    if (row !== undefined) return row;
-    this.#sweeper.expectIdleKeys();
-    return this.#table.add(key);
+  private wallNow(): number {
+    this.moment.wall.observe(this.clock.now());
+    return this.moment.wall.nowMs;
   }
 
-  #currentStates(plan: Plan, row: number): readonly State[] {
-    const moment = this.#readTime(plan.usesWallClock);
-    const states = this.#table.states(plan, row);
+  private rowFor(key: string): number {
+    return this.table.rows.get(key) ?? this.add(key);
+  }
+
+  private add(key: string): number {
+    this.sweeper.expectIdleKeys();
+    return this.table.add(key);
+  }
+
+  private currentStates(plan: Plan, row: number): readonly State[] {
+    const moment = this.readTime(plan.usesWallClock);
+    const states = this.table.states(plan, row);
     advance(plan, states, moment);
     return states;
   }
 
-  #freed(key: string): void {
-    this.#sweeper.expectIdleKeys();
-    this.#watchers.notify(key);
+  private freed(key: string): void {
+    this.sweeper.expectIdleKeys();
+    this.watchers.notify(key);
   }
 
+  /** Grants a lone limit directly, which halves the cost of the commonest decision. All else goes to `decide`. */
   takeSync(key: string, plan: Plan, amounts: Amounts, withStatus: boolean, lateMs = 0): Decision {
-    const row = this.#rowFor(key);
-    const states = this.#currentStates(plan, row);
-    const moment = this.#moment;
-    const denial = deny(plan, states, amounts, moment, this.#table.pausedForMs(row, moment));
+    const row = this.rowFor(key);
+    const rule = plan.loneRule;
+    if (rule === undefined || withStatus || this.table.pauses.has(row)) {
+      return this.decide(row, plan, amounts, withStatus, lateMs);
+    }
+    const nowMs = rule.onWallClock ? this.wallNow() : this.clock.steadyNow();
+    const state = (this.table.columnsOf(plan)[0] as Column).at(row);
+    const amount = amounts[0] as number;
+    rule.advance(state, nowMs);
+    const waitMs = amount > rule.capacity ? Infinity : rule.waitMs(state, amount, nowMs, false);
+    if (waitMs > 0) return this.decide(row, plan, amounts, withStatus, lateMs);
+    state.set(OPEN, state.get(OPEN) + amount);
+    const mark = rule.charge(state, amount, nowMs, lateMs);
+    const marks = mark === 0 ? UNMARKED : [mark];
+    return { allowed: true, amounts, marks, generation: this.table.generationOf(row), statuses: undefined };
+  }
+
+  private decide(row: number, plan: Plan, amounts: Amounts, withStatus: boolean, lateMs: number): Decision {
+    const states = this.currentStates(plan, row);
+    const moment = this.moment;
+    const denial = deny(plan, states, amounts, moment, this.table.pausedForMs(row, moment));
     if (denial) {
       noteDenial(plan, states, denial);
       if (withStatus) denial.statuses = statuses(plan, states, moment);
@@ -71,7 +100,7 @@ export class MemoryLedger implements Ledger {
       allowed: true,
       amounts,
       marks: charge(plan, states, amounts, moment, lateMs),
-      generation: this.#table.generationOf(row),
+      generation: this.table.generationOf(row),
       statuses: withStatus ? statuses(plan, states, moment) : undefined,
     };
   }
@@ -87,65 +116,65 @@ export class MemoryLedger implements Ledger {
   }
 
   settle(key: string, plan: Plan, charged: Charge, actual: Amounts, feedback: Feedback | undefined): void {
-    const row = this.#rowFor(key);
-    const states = this.#currentStates(plan, row);
-    const refundable = charged.generation === this.#table.generationOf(row);
-    if (refundable) release(plan, states, charged);
-    correct(plan, states, charged, { actual, feedback, refundable }, this.#moment);
-    this.#freed(key);
+    const row = this.rowFor(key);
+    const states = this.currentStates(plan, row);
+    const refundable = charged.generation === this.table.generationOf(row);
+    if (refundable && !charged.released) release(plan, states, charged);
+    correct(plan, states, charged, { actual, feedback, refundable }, this.moment);
+    this.freed(key);
   }
 
   inspect(key: string, plan: Plan, amounts?: Amounts): Inspection {
-    const row = this.#table.rows.get(key) ?? SCRATCH_ROW;
-    if (row === SCRATCH_ROW) this.#table.clear(row);
-    const states = this.#currentStates(plan, row);
-    const moment = this.#moment;
+    const row = this.table.rows.get(key) ?? SCRATCH_ROW;
+    if (row === SCRATCH_ROW) this.table.clear(row);
+    const states = this.currentStates(plan, row);
+    const moment = this.moment;
     return {
       statuses: statuses(plan, states, moment),
-      denial: amounts && deny(plan, states, amounts, moment, this.#table.pausedForMs(row, moment)),
+      denial: amounts && deny(plan, states, amounts, moment, this.table.pausedForMs(row, moment)),
     };
   }
 
   advanceAll(planOf: (key: string) => Plan): void {
-    for (const [key, row] of this.#table.rows) this.#currentStates(planOf(key), row);
+    for (const [key, row] of this.table.rows) this.currentStates(planOf(key), row);
   }
 
   adjust(key: string, plan: Plan, index: number, values: readonly number[]): number[] {
-    const state = this.#currentStates(plan, this.#rowFor(key))[index] as State;
+    const state = this.currentStates(plan, this.rowFor(key))[index] as State;
     const rule = plan.rules[index] as Rule;
-    const answer = rule.adjust?.(state, values, timeOf(rule, this.#moment).nowMs) ?? [];
-    this.#freed(key);
+    const answer = rule.adjust?.(state, values, timeOf(rule, this.moment).nowMs) ?? [];
+    this.freed(key);
     return answer;
   }
 
   pause(key: string, durationMs: number): void {
-    const pause = this.#table.pauses.at(this.#rowFor(key));
-    pause.set(0, Math.max(pause.get(0), this.#readTime(false).steady.nowMs + durationMs));
+    const pause = this.table.pauses.at(this.rowFor(key));
+    pause.set(0, Math.max(pause.get(0), this.readTime(false).steady.nowMs + durationMs));
   }
 
   resume(key: string): void {
-    const row = this.#table.rows.get(key);
-    if (row !== undefined) this.#table.pauses.clear(row);
-    this.#freed(key);
+    const row = this.table.rows.get(key);
+    if (row !== undefined) this.table.pauses.clear(row);
+    this.freed(key);
   }
 
   reset(key: string): void {
-    const row = this.#table.rows.get(key);
-    if (row !== undefined) this.#table.remove(key, row);
-    this.#freed(key);
+    const row = this.table.rows.get(key);
+    if (row !== undefined) this.table.remove(key, row);
+    this.freed(key);
   }
 
   watch(key: string, onFreed: () => void): () => void {
-    return this.#watchers.add(key, onFreed);
+    return this.watchers.add(key, onFreed);
   }
 
   count(sheet: string, increments: ReadonlyMap<string, number>): void {
-    const counters = this.#sheets.get(sheet) ?? new Map<string, number>();
-    this.#sheets.set(sheet, counters);
+    const counters = this.sheets.get(sheet) ?? new Map<string, number>();
+    this.sheets.set(sheet, counters);
     for (const [name, increment] of increments) counters.set(name, (counters.get(name) ?? 0) + increment);
   }
 
   counters(sheet: string): Map<string, number> {
-    return new Map(this.#sheets.get(sheet));
+    return new Map(this.sheets.get(sheet));
   }
 }

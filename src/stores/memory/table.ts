@@ -16,24 +16,25 @@ interface Series {
 export class Table {
   readonly rows = new Map<string, number>();
   readonly pauses = new Column(1);
-  readonly #series = new Map<string, Series>();
-  readonly #columns = [this.pauses];
-  readonly #columnsByPlan = new WeakMap<Plan, readonly Column[]>();
-  #latest: { plan: Plan | undefined; columns: readonly Column[] } = { plan: undefined, columns: [] };
-  #freeRows: number[] = [];
-  #rowCount = SCRATCH_ROW + 1;
+  private readonly series = new Map<string, Series>();
+  private readonly columns = [this.pauses];
+  private readonly columnsByPlan = new WeakMap<Plan, readonly Column[]>();
+  private latestPlan: Plan | undefined;
+  private latestColumns: readonly Column[] = [];
+  private freeRows: number[] = [];
+  private rowCount = SCRATCH_ROW + 1;
   /** For each row, a number that no earlier life of its key had. */
-  #generations: Uint32Array = new Uint32Array(16);
-  #generation = 0;
+  private generations: Uint32Array = new Uint32Array(16);
+  private generation = 0;
 
   add(key: string): number {
-    const row = this.#freeRows.pop() ?? this.#rowCount++;
-    if (row === this.#generations.length) {
+    const row = this.freeRows.pop() ?? this.rowCount++;
+    if (row === this.generations.length) {
       const grown = new Uint32Array(row + (row >> 3) + 16);
-      grown.set(this.#generations);
-      this.#generations = grown;
+      grown.set(this.generations);
+      this.generations = grown;
     }
-    this.#generations[row] = this.#generation;
+    this.generations[row] = this.generation;
     this.rows.set(key, row);
     return row;
   }
@@ -41,41 +42,46 @@ export class Table {
   remove(key: string, row: number): void {
     this.clear(row);
     this.rows.delete(key);
-    this.#freeRows.push(row);
-    this.#generation++;
+    this.freeRows.push(row);
+    this.generation++;
   }
 
   clear(row: number): void {
-    for (const column of this.#columns) column.clear(row);
+    for (const column of this.columns) column.clear(row);
   }
 
   generationOf(row: number): number {
-    return this.#generations[row] as number;
+    return this.generations[row] as number;
   }
 
   /** The row's state for each of the plan's rules. They stay on that row until the next call. */
   states(plan: Plan, row: number): readonly Column[] {
-    const columns = plan === this.#latest.plan ? this.#latest.columns : this.bind(plan);
+    const columns = this.columnsOf(plan);
     for (let index = 0; index < columns.length; index++) (columns[index] as Column).at(row);
     return columns;
   }
 
-  bind(plan: Plan): readonly Column[] {
-    let columns = this.#columnsByPlan.get(plan);
+  columnsOf(plan: Plan): readonly Column[] {
+    return plan === this.latestPlan ? this.latestColumns : this.bind(plan);
+  }
+
+  private bind(plan: Plan): readonly Column[] {
+    let columns = this.columnsByPlan.get(plan);
     if (!columns) {
-      columns = plan.rules.map((rule, index) => this.#columnFor(plan.stateIds[index] as string, rule));
-      this.#columnsByPlan.set(plan, columns);
+      columns = plan.rules.map((rule, index) => this.columnFor(plan.stateIds[index] as string, rule));
+      this.columnsByPlan.set(plan, columns);
     }
-    this.#latest = { plan, columns };
+    this.latestPlan = plan;
+    this.latestColumns = columns;
     return columns;
   }
 
-  #columnFor(stateId: string, rule: Rule): Column {
-    let series = this.#series.get(stateId);
+  private columnFor(stateId: string, rule: Rule): Column {
+    let series = this.series.get(stateId);
     if (!series) {
       series = { column: new Column(rule.width), keeper: rule };
-      this.#series.set(stateId, series);
-      this.#columns.push(series.column);
+      this.series.set(stateId, series);
+      this.columns.push(series.column);
     }
     if ((rule.perMs ?? Infinity) > (series.keeper.perMs ?? Infinity)) series.keeper = rule;
     return series.column;
@@ -88,7 +94,7 @@ export class Table {
   /** How long until the row is as good as unused; 0 or less if it is already. */
   liveForMs(row: number, moment: Moment): number {
     let liveMs = this.pausedForMs(row, moment);
-    for (const { column, keeper } of this.#series.values()) {
+    for (const { column, keeper } of this.series.values()) {
       if (column.has(row))
         liveMs = Math.max(liveMs, keeper.idleAtMs(column.at(row)) - timeOf(keeper, moment).nowMs);
     }
@@ -97,18 +103,18 @@ export class Table {
 
   /** When most rows are free, packs the rest at the front and frees the pages behind them. */
   shrink(): void {
-    if (this.#freeRows.length <= 3 * this.rows.size) return;
-    this.#rowCount = this.rows.size + 1;
-    const vacancies = this.#freeRows.filter((row) => row < this.#rowCount);
+    if (this.freeRows.length <= 3 * this.rows.size) return;
+    this.rowCount = this.rows.size + 1;
+    const vacancies = this.freeRows.filter((row) => row < this.rowCount);
     for (const [key, row] of this.rows) {
-      if (row < this.#rowCount) continue;
+      if (row < this.rowCount) continue;
       const vacancy = vacancies.pop() as number;
-      for (const column of this.#columns) column.move(row, vacancy);
-      this.#generations[vacancy] = this.generationOf(row);
+      for (const column of this.columns) column.move(row, vacancy);
+      this.generations[vacancy] = this.generationOf(row);
       this.rows.set(key, vacancy);
     }
-    this.#freeRows = [];
-    this.#generations = this.#generations.slice(0, this.#rowCount);
-    for (const column of this.#columns) column.truncate(this.#rowCount);
+    this.freeRows = [];
+    this.generations = this.generations.slice(0, this.rowCount);
+    for (const column of this.columns) column.truncate(this.rowCount);
   }
 }
