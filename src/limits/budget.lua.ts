@@ -1,0 +1,49 @@
+export const BUDGET_LUA = /* lua */ `
+local SPENT_NANOS, HELD_NANOS, NANOS = FIRST_COUNTER, FIRST_COUNTER + 1, 1e9
+
+local function toNanos(amount)
+  return amount > 0 and max(1, round(amount * NANOS)) or 0
+end
+
+-- It needs no rule, so that a process with other limits can reclaim a dead one's hold.
+local function releaseHold(state, amount, mark)
+  if mark ~= state[SINCE_MS] then return end
+  state[HELD_NANOS] = max(0, state[HELD_NANOS] - toNanos(amount))
+  state[SPENT_NANOS] = state[SPENT_NANOS] + toNanos(amount)
+end
+
+function twins.budget(rule)
+  local limitNanos = toNanos(rule.limit)
+  local renewsInMs = makePeriodic(rule)
+
+  function rule.waitMs(state, amount, nowMs, refunded)
+    local leftNanos = limitNanos - state[SPENT_NANOS] - (refunded and 0 or state[HELD_NANOS])
+    return toNanos(amount) <= leftNanos and 0 or renewsInMs(nowMs)
+  end
+
+  function rule.charge(state, amount)
+    state[HELD_NANOS] = state[HELD_NANOS] + toNanos(amount)
+    return state[SINCE_MS]
+  end
+
+  rule.release = releaseHold
+
+  function rule.refund(state, amount, mark)
+    if mark == state[SINCE_MS] then state[SPENT_NANOS] = max(0, state[SPENT_NANOS] - toNanos(amount)) end
+  end
+
+  function rule.addDebt(state, amount)
+    state[SPENT_NANOS] = state[SPENT_NANOS] + toNanos(amount)
+  end
+
+  function rule.overrun(charged, actual)
+    return (toNanos(actual) - toNanos(charged)) / NANOS
+  end
+
+  function rule.status(state, nowMs)
+    local spentNanos, heldNanos = state[SPENT_NANOS], state[HELD_NANOS]
+    local remaining = max(0, limitNanos - spentNanos - heldNanos) / NANOS
+    local resetMs = ceil(rule.perMs and renewsInMs(nowMs) or rule.idleAtMs(state))
+    return rule.limit, remaining, resetMs, spentNanos / NANOS, heldNanos / NANOS
+  end
+end`;

@@ -1,0 +1,55 @@
+export const WEIGHTED_WINDOW_LUA = /* lua */ `
+function twins.weightedWindow(rule)
+  local CURRENT, PREVIOUS, SEEN_MS = 2, 3, 4
+  local limit, perMs = rule.limit, rule.perMs
+  local slack = roundingSlack(limit, limit / perMs)
+
+  local function startOf(atMs)
+    return floor(atMs / perMs) * perMs
+  end
+
+  function rule.advance(state, nowMs)
+    local startMs = startOf(nowMs)
+    if state[SEEN_MS] < startMs then
+      state[PREVIOUS] = state[SEEN_MS] >= startMs - perMs and state[CURRENT] or 0
+      state[CURRENT] = 0
+    end
+    state[SEEN_MS] = nowMs
+  end
+
+  function rule.waitMs(state, amount, nowMs, refunded)
+    local open = refunded and state[OPEN] or 0
+    local current = max(0, state[CURRENT] - open)
+    local previous = state[PREVIOUS] - max(0, open - state[CURRENT])
+    local room = limit + slack - amount
+    local leftMs = startOf(nowMs) + perMs - nowMs
+    if current > room then return leftMs + perMs * (1 - room / current) end
+    return previous > 0 and max(0, leftMs - perMs * (room - current) / previous) or 0
+  end
+
+  function rule.charge(state, amount, nowMs)
+    state[CURRENT] = state[CURRENT] + amount
+    return nowMs
+  end
+
+  function rule.refund(state, amount, mark, nowMs)
+    local startMs = startOf(nowMs)
+    if mark < startMs - perMs then return end
+    local counter = mark < startMs and PREVIOUS or CURRENT
+    state[counter] = max(0, state[counter] - amount)
+  end
+
+  rule.addDebt = rule.charge
+
+  function rule.status(state, nowMs)
+    local overlap = (startOf(nowMs) + perMs - nowMs) / perMs
+    local used = state[CURRENT] + state[PREVIOUS] * overlap
+    return statusOf(limit, limit - used, rule.idleAtMs(state) - nowMs)
+  end
+
+  function rule.idleAtMs(state)
+    local startMs = startOf(state[SEEN_MS])
+    if state[CURRENT] > 0 then return startMs + 2 * perMs end
+    return state[PREVIOUS] > 0 and startMs + perMs or 0
+  end
+end`;

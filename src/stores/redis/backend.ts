@@ -1,0 +1,125 @@
+import { createHash } from 'node:crypto';
+import type { Cluster } from 'ioredis';
+import { type Backend, type BackendContext, type Batch, Failure, type Outcome } from '../shared/backend.js';
+import { Connection } from './connection.js';
+import { APPLIED, KEY_PREFIX, NEEDS_PERIODS } from './protocol.js';
+import { type RawReply, Reply } from './reply.js';
+import { Request } from './request.js';
+import { SCRIPT } from './script.js';
+import type { Client, Server } from './server.js';
+import { Subscriber } from './subscriber.js';
+
+const SCRIPT_SHA = createHash('sha1').update(SCRIPT).digest('hex');
+/** Enough to spread the script's setup thin, and few enough that the server starts while the client still writes. */
+const KEYS_PER_CALL = 64;
+/** Refusals from a server that is starting, stepping down or moving a slot. */
+const PASSING = /^(LOADING|READONLY|MASTERDOWN|CLUSTERDOWN|TRYAGAIN|BUSY|CROSSSLOT)\b/;
+const PASSING_RETRY_MS = 25;
+
+/** Runs each group of steps as one script call, on the server's clock. */
+export class RedisBackend implements Backend {
+  readonly label: string;
+  batchesPerCall: number;
+  readonly #server: Server;
+  readonly #context: BackendContext;
+  readonly #connection: Connection<Client>;
+  readonly #subscriber: Subscriber;
+  #hasRunBudget = false;
+
+  constructor(server: Server, context: BackendContext) {
+    this.label = server.label;
+    this.batchesPerCall = server.isCluster ? 1 : KEYS_PER_CALL;
+    this.#server = server;
+    this.#context = context;
+    this.#connection = new Connection(server.newClient);
+    const newListener = async () => server.newListener(await this.#connection.open());
+    this.#subscriber = new Subscriber(newListener, server.keyPrefix + KEY_PREFIX, context);
+  }
+
+  connect(): Promise<Failure | undefined> | undefined {
+    if (this.#connection.ready) return undefined;
+    return this.#connection.open().then(
+      () => undefined,
+      // Trying both of a name's addresses fails with a code and no message.
+      (error) => new Failure(this.#describe('cannot be reached', error.message || error.code)),
+    );
+  }
+
+  async run(
+    batches: readonly Batch[],
+    periodsAtMs = this.#context.now?.() ?? Date.now(),
+  ): Promise<Outcome[]> {
+    const client = this.#connection.ready;
+    try {
+      if (!client) throw new Error('Connection is closed.');
+      const request = new Request(batches);
+      const isFirstBudget = !this.#hasRunBudget && request.hasBudget;
+      const reply = new Reply(
+        await evaluate(client, request.toArguments(this.#context, periodsAtMs, isFirstBudget)),
+      );
+      const outcomes = batches.map((batch) => this.#outcome(client, batch, reply));
+      if (isFirstBudget) this.#hasRunBudget = outcomes.every(Array.isArray);
+      return outcomes.some((outcome) => outcome instanceof Promise)
+        ? Promise.all(outcomes)
+        : (outcomes as Outcome[]);
+    } catch (error) {
+      const { name, message } = error as Error;
+      const failure =
+        name === 'ReplyError'
+          ? this.#refusal(client, message)
+          : new Failure(this.#describe('was lost', message), { isInDoubt: true });
+      if (client?.isCluster) (client as Cluster).refreshSlotsCache();
+      return batches.map(() => failure);
+    }
+  }
+
+  #outcome(client: Client, batch: Batch, reply: Reply): Outcome | Promise<Outcome> {
+    const status = reply.number();
+    if (status === NEEDS_PERIODS)
+      return this.run([batch], reply.number()).then(([outcome]) => outcome as Outcome);
+    if (status !== APPLIED) return this.#refusal(client, reply.text() as string);
+    const answers = batch.orders.map((order) => reply.answer(order));
+    if (reply.number() === 1) queueMicrotask(() => this.#context.onFreed(batch.id));
+    return answers;
+  }
+
+  #refusal(client: Client | undefined, reason: string): Failure {
+    // A proxy in front of shards looks like one server, but takes one key at a time.
+    if (reason.startsWith('CROSSSLOT')) this.batchesPerCall = 1;
+    // The master has become a replica. Its address, or Sentinel, leads to the new one.
+    const isDemoted = reason.startsWith('READONLY') && !this.#server.isCluster;
+    if (isDemoted && client === this.#connection.ready) this.#connection.drop();
+    return new Failure(
+      this.#describe('cannot be used', reason),
+      PASSING.test(reason) ? { retryInMs: PASSING_RETRY_MS } : {},
+    );
+  }
+
+  /** A server may repeat a command in its error, and ioredis keeps the command on it, so only redacted text goes on. */
+  #describe(problem: string, reason: string): string {
+    const { password } = this.#server;
+    return `${this.label} ${problem}: ${password ? String(reason).replaceAll(password, '***') : reason}`;
+  }
+
+  watch(id: string): void {
+    this.#subscriber.watch(id);
+  }
+
+  unwatch(id: string): void {
+    this.#subscriber.unwatch(id);
+  }
+
+  close(): void {
+    this.#subscriber.close();
+    this.#connection.close();
+  }
+}
+
+async function evaluate(client: Client, args: (string | Buffer)[]): Promise<RawReply> {
+  try {
+    return (await client.callBuffer('evalsha', [SCRIPT_SHA, ...args])) as RawReply;
+  } catch (error) {
+    if (!(error as Error).message.startsWith('NOSCRIPT')) throw error;
+    return (await client.callBuffer('eval', [SCRIPT, ...args])) as RawReply;
+  }
+}

@@ -1,0 +1,167 @@
+import { APPLIED, FAILED, NEEDS_PERIODS, OPS, OUTCOMES } from './protocol.js';
+
+const quoted = (names: readonly string[]): string => names.map((name) => `'${name}'`).join(', ');
+
+/** Reads each key's steps as request.ts wrote them, applies them, and answers as reply.ts expects. */
+export const MAIN_LUA = /* lua */ `
+local OPS, OUTCOMES = { ${quoted(OPS)} }, { ${quoted(OUTCOMES)} }
+local APPLIED, FAILED, NEEDS_PERIODS = ${APPLIED}, ${FAILED}, ${NEEDS_PERIODS}
+-- Debt can drain in a moment, but its receipt must outlast a resend.
+local DEBT_RECEIPT_MS = 60000
+
+for _, each in ipairs(request.plans) do
+  each.fields, each.kinds, each.namesAndValues, each.format = {}, {}, {}, doubles(#each)
+  for index, rule in ipairs(each) do
+    twins[rule.kind](rule, fields)
+    rule.format, rule.unused = doubles(rule.width), string.rep('\\0', 8 * rule.width)
+    each.fields[index], each.kinds[index] = rule.field, rule.kind
+    each.namesAndValues[2 * index - 1], each.namesAndValues[2 * index] = rule.field, ''
+    each.recordsLeases = each.recordsLeases or rule.holds
+  end
+end
+
+local function readAmounts()
+  return readList(#plan, plan.format)
+end
+
+local steps = {}
+
+function steps.take(serial, askCount)
+  if serverMs >= auditAtMs then audit() end
+  local endsAt = cursor + askCount * 8 * (#plan + 2)
+  write(generation)
+  for ask = 1, askCount do
+    local lateMs, withStatus
+    lateMs, withStatus, cursor = unpackBytes('<dd', input, cursor)
+    local amounts = readAmounts()
+    local isGranted = fits(amounts)
+    write(isGranted and 1 or 0)
+    if isGranted then
+      exists = true
+      charge(amounts, lateMs)
+      if plan.recordsLeases then
+        openLease(serial + ask - 1, amounts, { unpack(output, outputSize - #plan + 1, outputSize) })
+      end
+    else
+      local blamed = writeWaits(amounts)
+      if blamed and plan[blamed].heldBack then plan[blamed].heldBack(states[blamed]) end
+    end
+    if withStatus == 1 then writeStatuses() end
+    if not isGranted then break end
+  end
+  cursor = endsAt
+end
+
+function steps.settle(serial, lease)
+  local chargedIn, wasReleased, outcome, latencyMs = unpack(readList(4))
+  local amounts, marks, actual = readAmounts(), readAmounts(), readAmounts()
+  exists, wasFreed = true, true
+  if isRepeat(serial) then return end
+  local refundable = chargedIn == generation
+  if refundable and wasReleased == 0 and (lease == 0 or closeLease(lease)) then release(amounts, marks) end
+  if correct(amounts, marks, actual, refundable, OUTCOMES[outcome], latencyMs) then
+    keepUntil(nowMs + DEBT_RECEIPT_MS)
+  end
+end
+
+function steps.abandon(_, leaseCount)
+  for _ = 1, leaseCount do
+    local amounts, marks = closeLease(readNumber())
+    if amounts then
+      release(amounts, marks)
+      correct(amounts, marks, {}, true)
+      wasFreed = true
+    end
+  end
+end
+
+function steps.renew(_, leaseCount)
+  for _ = 1, leaseCount do renewLease(readNumber()) end
+end
+
+function steps.inspect(_, hasAmounts)
+  if serverMs >= auditAtMs then audit() end
+  writeStatuses()
+  if hasAmounts == 1 then writeWaits(readAmounts()) end
+end
+
+function steps.adjust(_, index)
+  local count = readNumber()
+  local values = readList(count)
+  values[count + 1] = nil
+  local answer = plan[index].adjust and plan[index].adjust(states[index], values, nowMs) or {}
+  write(#answer)
+  for _, number in ipairs(answer) do write(number) end
+  exists, wasFreed = true, true
+  putPlanAway()
+end
+
+function steps.pause(_, durationMs)
+  exists, pausedUntilMs = true, max(pausedUntilMs, nowMs + durationMs)
+  keepUntil(pausedUntilMs)
+end
+
+function steps.resume()
+  pausedUntilMs, wasFreed = 0, true
+end
+
+function steps.reset()
+  resetKey()
+  wasFreed = true
+end
+
+function steps.count(serial, counterCount)
+  local isNew = not isRepeat(serial)
+  for _ = 1, counterCount do
+    local name = 'count:' .. ARGV[2 + readNumber()]
+    local increment = readNumber()
+    if isNew then fields.set(name, string.format('%.17g', (fields.get(name) or 0) + increment)) end
+  end
+  exists, keptUntilMs = true, INFINITY
+  if serverMs >= auditAtMs then audit() end
+end
+
+function steps.counters()
+  for name, total in pairs(fields.under('count:')) do
+    writeText(name:sub(#'count:' + 1))
+    write(tonumber(total))
+  end
+  write(0)
+end
+
+local function applyBatch(endsAt)
+  while cursor < endsAt do
+    local op, serial, planNumber, argument
+    op, serial, planNumber, argument, cursor = unpackBytes('<dddd', input, cursor)
+    if planNumber > 0 then usePlan(request.plans[planNumber]) else loadHead() end
+    if generation == 0 then generation = serial end
+    steps[OPS[op]](serial, argument)
+  end
+  saveKey()
+  -- A user who may not publish still gets exact limits.
+  if wasFreed then redis.pcall('PUBLISH', key, request.owner) end
+  write(wasFreed and 1 or 0)
+end
+
+local fault
+local function noteFault(thrown) fault = thrown end
+
+for index = 1, #KEYS do
+  local endsAt, sizeBefore = readNumber(), outputSize
+  openKey(KEYS[index])
+  wasFreed = false
+  write(APPLIED)
+  -- Redis's pcall turns a thrown table into text; xpcall sees it as it is.
+  if not xpcall(function() applyBatch(endsAt) end, noteFault) then
+    cursor, outputSize = endsAt, sizeBefore
+    local isTable = type(fault) == 'table'
+    if isTable and fault.needsPeriodsAtMs then
+      write(NEEDS_PERIODS)
+      write(fault.needsPeriodsAtMs)
+    else
+      write(FAILED)
+      writeText(isTable and fault.err or tostring(fault))
+    end
+  end
+end
+return reply()`;

@@ -1,0 +1,27 @@
+// The codes that the client and the script share. A list's items are numbered from 1, as in Lua.
+import type { Outcome } from '../../limits/rule.js';
+import type { Step } from '../shared/backend.js';
+
+export const OPS: readonly Step['op'][] = [
+  'take',
+  'settle',
+  'abandon',
+  'renew',
+  'inspect',
+  'adjust',
+  'pause',
+  'resume',
+  'reset',
+  'count',
+  'counters',
+];
+
+export const OUTCOMES: readonly Outcome[] = ['ok', 'throttled', 'error'];
+
+// How a key's batch went.
+export const APPLIED = 0;
+export const FAILED = 1;
+export const NEEDS_PERIODS = 2;
+
+/** Starts the name of every key and channel. */
+export const KEY_PREFIX = 'tokenweir:';

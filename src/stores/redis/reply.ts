@@ -1,0 +1,98 @@
+import type { Amounts, Plan } from '../../limits/plan.js';
+import type { LimitStatus } from '../../limits/rule.js';
+import { type Order, recordsLeases, type SharedCharge } from '../shared/backend.js';
+import { combine, denialBy, ruleDenial } from '../steps.js';
+import type { Ask, Denial, Inspection } from '../store.js';
+
+export type RawReply = [numbers: Buffer, texts: Buffer[]];
+
+/** Reads a script call's answers, in the order of its steps. */
+export class Reply {
+  readonly #view: DataView;
+  readonly #texts: readonly Buffer[];
+  #offset = -8;
+
+  constructor([numbers, texts]: RawReply) {
+    this.#view = new DataView(numbers.buffer, numbers.byteOffset, numbers.length);
+    this.#texts = texts;
+  }
+
+  number(): number {
+    this.#offset += 8;
+    return this.#view.getFloat64(this.#offset, true);
+  }
+
+  text(): string | undefined {
+    return this.#texts[this.number() - 1]?.toString();
+  }
+
+  answer({ step, serial }: Order): unknown {
+    switch (step.op) {
+      case 'take':
+        return this.#decisions(step.plan, step.asks, serial);
+      case 'inspect':
+        return this.#inspection(step.plan, step.amounts);
+      case 'adjust':
+        return this.#numbers(this.number());
+      case 'counters':
+        return this.#counters();
+      default:
+        return undefined;
+    }
+  }
+
+  #numbers(count: number): number[] {
+    const numbers = new Array<number>(count);
+    for (let index = 0; index < count; index++) numbers[index] = this.number();
+    return numbers;
+  }
+
+  #decisions(plan: Plan, asks: readonly Ask[], serial: number): (SharedCharge | Denial)[] {
+    const generation = this.number();
+    const decisions: (SharedCharge | Denial)[] = [];
+    for (const { amounts, withStatus } of asks) {
+      if (this.number() === 0) {
+        const denial = this.#denial(plan, amounts) as Denial;
+        if (withStatus) denial.statuses = this.#statuses(plan);
+        decisions.push(denial);
+        break;
+      }
+      const marks = this.#numbers(amounts.length);
+      const lease = recordsLeases(plan) ? serial + decisions.length : 0;
+      const statuses = withStatus ? this.#statuses(plan) : undefined;
+      decisions.push({ allowed: true, amounts, marks, generation, lease, statuses });
+    }
+    return decisions;
+  }
+
+  #inspection(plan: Plan, amounts: Amounts | undefined): Inspection {
+    return { statuses: this.#statuses(plan), denial: amounts && this.#denial(plan, amounts) };
+  }
+
+  #denial({ rules, names }: Plan, amounts: Amounts): Denial | undefined {
+    const pausedForMs = this.number();
+    let denial =
+      pausedForMs > 0 ? denialBy('pause', undefined, pausedForMs, pausedForMs, pausedForMs) : undefined;
+    for (const [index, rule] of rules.entries()) {
+      const wakeInMs = this.number();
+      const leastWaitMs = this.number();
+      if (wakeInMs === 0) continue;
+      const own = ruleDenial(names[index] as string, rule, amounts[index] as number, wakeInMs, leastWaitMs);
+      denial = denial ? combine(denial, own) : own;
+    }
+    return denial;
+  }
+
+  #statuses({ rules }: Plan): LimitStatus[] {
+    return rules.map(({ kind }) => {
+      const status = { limit: this.number(), remaining: this.number(), resetMs: this.number() };
+      return kind === 'budget' ? { ...status, spent: this.number(), held: this.number() } : status;
+    });
+  }
+
+  #counters(): Map<string, number> {
+    const counters = new Map<string, number>();
+    for (let name = this.text(); name; name = this.text()) counters.set(JSON.parse(name), this.number());
+    return counters;
+  }
+}

@@ -1,0 +1,95 @@
+import type { Plan } from '../../limits/plan.js';
+import type { BackendContext, Batch, Order } from '../shared/backend.js';
+import { planJson } from './plan-json.js';
+import { KEY_PREFIX, OPS, OUTCOMES } from './protocol.js';
+
+/** The arguments of one script call: the keys, a JSON header, every step's numbers, and the names of counters. */
+export class Request {
+  readonly #keys: string[] = [];
+  readonly #numbers: number[] = [];
+  readonly #texts: string[] = [];
+  readonly #plans: Plan[] = [];
+
+  constructor(batches: readonly Batch[]) {
+    const numbers = this.#numbers;
+    for (const { id, orders } of batches) {
+      this.#keys.push(KEY_PREFIX + id);
+      // A batch starts with the position of the next, where the script goes on if this one fails.
+      const start = numbers.push(0) - 1;
+      for (const order of orders) this.#add(order);
+      numbers[start] = 8 * numbers.length + 1;
+    }
+  }
+
+  get hasBudget(): boolean {
+    return this.#plans.some((plan) => plan.hasBudget);
+  }
+
+  /** Every step starts with its code, its serial, its plan's number (0 for none) and one argument. */
+  #add({ step, serial }: Order): void {
+    const numbers = this.#numbers;
+    const planNumber = 'plan' in step ? this.#plans.indexOf(step.plan) + 1 || this.#plans.push(step.plan) : 0;
+    numbers.push(OPS.indexOf(step.op) + 1, serial, planNumber);
+    switch (step.op) {
+      case 'take':
+        numbers.push(step.asks.length);
+        for (const { lateMs, withStatus, amounts } of step.asks)
+          numbers.push(lateMs, Number(withStatus), ...amounts);
+        break;
+      case 'settle': {
+        const { charge, feedback, actual } = step;
+        const outcome = feedback ? OUTCOMES.indexOf(feedback.outcome ?? 'ok') + 1 : 0;
+        numbers.push(
+          charge.lease,
+          charge.generation,
+          charge.released ? 1 : 0,
+          outcome,
+          feedback?.latencyMs ?? 0,
+        );
+        numbers.push(...charge.amounts, ...charge.marks, ...actual);
+        break;
+      }
+      case 'abandon':
+      case 'renew':
+        numbers.push(step.leases.length);
+        for (const lease of step.leases) numbers.push(lease);
+        break;
+      case 'inspect':
+        numbers.push(step.amounts ? 1 : 0, ...(step.amounts ?? []));
+        break;
+      case 'adjust':
+        numbers.push(step.index + 1, step.values.length, ...step.values);
+        break;
+      case 'pause':
+        numbers.push(step.durationMs);
+        break;
+      case 'count':
+        numbers.push(step.increments.size);
+        for (const [name, increment] of step.increments)
+          numbers.push(this.#texts.push(JSON.stringify(name)), increment);
+        break;
+      default:
+        numbers.push(0);
+    }
+  }
+
+  /** `periodsAtMs` is the best guess at the server's time. `isFirstBudget` asks for a look at its eviction policy. */
+  toArguments(
+    { owner, leaseMs, now }: BackendContext,
+    periodsAtMs: number,
+    isFirstBudget: boolean,
+  ): (string | Buffer)[] {
+    const settings = JSON.stringify({ owner: String(owner), leaseMs, nowMs: now?.(), isFirstBudget });
+    const plans = this.#plans.map((plan) => planJson(plan, periodsAtMs));
+    const bytes = Buffer.allocUnsafe(8 * this.#numbers.length);
+    const view = new DataView(bytes.buffer, bytes.byteOffset);
+    for (const [index, number] of this.#numbers.entries()) view.setFloat64(8 * index, number, true);
+    return [
+      String(this.#keys.length),
+      ...this.#keys,
+      `{"plans":[${plans}],${settings.slice(1)}`,
+      bytes,
+      ...this.#texts,
+    ];
+  }
+}

@@ -1,0 +1,113 @@
+import { type Cluster, Redis, type RedisOptions } from 'ioredis';
+import { invalid, TokenweirError } from '../../errors.js';
+
+export type Client = Redis | Cluster;
+
+/** Where Redis is, and how to make a connection to it. */
+export interface Server {
+  /** For errors. It holds no secret. */
+  readonly label: string;
+  readonly isCluster: boolean;
+  /** What ioredis puts before each key. */
+  readonly keyPrefix: string;
+  readonly password: string | undefined;
+  /** A client that has not connected yet. */
+  newClient(): Client;
+  /** The same, to one node, for subscriptions. A cluster's nodes all hear what any of them publishes. */
+  newListener(connected: Client): Redis;
+}
+
+/** A connection that has been silent for this many of the store's timeouts is given up. */
+const TIMEOUTS_UNTIL_DROPPED = 5;
+
+/** ioredis must neither resend a command, which could charge twice, nor reconnect on a timer that keeps the process alive. */
+function connectionOptions(timeoutMs: number) {
+  const silenceMs = Math.max(5000, TIMEOUTS_UNTIL_DROPPED * timeoutMs);
+  return {
+    lazyConnect: true,
+    retryStrategy: null,
+    sentinelRetryStrategy: () => null,
+    reconnectOnError: null,
+    autoResendUnfulfilledCommands: false,
+    enableAutoPipelining: false,
+    enableReadyCheck: false,
+    commandTimeout: undefined,
+    connectTimeout: silenceMs,
+    socketTimeout: silenceMs,
+    disconnectTimeout: 0,
+  } satisfies RedisOptions;
+}
+
+function parseUrl(text: unknown): { href: string; host: string; password: string } {
+  try {
+    const { href, protocol, host, pathname, search, hash, password } = new URL(text as string);
+    // A bare / ? or # in a password would move the rest of it to where it could be shown.
+    const isPlain = /^\/?\d*$/.test(pathname) && !search.includes('@') && hash === '';
+    if (/^rediss?:$/.test(protocol) && host && isPlain)
+      return { href, host, password: decodeURIComponent(password) };
+  } catch {
+    // The parser's own error would carry the URL, and with it the password.
+  }
+  const expected =
+    'redis://[USER:PASSWORD@]HOST[:PORT][/DB] or rediss://…, with any of / ? # % in the password percent-encoded';
+  throw new TokenweirError('INVALID_ARGUMENT', `The Redis URL must be ${expected}`);
+}
+
+export function serverAt(url: unknown, timeoutMs: number): Server {
+  const { href, host, password } = parseUrl(url);
+  const newClient = (): Redis => new Redis(href, connectionOptions(timeoutMs));
+  return {
+    label: `Redis at ${host}`,
+    isCluster: false,
+    keyPrefix: '',
+    password,
+    newClient,
+    newListener: newClient,
+  };
+}
+
+/** The store makes connections of its own with the client's settings, and leaves the client as it is. */
+export function serverOf(client: Client, timeoutMs: number): Server {
+  if (typeof client?.duplicate !== 'function' || typeof client.defineCommand !== 'function') {
+    throw invalid("redisStore's client", 'an ioredis Redis or Cluster', typeof client);
+  }
+  const options = connectionOptions(timeoutMs);
+  const keyPrefix = client.options.keyPrefix ?? '';
+  if (!client.isCluster) {
+    const redis = client as Redis;
+    const newClient = (): Redis => redis.duplicate(options);
+    return {
+      label: 'Redis',
+      isCluster: false,
+      keyPrefix,
+      password: redis.options.password,
+      newClient,
+      newListener: newClient,
+    };
+  }
+  const cluster = client as Cluster;
+  return {
+    label: 'Redis Cluster',
+    isCluster: true,
+    keyPrefix,
+    password: cluster.options.redisOptions?.password,
+    newClient: () =>
+      cluster.duplicate([], {
+        lazyConnect: true,
+        clusterRetryStrategy: null,
+        clusterNodeRetryStrategy: null,
+        retryDelayOnFailover: 0,
+        retryDelayOnClusterDown: 0,
+        slotsRefreshInterval: 0,
+        enableOfflineQueue: true,
+        enableAutoPipelining: false,
+        enableReadyCheck: false,
+        shardedSubscribers: false,
+        redisOptions: { ...cluster.options.redisOptions, ...options },
+      }),
+    newListener(connected): Redis {
+      const nodes = (connected as Cluster).nodes('master');
+      return (nodes[Math.floor(Math.random() * nodes.length)] as Redis).duplicate(options);
+    },
+  };
+}

@@ -1,0 +1,82 @@
+/** The twin of ../steps.ts, on the plan in use. A denial goes back as raw waits, which reply.ts puts into words. */
+export const STEPS_LUA = /* lua */ `
+local function waitMs(index, amount, refunded)
+  local rule = plan[index]
+  if amount > rule.capacity then return INFINITY end
+  local ms = rule.waitMs(states[index], amount, nowMs, refunded)
+  return ms > 0 and ms + (nowMs - clockMs) or 0
+end
+
+local function fits(amounts)
+  if pausedUntilMs > nowMs then return false end
+  for index = 1, #plan do
+    local rule, amount = plan[index], amounts[index]
+    if amount > rule.capacity or rule.waitMs(states[index], amount, nowMs, false) > 0 then return false end
+  end
+  return true
+end
+
+-- Writes the pause and each limit's two waits, and returns the limit that the denial will name, if it names one.
+local function writeWaits(amounts)
+  local pausedForMs = pausedUntilMs > nowMs and pausedUntilMs - nowMs + (nowMs - clockMs) or 0
+  local blamed, longestMs, isFinal = nil, ceil(pausedForMs), false
+  write(pausedForMs)
+  for index, rule in ipairs(plan) do
+    local wakeInMs = waitMs(index, amounts[index], false)
+    local leastWaitMs = wakeInMs > 0 and waitMs(index, amounts[index], true) or 0
+    write(wakeInMs)
+    write(leastWaitMs)
+    local statedMs = ceil(rule.holds and leastWaitMs == 0 and min(wakeInMs, 1000) or wakeInMs)
+    isFinal = isFinal or leastWaitMs == INFINITY or (rule.holds and leastWaitMs > 0)
+    if statedMs > longestMs then blamed, longestMs = index, statedMs end
+  end
+  return not isFinal and blamed
+end
+
+local function writeStatuses()
+  for index, rule in ipairs(plan) do
+    local limit, remaining, resetMs, spent, held = rule.status(states[index], nowMs)
+    write(limit)
+    write(remaining)
+    write(resetMs > 0 and resetMs + ceil(nowMs - clockMs) or resetMs)
+    if rule.kind == 'budget' then
+      write(spent)
+      write(held)
+    end
+  end
+end
+
+-- Charges every limit, and writes their marks.
+local function charge(amounts, lateMs)
+  for index = 1, #plan do
+    local state, amount = states[index], amounts[index]
+    state[OPEN] = state[OPEN] + amount
+    output[outputSize + index] = plan[index].charge(state, amount, nowMs, lateMs)
+  end
+  outputSize = outputSize + #plan
+end
+
+local function release(amounts, marks)
+  for index, rule in ipairs(plan) do
+    local state = states[index]
+    state[OPEN] = max(0, state[OPEN] - amounts[index])
+    if rule.release then rule.release(state, amounts[index], marks[index]) end
+  end
+end
+
+-- Returns whether it added debt.
+local function correct(amounts, marks, actual, refundable, outcome, latencyMs)
+  local addedDebt = false
+  for index, rule in ipairs(plan) do
+    local state, charged, cost = states[index], amounts[index], actual[index] or 0
+    local overrun = rule.overrun and rule.overrun(charged, cost) or cost - charged
+    if overrun > 0 then
+      rule.addDebt(state, overrun, nowMs)
+      addedDebt = true
+    elseif overrun < 0 and refundable then
+      rule.refund(state, -overrun, marks[index], nowMs)
+    end
+    if outcome and rule.hear then rule.hear(state, outcome, latencyMs, marks[index], nowMs) end
+  end
+  return addedDebt
+end`;

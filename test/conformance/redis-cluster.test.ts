@@ -1,0 +1,19 @@
+import { Cluster } from 'ioredis';
+import { redisStore } from 'tokenweir/redis';
+import { afterAll, beforeAll } from 'vitest';
+import { PATIENT } from '../stores/support.js';
+import { describeRedis, startCluster } from '../support/redis.js';
+import { conformanceSuite } from './suite.js';
+
+describeRedis('on a cluster of three masters', () => {
+  let cluster: Awaited<ReturnType<typeof startCluster>>;
+  beforeAll(async () => {
+    cluster = await startCluster();
+  });
+  afterAll(() => cluster.stop());
+
+  conformanceSuite('the Redis store', (clock) => {
+    const client = new Cluster(cluster.seeds, { lazyConnect: true });
+    return redisStore({ client, timeout: PATIENT }, { now: clock?.now });
+  });
+});

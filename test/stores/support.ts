@@ -1,0 +1,29 @@
+import { mkdtempSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import type { Store } from 'tokenweir';
+import { afterAll, onTestFinished, vi } from 'vitest';
+
+let names = 0;
+
+/** A limiter name that no other test has. */
+export const freshName = () => `test-${process.pid}-${names++}`;
+
+/** Returns a maker of new paths in a folder that goes when the suite ends. */
+export function tempPaths() {
+  const folder = mkdtempSync(join(tmpdir(), 'tokenweir-sqlite-'));
+  afterAll(() => rmSync(folder, { recursive: true, force: true }));
+  return () => join(folder, `${freshName()}.db`);
+}
+
+export function closedAfterTest(store: Store) {
+  onTestFinished(() => store.close());
+  return store;
+}
+
+export const eventually = <Value>(check: () => Value | Promise<Value>) =>
+  vi.waitFor(check, { timeout: 30_000, interval: 20 });
+
+export const UNAVAILABLE = { code: 'STORE_UNAVAILABLE' };
+/** For tests that are not about deadlines, which a loaded machine must not trip. */
+export const PATIENT = '30s';
