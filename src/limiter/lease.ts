@@ -27,7 +27,7 @@ export class Lease {
   readonly #key: string;
   readonly #plan: Plan;
   readonly #charge: Charge;
-  #isOpen = true;
+  #stage: 'open' | 'released' | 'settled' = 'open';
   /** How long the call stood in line. */
   readonly waitedMs: number;
 
@@ -47,7 +47,7 @@ export class Lease {
 
   /** Corrects the charge to what the call really cost, and frees its slot. A unit that is left out stays as charged. */
   async settle(actual?: Cost, feedback?: Feedback): Promise<void> {
-    if (!this.#isOpen) return;
+    if (this.#stage === 'settled') return;
     const { amounts } = this.#charge;
     const settled = actual === undefined ? amounts : this.#plan.settledAmounts(amounts, actual);
     const written = this.#close(settled, feedback === undefined ? WENT_WELL : checkFeedback(feedback));
@@ -56,7 +56,7 @@ export class Lease {
 
   /** Returns the whole charge, and frees its slot. */
   async cancel(): Promise<void> {
-    if (this.#isOpen)
+    if (this.#stage !== 'settled')
       await this.#close(
         this.#charge.amounts.map(() => 0),
         undefined,
@@ -65,14 +65,28 @@ export class Lease {
 
   /** With `await using`, a lease that is still open settles as charged when its block ends. */
   async [Symbol.asyncDispose](): Promise<void> {
-    if (this.#isOpen) await this.#close(this.#charge.amounts, undefined);
+    if (this.#stage === 'open') await this.#close(this.#charge.amounts, undefined);
+  }
+
+  /** @internal Frees the slot and lets the charge stand. One later `settle` or `cancel` may still correct the amounts. */
+  release(feedback?: Feedback): Awaitable<void> {
+    if (this.#stage !== 'open') return;
+    this.#stage = 'released';
+    return this.#write(this.#charge, this.#charge.amounts, feedback);
   }
 
   #close(actual: Amounts, feedback: Feedback | undefined): Awaitable<void> {
-    this.#isOpen = false;
-    if (this.#charge.generation === UNRECORDED) return;
+    const wasReleased = this.#stage === 'released';
+    this.#stage = 'settled';
+    return wasReleased
+      ? this.#write({ ...this.#charge, released: true }, actual, undefined)
+      : this.#write(this.#charge, actual, feedback);
+  }
+
+  #write(charge: Charge, actual: Amounts, feedback: Feedback | undefined): Awaitable<void> {
+    if (charge.generation === UNRECORDED) return;
     const plan = this.#plan.updatedTo(this.#lessor.planOf(this.#key));
-    return this.#lessor.ledger.settle(this.#key, plan, this.#charge, actual, feedback);
+    return this.#lessor.ledger.settle(this.#key, plan, charge, actual, feedback);
   }
 }
 

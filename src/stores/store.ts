@@ -28,6 +28,8 @@ export interface Charge {
   readonly marks: readonly number[];
   /** Which life of the key took it. After a reset or a sweep, nothing is left to release or refund. */
   readonly generation: number;
+  /** Set when it was already settled as charged, so that only a correction is left to make. */
+  readonly released?: boolean;
   readonly statuses: readonly LimitStatus[] | undefined;
 }
 

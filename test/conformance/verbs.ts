@@ -23,6 +23,25 @@ export function verbs(rig: Rig) {
     });
   });
 
+  it.each([1, 7])('frees a released lease at once, and corrects it once, to %s dollars', async (usd) => {
+    const { limiter } = await rig.manual({
+      tpm: tokens(100),
+      spend: budget({ limit: 10 }),
+      open: concurrency({ limit: 1 }),
+    });
+    const lease = await granted(limiter, 'k', { tokens: 50, usd: 4 });
+    await lease.release();
+    await granted(limiter, 'k', { tokens: 10, usd: 2 });
+    await lease.release();
+    await lease.settle({ tokens: 20, usd });
+    await lease.cancel();
+    expect(await limiter.peek('k')).toMatchObject({
+      tpm: { remaining: 70 },
+      spend: { spent: usd, held: 2 },
+      open: { remaining: 0 },
+    });
+  });
+
   it.each([Number.NaN, -1, Infinity, '5', null, undefined])(
     'refuses %s tokens, and changes nothing',
     async (amount) => {
