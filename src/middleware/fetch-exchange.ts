@@ -1,0 +1,97 @@
+// A request that is answered with a `Response`, on any host.
+import type { Client, Verdict } from './guard.js';
+import type { SetHeader } from './headers.js';
+import { PROBLEM_CONTENT_TYPE, type Problem, writeRetryAfter } from './problem.js';
+import { outcomeOf, type Visit } from './visit.js';
+
+/** Reading this far ahead finds the end of a body that is already whole, even if nobody reads it. */
+const READ_AHEAD_CHUNKS = 2;
+
+/** The status that servers log for a client that left. Nobody receives it. */
+export function clientLeft(): Response {
+  return new Response(null, { status: 499 });
+}
+
+export function problemResponse(problem: Problem): Response {
+  const headers = { 'content-type': PROBLEM_CONTENT_TYPE };
+  return new Response(JSON.stringify(problem), { status: problem.status, headers });
+}
+
+export class FetchExchange implements Client {
+  readonly #request: Request;
+
+  constructor(request: Request) {
+    this.#request = request;
+  }
+
+  get hasLeft(): boolean {
+    return this.#request.signal.aborted;
+  }
+
+  get signal(): AbortSignal {
+    return this.#request.signal;
+  }
+
+  /** Runs the handler, and ends the visit when its body ends, it throws, or the client leaves. */
+  async serve(visit: Visit, handler: () => Response | Promise<Response>): Promise<Response> {
+    if (!visit.startWatching()) return handler();
+    const onLeft = (): void => visit.end(undefined);
+    const end: Visit['end'] = (outcome) => {
+      this.signal.removeEventListener('abort', onLeft);
+      visit.end(outcome);
+    };
+    this.signal.addEventListener('abort', onLeft);
+    try {
+      const response = await handler();
+      const { body, status } = response;
+      if (body && this.#request.method !== 'HEAD') {
+        return withHeaders(new Response(watched(body, status, end), response), visit, 'pass');
+      }
+      end(outcomeOf(status));
+      // An upgrade or a network error cannot be copied.
+      return status < 200 ? response : withHeaders(new Response(body, response), visit, 'pass');
+    } catch (error) {
+      end((error as { status?: unknown } | undefined)?.status === 429 ? 'throttled' : 'error');
+      throw error;
+    } finally {
+      visit.isAnswered = true;
+    }
+  }
+}
+
+/** The response's own headers must be open to change, which those of a fetched one are not. */
+export function withHeaders(response: Response, visit: Visit, verdict: Exclude<Verdict, 'left'>): Response {
+  const set: SetHeader = (name, value) => response.headers.set(name, value);
+  visit.headers.write(set);
+  if (verdict !== 'pass') writeRetryAfter(verdict, set);
+  return response;
+}
+
+function watched(
+  body: ReadableStream<Uint8Array>,
+  status: number,
+  end: Visit['end'],
+): ReadableStream<Uint8Array> {
+  const reader = body.getReader();
+  let isCancelled = false;
+  return new ReadableStream(
+    {
+      async pull(controller): Promise<void> {
+        const { done, value } = await reader.read().catch((error: unknown) => {
+          end('error');
+          throw error;
+        });
+        if (isCancelled) return;
+        if (!done) return controller.enqueue(value);
+        end(outcomeOf(status));
+        controller.close();
+      },
+      cancel(reason): Promise<void> {
+        isCancelled = true;
+        end(undefined);
+        return reader.cancel(reason);
+      },
+    },
+    { highWaterMark: READ_AHEAD_CHUNKS },
+  );
+}

@@ -1,0 +1,107 @@
+// The decision that all the adapters share.
+import { TokenweirError } from '../errors.js';
+import type { Lease } from '../limiter/lease.js';
+import type { Limiter } from '../limiter/limiter.js';
+import type { LimitStatus } from '../limits/rule.js';
+import type { HeaderChoice } from './headers.js';
+import { addressKey, userKey } from './keys.js';
+import { checkLimiter, type GuardOptions, PER_REQUEST } from './options.js';
+import { type Obstacle, type Problem, problemOf } from './problem.js';
+import type { Visit } from './visit.js';
+
+/** The connection that a request came on. */
+export interface Client {
+  readonly hasLeft: boolean;
+  /** Aborts when the client leaves. Read only for a request that may wait. */
+  readonly signal: AbortSignal;
+}
+
+export type Verdict = 'pass' | 'left' | Problem;
+
+type Name = (typeof PER_REQUEST)[number];
+
+/** The options, as they are for one request. */
+type Terms = { [Option in Name]?: Exclude<GuardOptions<[]>[Option], () => unknown> };
+
+interface Setback extends Obstacle {
+  readonly allowed: false;
+  readonly status: Record<string, LimitStatus> | undefined;
+}
+
+export class Guard<Args extends unknown[]> {
+  readonly #options: GuardOptions<Args>;
+  readonly #headers: HeaderChoice;
+  readonly #computed: readonly Name[];
+  readonly #addressOf: (...args: Args) => string | undefined;
+
+  constructor(options: GuardOptions<Args>, addressOf: (...args: Args) => string | undefined) {
+    this.#options = { ...options };
+    this.#headers = options.headers ?? true;
+    this.#computed = PER_REQUEST.filter((name) => typeof options[name] === 'function');
+    this.#addressOf = addressOf;
+  }
+
+  /** Whether any option is a function of the request. */
+  get readsRequest(): boolean {
+    return this.#computed.length > 0;
+  }
+
+  /** Adds a lease to the visit. A request that does not pass gets back what earlier limiters charged it. */
+  async admit(args: Args, visit: Visit, client: Client): Promise<Verdict> {
+    try {
+      const terms = this.readsRequest ? await this.#termsFor(args) : (this.#options as Terms);
+      if (terms.skip) return 'pass';
+      if (client.hasLeft) return turnAway(visit, 'left');
+      const limiter = checkLimiter(terms.limiter);
+      const key = userKey(terms.key) ?? addressKey(this.#addressOf(...args));
+      const answer = await this.#ask(limiter, key, terms, client).catch((error) =>
+        setbackOf(error, limiter, key),
+      );
+      if (answer.allowed) visit.add(answer);
+      if (client.hasLeft) return turnAway(visit, 'left');
+      const statuses = this.#headers && answer.status;
+      const refusedBy = answer.allowed ? undefined : answer.limitedBy;
+      if (statuses) visit.headers.add(limiter.limits(key), statuses, this.#headers, refusedBy);
+      return answer.allowed ? 'pass' : turnAway(visit, problemOf(answer));
+    } catch (error) {
+      void visit.cancel();
+      if (client.hasLeft) return 'left';
+      throw error;
+    }
+  }
+
+  async #termsFor(args: Args): Promise<Terms> {
+    const terms: Record<string, unknown> = { ...this.#options };
+    for (const name of this.#computed) {
+      terms[name] = await (this.#options[name] as (...args: Args) => unknown)(...args);
+      if (terms.skip) break;
+    }
+    return terms;
+  }
+
+  #ask(limiter: Limiter, key: string, terms: Terms, client: Client): Promise<Lease | Setback> {
+    const { cost, wait, priority, tenant } = terms;
+    const status = this.#headers !== false;
+    if (wait === undefined && priority === undefined) return limiter.tryAcquire(key, cost, { status });
+    return limiter.acquire(key, cost, {
+      status,
+      priority,
+      tenant,
+      timeout: wait ?? 0,
+      signal: client.signal,
+    });
+  }
+}
+
+function turnAway(visit: Visit, verdict: Verdict): Verdict {
+  void visit.cancel();
+  return verdict;
+}
+
+/** A wait that failed or a store that is down, as a refusal. Any other error is the application's to see. */
+async function setbackOf(error: unknown, limiter: Limiter, key: string): Promise<Setback> {
+  if (!(error instanceof TokenweirError) || error.code === 'INVALID_ARGUMENT') throw error;
+  const { code, limitedBy, retryAfterMs } = error;
+  const status = code === 'STORE_UNAVAILABLE' ? undefined : await limiter.peek(key).catch(() => undefined);
+  return { allowed: false, code, limitedBy, retryAfterMs, status };
+}

@@ -1,0 +1,88 @@
+import type { Limits } from '../limits/plan.js';
+import type { LimitStatus } from '../limits/rule.js';
+import { Policy } from './policy.js';
+
+/** `'ietf'` is `RateLimit` and `RateLimit-Policy`; `'legacy'` is `X-RateLimit-Limit`, `-Remaining` and `-Reset`. */
+export type HeaderChoice = boolean | 'ietf' | 'legacy';
+
+export type SetHeader = (name: string, value: string) => void;
+
+interface Entry {
+  readonly policy: Policy;
+  readonly status: LimitStatus;
+  /** Unique within the response. */
+  readonly label: string;
+  readonly shows: HeaderChoice;
+  readonly hasRefused: boolean;
+}
+
+const policiesByLimits = new WeakMap<Limits, readonly Policy[]>();
+
+function policiesOf(limits: Limits): readonly Policy[] {
+  let policies = policiesByLimits.get(limits);
+  if (!policies) {
+    policies = Object.entries(limits).map(([name, limit]) => new Policy(name, limit));
+    policiesByLimits.set(limits, policies);
+  }
+  return policies;
+}
+
+/**
+ * `X-RateLimit-*` has room for one limit and no unit, and clients take it for requests. Lowest is shown: the limit
+ * that refused, then the fewest requests left, then the emptiest of other units, then concurrency.
+ */
+function legacyRank({ policy, status, hasRefused }: Entry): number {
+  const { unit } = policy.limit;
+  if (hasRefused) return -Infinity;
+  if (unit === 'requests') return -1 / (1 + status.remaining);
+  return status.remaining / status.limit + (unit === undefined ? 2 : 0);
+}
+
+/** How the limits of all the limiters that a request has met stand. */
+export class LimitHeaders {
+  readonly #entries: Entry[] = [];
+
+  add(limits: Limits, statuses: Record<string, LimitStatus>, shows: HeaderChoice, refusedBy?: string): void {
+    for (const policy of policiesOf(limits)) {
+      const status = statuses[policy.name];
+      if (!status) continue;
+      const label = this.#unusedLabel(policy.label);
+      this.#entries.push({ policy, status, label, shows, hasRefused: policy.name === refusedBy });
+    }
+  }
+
+  write(set: SetHeader): void {
+    let policies = '';
+    let states = '';
+    let legacy: Entry | undefined;
+    for (const entry of this.#entries) {
+      const { policy, status, label, shows } = entry;
+      if (shows !== 'ietf' && (!legacy || legacyRank(entry) < legacyRank(legacy))) legacy = entry;
+      if (shows === 'legacy') continue;
+      const item = `${policies && ', '}"${label}"`;
+      policies += item + policy.terms(status);
+      states += item + policy.state(status);
+    }
+    if (policies) {
+      set('ratelimit-policy', policies);
+      set('ratelimit', states);
+    }
+    if (legacy) writeLegacy(legacy, set);
+  }
+
+  /** Stacked limiters may each call a limit `rpm`, and a client matches state to policy by name. */
+  #unusedLabel(wanted: string): string {
+    let label = wanted;
+    for (let count = 2; this.#entries.some((entry) => entry.label === label); count++) {
+      label = `${wanted}-${count}`;
+    }
+    return label;
+  }
+}
+
+function writeLegacy({ policy, status }: Entry, set: SetHeader): void {
+  set('x-ratelimit-limit', `${Math.max(1, policy.count(status.limit))}`);
+  set('x-ratelimit-remaining', `${policy.remaining(status)}`);
+  if (status.resetMs < Infinity)
+    set('x-ratelimit-reset', `${Math.ceil((Date.now() + status.resetMs) / 1000)}`);
+}

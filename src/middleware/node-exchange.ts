@@ -1,0 +1,68 @@
+// A request on Node's HTTP server, under Express, Fastify or Hono. Node is imported for its types alone.
+import type { ServerResponse } from 'node:http';
+import type { Socket } from 'node:net';
+import type { Outcome } from '../limits/rule.js';
+import type { Client, Verdict } from './guard.js';
+import { writeRetryAfter } from './problem.js';
+import { outcomeOf, type Visit } from './visit.js';
+
+const pipelinedBySocket = new WeakMap<Socket, Set<() => void>>();
+
+/** A pipelined response that has not had its turn on the socket is never told that the socket closed. */
+function onSocketClose(socket: Socket, callback: () => void): () => void {
+  const callbacks = pipelinedBySocket.get(socket) ?? new Set();
+  if (!pipelinedBySocket.has(socket)) {
+    pipelinedBySocket.set(socket, callbacks);
+    socket.once('close', () => {
+      for (const each of callbacks) each();
+    });
+  }
+  callbacks.add(callback);
+  return () => callbacks.delete(callback);
+}
+
+export class NodeExchange implements Client {
+  readonly #response: ServerResponse;
+  readonly #socket: Socket;
+
+  constructor(response: ServerResponse) {
+    this.#response = response;
+    this.#socket = response.req.socket;
+  }
+
+  /** Also when something else, such as a timeout, has answered it. */
+  get hasLeft(): boolean {
+    return this.#response.writableEnded || this.#response.destroyed || this.#socket.destroyed;
+  }
+
+  get signal(): AbortSignal {
+    const controller = new AbortController();
+    this.#onClose(() => controller.abort('closed'));
+    return controller.signal;
+  }
+
+  /** Sets the headers, and for a request that passed, ends its visit with the response. */
+  apply(verdict: Exclude<Verdict, 'left'>, visit: Visit): void {
+    const response = this.#response;
+    const set = (name: string, value: string): unknown => response.setHeader(name, value);
+    if (!response.headersSent) visit.headers.write(set);
+    if (verdict !== 'pass') writeRetryAfter(verdict, set);
+    else if (visit.startWatching()) this.#onClose(() => visit.end(this.#outcome()));
+  }
+
+  #outcome(): Outcome | undefined {
+    const response = this.#response;
+    if (response.writableEnded) return outcomeOf(response.statusCode);
+    // A response that failed midway is cut from our side, with no end or reset from the client's.
+    const wasCutByClient =
+      response.req.httpVersionMajor > 1 || this.#socket.readableEnded || this.#socket.errored;
+    return response.errored || !wasCutByClient ? 'error' : undefined;
+  }
+
+  #onClose(callback: () => void): void {
+    const response = this.#response;
+    // Some serverless hosts emit only 'finish'.
+    response.on('finish', callback).on('close', callback);
+    if (!response.socket) response.on('close', onSocketClose(this.#socket, callback));
+  }
+}

@@ -1,0 +1,92 @@
+// One limit, in the terms of the IETF's RateLimit fields (draft 10), which take only ASCII and whole numbers.
+import type { Limit, LimitStatus } from '../limits/rule.js';
+
+const LARGEST_INTEGER = 999_999_999_999_999;
+/** In a window shorter than this, whole seconds are too coarse to pace by. */
+const SHORT_WINDOW_MS = 10_000;
+const utf8 = new TextEncoder();
+
+/** Percent-encodes all that a structured string cannot hold as it is. */
+function headerText(text: string): string {
+  return text.replace(/[^ -~]+|["%\\]/g, (run) =>
+    Array.from(utf8.encode(run), (byte) => `%${byte.toString(16).padStart(2, '0').toUpperCase()}`).join(''),
+  );
+}
+
+export class Policy {
+  readonly name: string;
+  readonly limit: Limit;
+  /** The name as a header can carry it. */
+  readonly label: string;
+  /** Dollars are stated in millionths, or most calls would cost nothing. */
+  readonly #scale: number;
+  readonly #isPaced: boolean;
+  #size = Number.NaN;
+  #terms = '';
+
+  constructor(name: string, limit: Limit) {
+    this.name = name;
+    this.limit = limit;
+    this.label = headerText(name);
+    this.#scale = limit.unit === 'usd' ? 1e6 : 1;
+    this.#isPaced = limit.kind === 'leakyBucket' || limit.kind === 'adaptive';
+  }
+
+  /** Rounded down, so that no more is promised than there is. */
+  count(amount: number): number {
+    return Math.min(LARGEST_INTEGER, Math.floor(amount * this.#scale + 1e-6));
+  }
+
+  /** The parameters for `RateLimit-Policy`. They change only when an adaptive limit moves. */
+  terms({ limit: size }: LimitStatus): string {
+    if (size !== this.#size) {
+      this.#size = size;
+      this.#terms = `;q=${this.#quota(size)}${this.#window(size)}${this.#unit()};tokenweir-algorithm="${this.limit.kind}"`;
+    }
+    return this.#terms;
+  }
+
+  /** A paced limit lets nothing by until the calls before have drained. */
+  remaining({ remaining, resetMs }: LimitStatus): number {
+    return this.#isPaced && resetMs > 0 ? 0 : this.count(remaining);
+  }
+
+  /** The parameters for `RateLimit`. */
+  state(status: LimitStatus): string {
+    const left = `;r=${Math.min(this.remaining(status), this.#quota(status.limit))}`;
+    if (this.limit.perMs === undefined) return left;
+    const isShort = this.#windowMs(status.limit) < SHORT_WINDOW_MS;
+    const exact = isShort ? `;tokenweir-reset-ms=${whole(status.resetMs)}` : '';
+    return `${left};t=${whole(status.resetMs / 1000)}${exact}`;
+  }
+
+  /** The most that can go at once: a token bucket's burst, and a single request where they are paced. */
+  #quota(size: number): number {
+    return this.#isPaced && this.limit.unit === 'requests' ? 1 : Math.max(1, this.count(size));
+  }
+
+  /** A bucket's window is the time in which its quota flows back. */
+  #windowMs(size: number): number {
+    const { kind, limit, perMs = 0 } = this.limit;
+    if (!this.#isPaced && kind !== 'tokenBucket') return perMs;
+    return (perMs * this.#quota(size)) / ((this.#isPaced ? size : limit) * this.#scale);
+  }
+
+  #window(size: number): string {
+    if (this.limit.perMs === undefined) return '';
+    const ms = Math.max(1, whole(this.#windowMs(size)));
+    return `;w=${whole(ms / 1000)}${ms % 1000 === 0 ? '' : `;tokenweir-window-ms=${ms}`}`;
+  }
+
+  #unit(): string {
+    const { unit } = this.limit;
+    if (unit === undefined) return ';qu="concurrent-requests"';
+    if (unit === 'requests') return '';
+    return `;tokenweir-unit="${unit === 'usd' ? 'micro-usd' : headerText(unit)}"`;
+  }
+}
+
+/** A time, rounded up past all but rounding dust. */
+function whole(time: number): number {
+  return Math.min(LARGEST_INTEGER, Math.ceil(time - 1e-6));
+}

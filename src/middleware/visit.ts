@@ -1,0 +1,70 @@
+import type { Lease } from '../limiter/lease.js';
+import type { Cost } from '../limits/plan.js';
+import type { Feedback, Outcome } from '../limits/rule.js';
+import { LimitHeaders } from './headers.js';
+
+/**
+ * A request's leases, from every limiter that it passed. The first `settle` or `cancel` counts,
+ * even after the response has ended or the client has left.
+ */
+export interface RequestLease {
+  /** Corrects the charge to what the request really cost. A unit that is left out stays as charged. */
+  settle(actual?: Cost, feedback?: Feedback): Promise<void>;
+  /** Returns the whole charge. */
+  cancel(): Promise<void>;
+}
+
+/** One request's way through one or more limiters. */
+export class Visit implements RequestLease {
+  readonly headers = new LimitHeaders();
+  /** Once it is, the same `Request` object can only come again as a new visit. */
+  isAnswered = false;
+  readonly #leases: Lease[] = [];
+  #admittedAtMs = 0;
+  #isWatched = false;
+  #hasEnded = false;
+
+  /** The visit that an earlier limiter left on the request, or a new one. */
+  static resume(earlier: unknown): Visit {
+    return earlier instanceof Visit && !earlier.isAnswered ? earlier : new Visit();
+  }
+
+  /** Whether the caller is the one to call `end`: the first to ask once there is a lease. */
+  startWatching(): boolean {
+    if (this.#isWatched || this.#leases.length === 0) return false;
+    this.#isWatched = true;
+    return true;
+  }
+
+  add(lease: Lease): void {
+    this.#leases.push(lease);
+    this.#admittedAtMs = performance.now();
+  }
+
+  async settle(actual?: Cost, feedback?: Feedback): Promise<void> {
+    const heard = { latencyMs: this.#latencyMs(), ...feedback };
+    await Promise.all(this.#leases.map((lease) => lease.settle(actual, heard)));
+  }
+
+  async cancel(): Promise<void> {
+    await Promise.all(this.#leases.map((lease) => lease.cancel()));
+  }
+
+  /** Frees the slots and lets the charges stand. A client that left says nothing of the server, and has no outcome. */
+  end(outcome: Outcome | undefined): void {
+    if (this.#hasEnded) return;
+    this.#hasEnded = true;
+    const feedback = outcome && { outcome, latencyMs: this.#latencyMs() };
+    for (const lease of this.#leases) void lease.release(feedback);
+  }
+
+  #latencyMs(): number {
+    return performance.now() - this.#admittedAtMs;
+  }
+}
+
+/** How a response's status counts for `adaptive`. */
+export function outcomeOf(status: number): Outcome {
+  if (status === 429) return 'throttled';
+  return status >= 500 ? 'error' : 'ok';
+}

@@ -1,0 +1,74 @@
+import { invalid } from '../errors.js';
+import { type AddressOptions, addressFinder } from './address.js';
+import { clientLeft, FetchExchange, problemResponse, withHeaders } from './fetch-exchange.js';
+import { Guard } from './guard.js';
+import { checkOptions, type GuardOptions } from './options.js';
+import type { Problem } from './problem.js';
+import { type RequestLease, Visit } from './visit.js';
+
+export type { Problem, RequestLease };
+
+/** `Rest` is whatever the host passes after the request, such as Next.js's `{ params }`. */
+export interface RateLimitOptions<Req extends Request = Request, Rest extends unknown[] = []>
+  extends GuardOptions<[request: Req, ...rest: Rest]>,
+    AddressOptions<[request: Req, ...rest: Rest]> {
+  /** Answers a refused request. The headers are added. */
+  refuse?: ((request: Req, problem: Problem) => Response | Promise<Response>) | undefined;
+}
+
+type Handler<Req, Rest extends unknown[]> = (
+  request: Req & { lease: RequestLease },
+  ...rest: Rest
+) => Response | Promise<Response>;
+
+type Guarded<Req, Rest extends unknown[]> = (request: Req, ...rest: Rest) => Promise<Response>;
+
+const BODY_READERS = new Set<unknown>(['arrayBuffer', 'blob', 'body', 'bytes', 'formData', 'json', 'text']);
+
+/** A view whose body can be read again and again, and is left for the handler. A plain clone would lose a subclass. */
+function rereadable<Req extends Request>(request: Req): Req {
+  return new Proxy(request, {
+    get(_target, name): unknown {
+      const source = BODY_READERS.has(name) ? request.clone() : request;
+      const member: unknown = Reflect.get(source, name);
+      return typeof member === 'function' && name !== 'constructor' ? member.bind(source) : member;
+    },
+  });
+}
+
+/** Guards a `Request → Response` handler, which finds its lease at `request.lease`. */
+export function rateLimit<Req extends Request = Request, Rest extends unknown[] = []>(
+  options: RateLimitOptions<Req, Rest>,
+  handler: Handler<Req, Rest>,
+): Guarded<Req, Rest>;
+/** Returns a function that guards any number of handlers alike. */
+export function rateLimit<Req extends Request = Request>(
+  options: RateLimitOptions<Req>,
+): <Rest extends unknown[] = []>(handler: Handler<Req, Rest>) => Guarded<Req, Rest>;
+export function rateLimit(
+  options: RateLimitOptions<Request, unknown[]>,
+  only?: Handler<Request, unknown[]>,
+): unknown {
+  checkOptions(options, ['trustProxy', 'address']);
+  const { refuse = (_request, problem) => problemResponse(problem) } = options;
+  const guard = new Guard(
+    options,
+    addressFinder(options, (request: Request, ...rest: unknown[]) => [request, rest[0]]),
+  );
+
+  const wrap = (handler: Handler<Request, unknown[]>): Guarded<Request, unknown[]> => {
+    if (typeof handler !== 'function') throw invalid("rateLimit's handler", 'a function', handler);
+    return async (request, ...rest) => {
+      const visit = Visit.resume((request as { lease?: unknown }).lease);
+      const exchange = new FetchExchange(request);
+      const view = guard.readsRequest ? rereadable(request) : request;
+      const verdict = await guard.admit([view, ...rest], visit, exchange);
+      if (verdict === 'left') return clientLeft();
+      if (verdict === 'pass')
+        return exchange.serve(visit, () => handler(Object.assign(request, { lease: visit }), ...rest));
+      const response = await refuse(request, verdict);
+      return withHeaders(new Response(response.body, response), visit, verdict);
+    };
+  };
+  return only === undefined ? wrap : wrap(only);
+}

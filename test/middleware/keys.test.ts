@@ -1,0 +1,43 @@
+import fc from 'fast-check';
+import { expect, test } from 'vitest';
+import { addressKey, userKey } from '../../src/middleware/keys.js';
+
+test.each([
+  ['192.0.2.1', 'ip:192.0.2.1'],
+  ['192.0.2.1:5678', 'ip:192.0.2.1'],
+  ['::ffff:192.0.2.1', 'ip:192.0.2.1'],
+  ['::FFFF:c000:201', 'ip:192.0.2.1'],
+  ['2001:DB8:0:01ff:1:2:3:4', 'ip:2001:db8:0:100::/56'],
+  ['[2001:db8:0:100::1]:443', 'ip:2001:db8:0:100::/56'],
+  ['fe80::1%eth0.5', 'ip:fe80::/56'],
+  ['::1', 'ip:::/56'],
+  ['192.0.2.256', 'ip:unknown'],
+  ['alice', 'ip:unknown'],
+  [undefined, 'ip:unknown'],
+])('the address %s is counted as %s', (address, key) => {
+  expect(addressKey(address)).toBe(key);
+});
+
+test.each([
+  ['alice', 'alice'],
+  [0, '0'],
+  [12n, '12'],
+  ['', undefined],
+  [null, undefined],
+])('the id %s is counted as %s', (id, key) => {
+  expect(userKey(id)).toBe(key);
+});
+
+test.each([[{}], [true], [Number.NaN], [[{}]], ['x'.repeat(4097)]])('refuses what is no id (%#)', (id) => {
+  expect(() => userKey(id as never)).toThrow(/A key/);
+});
+
+test('no id shares a key with an address or with another id', () => {
+  const address = fc.oneof(fc.ipV4(), fc.ipV6(), fc.string());
+  const check = (text: string) => {
+    const key = addressKey(text);
+    const ids = new Set([text, key, userKey(key), `not:${key}`, key.slice(3)].filter(Boolean));
+    expect(new Set([key, ...[...ids].map(userKey)]).size).toBe(ids.size + 1);
+  };
+  fc.assert(fc.property(address, check), { seed: 1, numRuns: 500 });
+});
