@@ -1,7 +1,16 @@
-import { Plan } from '../../limits/plan.js';
-import type { Awaitable, Decision, Denial, Ledger } from '../../stores/store.js';
+import { KEPT_MS } from '../../limits/learned-bucket.js';
+import { denialBy } from '../../stores/steps.js';
+import type { Ask, Awaitable, Charge, Decision, Denial, Ledger } from '../../stores/store.js';
 import type { Clock } from '../../time/clock.js';
-import type { Demand, Flight, LearnedLimit, TooLarge } from './types.js';
+import { MINUTE_MS } from '../wire/reading.js';
+import type { Reading, Usage } from '../wire/types.js';
+import type { Dimension } from './dimension.js';
+import { Dimensions, type Layout } from './dimensions.js';
+import { Habits } from './habits.js';
+import { type Load, loadOf } from './load.js';
+import { type Entry, Logbook } from './logbook.js';
+import { type Departure, Throttle } from './throttle.js';
+import type { Demand, Flight, LearnedLimit, TooLarge, Verdict } from './types.js';
 
 export interface MirrorOptions {
   ledger: Ledger;
@@ -11,34 +20,234 @@ export interface MirrorOptions {
   wake: () => void;
 }
 
-/** What is known of the limits of one origin, credential and model. */
-export class Mirror {
-  readonly #options: MirrorOptions;
-  readonly #plan = new Plan({});
+type Answers = (Flight | Denial)[];
 
-  constructor(options: MirrorOptions) {
-    this.#options = options;
+interface LoadAsk extends Ask {
+  readonly load: Load;
+}
+
+/** What is known of the limits of one origin, credential and model. docs/pacing.md tells how it is learned. */
+export class Mirror {
+  readonly #ledger: Ledger;
+  readonly #key: string;
+  readonly #clock: Clock;
+  readonly #wake: () => void;
+  readonly #logbook = new Logbook();
+  readonly #habits = new Habits();
+  readonly #dimensions = new Dimensions(this.#logbook, this.#habits);
+  readonly #throttle = new Throttle();
+  #lastSentAtMs: number | undefined;
+  /** Whether a call waits at one of this process's own gates, which no change in the store would wake. */
+  #isHolding = false;
+  /** Each write wakes the line, which must not move until all of a response's corrections are in. */
+  #isCorrecting = false;
+
+  constructor({ ledger, key, clock, wake }: MirrorOptions) {
+    this.#ledger = ledger;
+    this.#key = key;
+    this.#clock = clock;
+    this.#wake = wake;
   }
 
   /** Lets calls through in order, and stops after the first denial. Send a granted call at once. */
-  take(demands: readonly Demand[]): Awaitable<(Flight | Denial)[]> {
-    const { ledger, key } = this.#options;
-    const asks = demands.map(() => ({ amounts: [], lateMs: 0, withStatus: false }));
-    const answer = (decisions: Decision[]): (Flight | Denial)[] =>
-      decisions.map((one) => (one.allowed ? { allowed: true, cancel() {}, hear() {}, finish() {} } : one));
-    const decisions = ledger.take(key, this.#plan, asks);
-    return decisions instanceof Promise ? decisions.then(answer) : answer(decisions);
+  take(demands: readonly Demand[]): Awaitable<Answers> {
+    if (this.#isCorrecting) {
+      this.#isHolding = true;
+      return [denialBy('learning', undefined, 1, 1, 0)];
+    }
+    const nowMs = this.#clock.steadyNow();
+    const isFirst = this.#lastSentAtMs === undefined;
+    if (nowMs - (this.#lastSentAtMs ?? nowMs) > KEPT_MS / 2) this.#restore(nowMs);
+    const { layout } = this.#dimensions;
+    const { asks, denial } = this.#screen(demands, layout, nowMs);
+    if (asks.length === 0) return denial ? [denial] : [];
+
+    const decisions = this.#ledger.take(this.#key, layout.plan, asks);
+    if (!(decisions instanceof Promise) && !isFirst) return this.#answer(asks, decisions, layout, denial);
+    // The first answer is never at once, so that calls handed over together are seen together by the next take.
+    return Promise.resolve(decisions).then(
+      (later) => this.#answer(asks, later, layout, denial),
+      (error) => {
+        for (const { load } of asks) this.#throttle.release(load);
+        throw error;
+      },
+    );
   }
 
-  tooLarge(_demand: Demand): TooLarge | undefined {
-    return undefined;
+  /** Both numbers, if the call is surely larger than a whole limit. */
+  tooLarge(demand: Demand): TooLarge | undefined {
+    return this.#excess(loadOf(demand), this.#clock.steadyNow());
   }
 
-  share(_demand: Demand): number {
-    return 1;
+  /** The call's largest ratio of cost to limit, by which tenants take turns. */
+  share(demand: Demand): number {
+    const load = loadOf(demand);
+    let largest = 0;
+    for (const dimension of this.#known())
+      largest = Math.max(largest, dimension.cost(load) / dimension.shape.size);
+    return largest || 1e-3;
   }
 
   learned(): LearnedLimit[] {
-    return [];
+    const nowMs = this.#clock.steadyNow();
+    return [...this.#known().map((dimension) => dimension.describe(nowMs)), ...this.#throttle.learned()];
+  }
+
+  #known(): Dimension[] {
+    return this.#dimensions.layout.dimensions.filter(({ isKnown }) => isKnown);
+  }
+
+  #excess(load: Load, nowMs: number): (TooLarge & { name: string }) | undefined {
+    for (const dimension of this.#dimensions.layout.dimensions) {
+      const requested = dimension.excessiveCost(load, nowMs);
+      const { name, unit, shape } = dimension;
+      if (requested !== undefined) return { name, unit, limit: shape.size, requested };
+    }
+    return undefined;
+  }
+
+  /** The calls that pass this process's own gates, and why the next does not. */
+  #screen(demands: readonly Demand[], layout: Layout, nowMs: number): { asks: LoadAsk[]; denial?: Denial } {
+    const asks: LoadAsk[] = [];
+    this.#throttle.consider(demands);
+    for (const demand of demands) {
+      const load = loadOf(demand);
+      const excess = this.#excess(load, nowMs);
+      if (excess)
+        return { asks, denial: denialBy(excess.name, 'COST_TOO_LARGE', Infinity, Infinity, Infinity) };
+      this.#habits.expect(load);
+      const amounts = layout.amounts(load);
+      let gapMs = 0;
+      for (const dimension of layout.dimensions) {
+        gapMs = Math.max(gapMs, dimension.releaseGapMs(amounts[layout.indexOf(dimension)] as number, nowMs));
+      }
+      const denial = this.#throttle.reserve(load, gapMs, nowMs);
+      this.#isHolding = denial !== undefined && denial.limitedBy !== 'spacing';
+      if (denial) return { asks, denial };
+      asks.push({ load, amounts, lateMs: 0, withStatus: false });
+    }
+    return { asks };
+  }
+
+  #answer(asks: LoadAsk[], decisions: Decision[], layout: Layout, ownDenial: Denial | undefined): Answers {
+    const nowMs = this.#clock.steadyNow();
+    const answers: Answers = [];
+    asks.forEach(({ load }, index) => {
+      const decision = decisions[index];
+      if (decision?.allowed) answers.push(this.#depart(load, decision, layout, nowMs));
+      else this.#throttle.release(load);
+    });
+    const denial = decisions.at(-1);
+    if (denial && !denial.allowed) answers.push(this.#noteDenial(denial, nowMs));
+    else if (ownDenial) answers.push(ownDenial);
+    return answers;
+  }
+
+  #noteDenial(denial: Denial, nowMs: number): Denial {
+    if (denial.limitedBy === 'pause') this.#throttle.notePause(nowMs + denial.wakeInMs);
+    // While calls are open a reading may yet shorten the wait, so it is too soon to call it hopeless.
+    return denial.limitedBy === 'pause' || this.#throttle.open === 0 ? denial : { ...denial, leastWaitMs: 0 };
+  }
+
+  #depart(load: Load, charge: Charge, layout: Layout, nowMs: number): Flight {
+    this.#lastSentAtMs = nowMs;
+    const entry = this.#logbook.add(load, layout.counted(charge.marks), this.#habits.writeMs, nowMs);
+    let isRemembered = true;
+    for (const dimension of layout.dimensions) {
+      const index = layout.indexOf(dimension);
+      if (!dimension.replica.charge(charge.amounts[index] as number, charge.marks[index] as number, nowMs)) {
+        isRemembered = false;
+      }
+    }
+    if (!isRemembered) this.#restore(nowMs);
+
+    const departure = this.#throttle.depart(nowMs);
+    let isOver = false;
+    return {
+      allowed: true,
+      hear: (readings, verdict) => this.#hear(entry, departure, readings, verdict),
+      finish: (usage) => {
+        if (!isOver) this.#land(entry, usage);
+        isOver = true;
+      },
+      cancel: () => {
+        if (isOver) return;
+        isOver = true;
+        this.#logbook.strike(entry);
+        const nothing = charge.amounts.map(() => 0);
+        void this.#ledger.settle(this.#key, layout.plan, charge, nothing, undefined);
+        this.#land(entry, undefined);
+      },
+    };
+  }
+
+  #hear(
+    entry: Entry,
+    departure: Departure,
+    headers: readonly Reading[],
+    { kind, waitMs, readings }: Verdict,
+  ): void {
+    const heardAtMs = this.#clock.steadyNow();
+    const isRefusal = kind === 'throttled' || kind === 'longWait';
+    const isUncharged = isRefusal || kind === 'neverFits';
+    if (isUncharged && !entry.isAnswered) this.#logbook.strike(entry);
+    entry.isAnswered = true;
+
+    let isExplained = kind === 'longWait';
+    const changed: Dimension[] = [];
+    for (const reading of readings.length === 0 ? headers : [...headers, ...readings]) {
+      if (reading.unit === 'concurrency' && reading.limit)
+        this.#throttle.noteStatedConcurrency(reading.limit);
+      // Such an error names a limit, and says nothing of what is left of it.
+      if (reading.source === 'body' && !isRefusal) continue;
+      const dimension = this.#dimensions.of(reading);
+      // Where headers and body both tell of a limit, the headers' numbers are the fuller.
+      if (!dimension || changed.includes(dimension)) continue;
+      const sighting = { reading, entry, heardAtMs, isRefusal: isUncharged, waitMs };
+      if (isRefusal && dimension.answerFor(sighting)) isExplained = true;
+      if (dimension.read(sighting)) changed.push(dimension);
+      if (reading.source === 'headers' && dimension.shape.periodMs <= MINUTE_MS)
+        this.#throttle.noteStatedRate();
+    }
+    if (kind === 'ok') this.#dimensions.dropUnknown();
+    if (isRefusal) this.#throttle.hearRefusal(departure, isExplained, heardAtMs);
+    else if (kind !== 'retryable') this.#throttle.hearAnswer(departure, heardAtMs);
+    this.#correct(changed, heardAtMs);
+    // After a refusal the caller may be about to pause the key, and nothing should slip out before that.
+    if (this.#isHolding && isRefusal) queueMicrotask(this.#wake);
+    else if (this.#isHolding) this.#wake();
+  }
+
+  #land(entry: Entry, usage: Usage | undefined): void {
+    const nowMs = this.#clock.steadyNow();
+    entry.isAnswered = true;
+    this.#throttle.land(entry.load);
+    if (usage) {
+      this.#habits.record(entry.load, usage, nowMs - entry.sentAtMs);
+      this.#correct(
+        this.#dimensions.layout.dimensions.filter((each) => each.awaitsUsage(nowMs)),
+        nowMs,
+      );
+    }
+    if (this.#isHolding) this.#wake();
+  }
+
+  /** Tells the store again all that is known, since it may have forgotten. */
+  #restore(nowMs: number): void {
+    this.#lastSentAtMs = nowMs;
+    for (const { replica } of this.#known()) replica.invalidate();
+    this.#correct(this.#known(), nowMs);
+  }
+
+  #correct(dimensions: readonly Dimension[], nowMs: number): void {
+    const { layout } = this.#dimensions;
+    this.#isCorrecting = true;
+    for (const dimension of dimensions) {
+      const correction = dimension.correction(nowMs);
+      if (!correction) continue;
+      const written = this.#ledger.adjust(this.#key, layout.plan, layout.indexOf(dimension), correction);
+      if (written instanceof Promise) written.catch(() => dimension.replica.invalidate());
+    }
+    this.#isCorrecting = false;
   }
 }

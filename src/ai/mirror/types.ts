@@ -1,7 +1,10 @@
 import type { AiRequest, Outcome, Reading, ReadingUnit, Usage } from '../wire/types.js';
+import type { Entry } from './logbook.js';
 
 /** What the mirror needs to know of a call. */
 export type Demand = Pick<AiRequest, 'api' | 'estimate' | 'outputCap' | 'choices'>;
+
+export type Verdict = Pick<Outcome, 'kind' | 'waitMs' | 'readings'>;
 
 /** One attempt that the mirror has let through. It ends in one `cancel` or `finish`; later ones do nothing. */
 export interface Flight {
@@ -9,7 +12,7 @@ export interface Flight {
   /** The attempt was never sent. */
   cancel(): void;
   /** The response has come, with any status. An error found later inside a 200 is told in a second call. */
-  hear(readings: readonly Reading[], outcome: Pick<Outcome, 'kind' | 'waitMs' | 'readings'>): void;
+  hear(readings: readonly Reading[], verdict: Verdict): void;
   /** The attempt is over, however it went. */
   finish(usage?: Usage): void;
 }
@@ -30,4 +33,17 @@ export interface TooLarge {
   unit: ReadingUnit;
   limit: number;
   requested: number;
+}
+
+export type RateUnit = Exclude<ReadingUnit, 'images' | 'concurrency'>;
+
+/** A reading, and the call that drew it. */
+export interface Sighting {
+  readonly reading: Reading;
+  readonly entry: Entry;
+  readonly heardAtMs: number;
+  /** A refused call is not counted in its own reading. */
+  readonly isRefusal: boolean;
+  /** The wait that a refusal stated. */
+  readonly waitMs: number | undefined;
 }

@@ -4,6 +4,7 @@ import { BUDGET_LUA } from '../../limits/budget.lua.js';
 import { CONCURRENCY_LUA } from '../../limits/concurrency.lua.js';
 import { FIXED_WINDOW_LUA } from '../../limits/fixed-window.lua.js';
 import { LEAKY_BUCKET_LUA } from '../../limits/leaky-bucket.lua.js';
+import { LEARNED_BUCKET_LUA } from '../../limits/learned-bucket.lua.js';
 import { PERIODIC_LUA } from '../../limits/periodic.lua.js';
 import { RULE_LUA } from '../../limits/rule.lua.js';
 import { SLIDING_WINDOW_LUA } from '../../limits/sliding-window.lua.js';
@@ -21,6 +22,7 @@ const TWINS = [
   CONCURRENCY_LUA,
   FIXED_WINDOW_LUA,
   LEAKY_BUCKET_LUA,
+  LEARNED_BUCKET_LUA,
   SLIDING_WINDOW_LUA,
   TOKEN_BUCKET_LUA,
   WEIGHTED_WINDOW_LUA,

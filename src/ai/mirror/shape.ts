@@ -1,0 +1,98 @@
+import { Refill } from '../../limits/learned-bucket.js';
+import { MINUTE_MS } from '../wire/reading.js';
+import type { Reading } from '../wire/types.js';
+
+/** A window that is nearly spent, or only just begun, can look like a bucket. Such readings get no vote. */
+const MOST_USED_TO_VOTE = 0.8;
+const VOTES_REMEMBERED = 50;
+const MAJORITY = 0.7;
+const TOLERANCE = 1.05;
+
+/** A limit's size, its period, and how it refills, as far as its readings have shown them. */
+export class Shape {
+  size = 0;
+  /** Whether `size` is the provider's word, and not just the most that was seen to remain. */
+  isSizeStated = false;
+  #statedPeriodMs: number | undefined;
+  #longestResetMs: number | undefined;
+  #said: Reading['refill'] = 'unknown';
+  #votes = 0;
+  /** The share of recent readings whose reset was the time for a bucket to fill. */
+  #likeBucket = 0;
+  /** With no period stated, the one that an earlier reading would imply for a bucket. */
+  #implied: { periodMs: number; used: number } | undefined;
+  #wasWrong = false;
+
+  get periodMs(): number {
+    const impliedMs = this.#isBucket ? this.#implied?.periodMs : this.#longestResetMs;
+    return this.#statedPeriodMs ?? impliedMs ?? MINUTE_MS;
+  }
+
+  /** Whether the rate of refill rests on an assumed size or period. */
+  get isRateGuessed(): boolean {
+    return !this.isSizeStated || (this.#statedPeriodMs ?? this.#longestResetMs) === undefined;
+  }
+
+  /** Whether a reset can be taken to bring everything back. In some sliding windows it frees only the oldest call. */
+  get trustsReset(): boolean {
+    return !this.#wasWrong || this.#said !== 'unknown';
+  }
+
+  get #isBucket(): boolean {
+    return this.#likeBucket >= MAJORITY;
+  }
+
+  /** `isWatched` says that ordinary responses tell what remains, so that a cautious guess is soon put right. */
+  refill(isWatched: boolean): number {
+    if (!isWatched) return this.#said === 'window' && !this.#wasWrong ? Refill.fixed : Refill.continuous;
+    if (this.#said === 'window' || this.#said === 'sliding') return Refill.cautious;
+    if (this.#votes > 0) return this.#isBucket ? Refill.continuous : Refill.cautious;
+    if (this.#said === 'continuous') return Refill.continuous;
+    return this.#longestResetMs === undefined && !this.#wasWrong ? Refill.continuous : Refill.cautious;
+  }
+
+  /** A refusal came where this shape promised room. From now on the bolder guesses are off. */
+  doubt(): void {
+    this.#wasWrong = true;
+  }
+
+  /** `ownCharge` is what the call that drew the reading probably cost. */
+  note(reading: Reading, ownCharge: number): void {
+    const { limit, remaining = 0, resetMs, resetRoundingMs, windowMs, refill } = reading;
+    this.isSizeStated = limit !== undefined;
+    this.size = limit ?? Math.max(this.size, remaining + ownCharge, 1);
+    if (resetMs !== undefined)
+      this.#longestResetMs = Math.max(this.#longestResetMs ?? 0, resetMs + resetRoundingMs);
+    this.#vote(reading);
+    this.#said = refill;
+    // A period that was inferred from a chance likeness to a bucket is no period.
+    if (refill !== 'continuous' || this.#votes === 0 || this.#isBucket)
+      this.#statedPeriodMs = windowMs ?? (this.#isBucket ? this.#statedPeriodMs : undefined);
+  }
+
+  /** In a bucket, and in no window, the reset is `used / limit` of the period. */
+  #vote({ limit, remaining, rounding, resetMs, resetRoundingMs, windowMs, refill }: Reading): void {
+    if (limit === undefined || remaining === undefined || resetMs === undefined) return;
+    const used = limit - remaining;
+    if (used === 0 || used > MOST_USED_TO_VOTE * limit) return;
+    let agrees = refill === 'continuous';
+    if (!agrees) {
+      const shortestMs = ((resetMs - resetRoundingMs) * limit) / used / TOLERANCE;
+      const longestMs = (((resetMs + resetRoundingMs) * limit) / Math.max(1, used - rounding)) * TOLERANCE;
+      const periodMs = windowMs ?? this.#periodImpliedBefore(used, (resetMs * limit) / used);
+      // Whole seconds say nothing about a window of two.
+      if (periodMs === undefined || resetRoundingMs > periodMs / 10) return;
+      agrees = periodMs >= shortestMs && periodMs <= longestMs;
+    }
+    this.#votes = Math.min(VOTES_REMEMBERED, this.#votes + 1);
+    this.#likeBucket += (Number(agrees) - this.#likeBucket) / this.#votes;
+  }
+
+  /** Readings at about the same level agree under any scheme, so only ones far apart are compared. */
+  #periodImpliedBefore(used: number, periodMs: number): number | undefined {
+    const before = this.#implied;
+    if (before && used < 1.5 * before.used && used > before.used / 1.5) return undefined;
+    if (periodMs > 0) this.#implied = { periodMs, used };
+    return before?.periodMs;
+  }
+}

@@ -1,0 +1,81 @@
+import { TRANSIT_MS } from '../../limits/learned-bucket.js';
+import { type Load, minus, plus } from './load.js';
+import type { Logbook } from './logbook.js';
+import type { Shape } from './shape.js';
+import type { Tariff } from './tariff.js';
+import type { RateUnit, Sighting } from './types.js';
+
+/** The provider's count and ours at one reading. */
+interface Point {
+  readonly atMs: number;
+  readonly size: number;
+  readonly used: number;
+  readonly sent: Load;
+  /** The deviation of the one against the other. */
+  readonly blur: number;
+}
+
+/** The share of the calls around a reading that are typically counted on the wrong side of it. */
+const MISPLACED = 0.2;
+/** An interval is left to grow until its blur is this small a share of it, or it is this long. */
+const SHARP = 0.15;
+const LONG_ENOUGH_MS = 2000;
+
+/** Picks, from one limit's readings, the measurements that its tariff can be learned from. */
+export class Surveyor {
+  readonly #unit: RateUnit;
+  readonly #tariff: Tariff;
+  readonly #logbook: Logbook;
+  #start: Point | undefined;
+
+  constructor(unit: RateUnit, tariff: Tariff, logbook: Logbook) {
+    this.#unit = unit;
+    this.#tariff = tariff;
+    this.#logbook = logbook;
+  }
+
+  survey(sighting: Sighting, shape: Shape, isContinuous: boolean): void {
+    const { reading, entry, isRefusal } = sighting;
+    if (reading.charged !== undefined) this.#tariff.learnFromCall(entry.load, reading.charged, 1);
+    if (reading.remaining === undefined) return;
+    const ratePerMs = isContinuous ? shape.size / shape.periodMs : 0;
+    const point = this.#pointOf(sighting, shape.size, ratePerMs);
+    // All that is in use includes this call, so where that is little it shows what a call costs.
+    const isOwnCharge = !isRefusal && shape.isSizeStated && point.used <= this.#tariff.cost(entry.load, 3);
+    if (isOwnCharge && this.#unit === 'tokens')
+      this.#tariff.learnFromCall(entry.load, point.used, reading.rounding);
+    if (!this.#start || this.#measure(this.#start, point, ratePerMs, reading.rounding)) this.#start = point;
+  }
+
+  #pointOf({ reading, entry, heardAtMs, isRefusal }: Sighting, size: number, ratePerMs: number): Point {
+    const sent = isRefusal ? entry.place : plus(entry.place, entry.load);
+    const unwritten = this.#unit === 'outputTokens' ? entry.writing : 0;
+    const unsure =
+      this.#tariff.cost(this.#logbook.crowdAround(entry)) +
+      this.#tariff.cost({ ...entry.load, calls: unwritten, promptTokens: 0, capTokens: 0 });
+    return {
+      atMs: entry.sentAtMs,
+      size,
+      used: size - (reading.remaining as number),
+      sent: { ...sent, calls: sent.calls - unwritten },
+      blur: MISPLACED * (unsure + ratePerMs * Math.min(TRANSIT_MS, heardAtMs - entry.sentAtMs)),
+    };
+  }
+
+  /** Returns whether the interval is done with. */
+  #measure(start: Point, end: Point, ratePerMs: number, rounding: number): boolean {
+    const elapsedMs = end.atMs - start.atMs;
+    if (elapsedMs <= 0) return false;
+    const refilled = ratePerMs * elapsedMs;
+    // If the limit may have filled up in between, there is no telling how much ran over.
+    if (end.size !== start.size || refilled > start.used) return true;
+    const load = minus(end.sent, start.sent);
+    const expected = this.#tariff.cost(load);
+    const blur = Math.hypot(start.blur, end.blur);
+    if (Math.hypot(blur, rounding) > SHARP * expected && elapsedMs < LONG_ENOUGH_MS) return false;
+    const used = end.used - start.used + refilled;
+    const hasWindowMoved = ratePerMs === 0 && used < expected / 2;
+    if (!hasWindowMoved) this.#tariff.learnFromInterval({ load, elapsedMs, refilled, used, blur, rounding });
+    return true;
+  }
+}

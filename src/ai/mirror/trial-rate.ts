@@ -1,0 +1,145 @@
+import { Spacer } from './spacer.js';
+
+/** How things stood when a call was sent. */
+export interface Sending {
+  readonly atMs: number;
+  /** How many calls had been sent before it. */
+  readonly serial: number;
+  readonly wasPaced: boolean;
+}
+
+/** A refusal, at which the provider's allowance was empty. */
+interface Low {
+  readonly atMs: number;
+  readonly admitted: number;
+}
+
+const FIRST_PER_SECOND = 8;
+const LEAST_PER_SECOND = 0.1;
+/** Each answer adds one call for each round trip, with round trips taken to be between these. */
+const SHORTEST_TRIP_MS = 20;
+const LONGEST_TRIP_MS = 300;
+/** After a refusal the rate starts this far below what was measured, and is cut no further than this at first. */
+const HEADROOM = 0.92;
+const DEEPEST_CUT = 0.7;
+/** A measurement is good to a call or so, so it should span this many. */
+const CALLS_TO_MEASURE = 12;
+const LOWS_KEPT = 16;
+const FORGET_MS = 300_000;
+
+/**
+ * Finds a rate that nobody states. It doubles each round trip until a call is refused. At each refusal the
+ * allowance is empty, so what was admitted between two of them is exactly what flowed back in that time.
+ */
+export class TrialRate {
+  readonly spacer = new Spacer();
+  #goalPerSecond = FIRST_PER_SECOND;
+  #lows: Low[] = [];
+  /** Refusals with nothing admitted in between. Each halves the rate, and each answer takes one back. */
+  #strikes = 0;
+  #answersSinceCut = 0;
+  #sent = 0;
+  #refused = 0;
+  /** Calls before this one were sent at a rate that has since been cut. */
+  #firstSinceCut = 0;
+  #lastRefusedAtMs = -Infinity;
+  /** The calls of about the last second. */
+  #recent = { calls: 0, atMs: 0 };
+
+  /** Whether refusals have shown a rate. */
+  get isFound(): boolean {
+    return this.#lows.length > 0;
+  }
+
+  /** It creeps past the measured rate in some 40 calls, and then ever faster, in case the limit has gone up. */
+  get perSecond(): number {
+    const growth = 1 + this.#answersSinceCut / 500 + (this.#answersSinceCut / 150) ** 3;
+    return Math.max(LEAST_PER_SECOND, (this.#goalPerSecond * growth) / 2 ** this.#strikes);
+  }
+
+  waitMs(nowMs: number): number {
+    if (this.isFound && nowMs - this.#lastRefusedAtMs > FORGET_MS) this.resumeSearch();
+    return this.spacer.waitMs(1000 / this.perSecond, nowMs);
+  }
+
+  send(nowMs: number): Sending {
+    const recent = this.#recent;
+    recent.calls = this.#recentCalls(nowMs) + 1;
+    recent.atMs = nowMs;
+    return { atMs: nowMs, serial: this.#sent++, wasPaced: this.spacer.isPacing };
+  }
+
+  /** The provider states its limits, so there is none to look for until a refusal that they do not explain. */
+  standAside(): void {
+    if (this.#lastRefusedAtMs === -Infinity) this.#goalPerSecond = Infinity;
+  }
+
+  resumeSearch(): void {
+    this.#goalPerSecond = Math.max(FIRST_PER_SECOND, this.perSecond);
+    this.#lows = [];
+    this.#strikes = this.#answersSinceCut = 0;
+  }
+
+  hearAnswer({ atMs, serial }: Sending, nowMs: number): void {
+    if (this.#strikes > 0) {
+      if (serial >= this.#firstSinceCut) this.#strikes--;
+      return;
+    }
+    // A rate that holds nobody back has not been tried, and must not grow.
+    if (this.spacer.heldAtMs < atMs - 1000) return;
+    if (this.isFound) this.#answersSinceCut++;
+    else this.#goalPerSecond += 1000 / Math.min(LONGEST_TRIP_MS, Math.max(SHORTEST_TRIP_MS, nowMs - atMs));
+  }
+
+  /** Counts a refusal. Returns whether it is news, and not one more from before the last cut. */
+  countRefusal({ serial }: Sending): boolean {
+    this.#refused++;
+    const isNews = serial >= this.#firstSinceCut;
+    if (isNews) this.#firstSinceCut = this.#sent;
+    return isNews;
+  }
+
+  /** How many calls before this refused one were let in. */
+  admittedBefore({ serial }: Sending): number {
+    return serial + 1 - this.#refused;
+  }
+
+  cut(sending: Sending, nowMs: number): void {
+    this.#lastRefusedAtMs = nowMs;
+    this.spacer.restart(0, nowMs);
+    const low = { atMs: sending.atMs, admitted: this.admittedBefore(sending) };
+    const previous = this.#lows.at(-1);
+    if (!previous) {
+      const actual = Math.min(this.perSecond, Math.max(FIRST_PER_SECOND, this.#recentCalls(nowMs)));
+      // The refusal of calls that went together shows that the burst was too large, and nothing about the rate.
+      this.#goalPerSecond = sending.wasPaced ? DEEPEST_CUT * actual : actual;
+      if (sending.wasPaced) this.#lows.push(low);
+      return;
+    }
+    if (!sending.wasPaced) return;
+    const isDry = low.admitted <= previous.admitted;
+    const measured = this.#measure(low);
+    if (isDry) {
+      if (this.perSecond > LEAST_PER_SECOND) this.#strikes++;
+      if (measured !== undefined) this.#goalPerSecond = Math.min(this.#goalPerSecond, HEADROOM * measured);
+    } else {
+      // A measurement is too low if the allowance filled up in between, so one refusal alone cuts only so far.
+      const isLong = low.admitted - previous.admitted >= CALLS_TO_MEASURE;
+      this.#goalPerSecond = Math.max(HEADROOM * (measured ?? 0), isLong ? DEEPEST_CUT * this.perSecond : 0);
+      this.#strikes = 0;
+      this.#lows = [...this.#lows.slice(1 - LOWS_KEPT), low];
+    }
+    this.#answersSinceCut = 0;
+  }
+
+  #measure(low: Low): number | undefined {
+    const from =
+      this.#lows.findLast(({ admitted }) => low.admitted - admitted >= CALLS_TO_MEASURE) ?? this.#lows[0];
+    if (!from || low.admitted <= from.admitted) return undefined;
+    return (1000 * (low.admitted - from.admitted)) / Math.max(1, low.atMs - from.atMs);
+  }
+
+  #recentCalls(nowMs: number): number {
+    return this.#recent.calls * Math.exp((this.#recent.atMs - nowMs) / 1000);
+  }
+}
