@@ -12,28 +12,24 @@ function precedes(a: HeapNode, b: HeapNode): boolean {
 
 /** A binary min-heap whose nodes know their place, so that any of them can leave in O(log n). */
 export class Heap<Node extends HeapNode> {
-  readonly #nodes: Node[] = [];
+  /** The children of node `i` are `2i + 1` and `2i + 2`. Not to be changed from outside. */
+  readonly nodes: Node[] = [];
 
   get size(): number {
-    return this.#nodes.length;
+    return this.nodes.length;
   }
 
   get first(): Node | undefined {
-    return this.#nodes[0];
-  }
-
-  /** Every node, in no particular order. */
-  get nodes(): readonly Node[] {
-    return this.#nodes;
+    return this.nodes[0];
   }
 
   add(node: Node): void {
-    node.heapIndex = this.#nodes.push(node) - 1;
+    node.heapIndex = this.nodes.push(node) - 1;
     this.reorder(node);
   }
 
   remove(node: Node): void {
-    const last = this.#nodes.pop() as Node;
+    const last = this.nodes.pop() as Node;
     if (last !== node) {
       last.heapIndex = node.heapIndex;
       this.reorder(last);
@@ -43,10 +39,10 @@ export class Heap<Node extends HeapNode> {
 
   /** Moves a node to its place after its rank or order changed. */
   reorder(node: Node): void {
-    const nodes = this.#nodes;
+    const nodes = this.nodes;
     let index = node.heapIndex;
     for (;;) {
-      const next = this.#misplacedNeighbour(node, index);
+      const next = this.misplacedNeighbour(node, index);
       if (next === undefined) break;
       const vacated = next.heapIndex;
       nodes[index] = next;
@@ -58,8 +54,8 @@ export class Heap<Node extends HeapNode> {
   }
 
   /** The parent or child that must trade places with `node` if that stood at `index`. */
-  #misplacedNeighbour(node: Node, index: number): Node | undefined {
-    const nodes = this.#nodes;
+  private misplacedNeighbour(node: Node, index: number): Node | undefined {
+    const nodes = this.nodes;
     if (index > 0) {
       const parent = nodes[(index - 1) >> 1] as Node;
       if (precedes(node, parent)) return parent;

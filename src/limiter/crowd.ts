@@ -17,27 +17,27 @@ export interface Seat<Member> {
 export class Crowd<Member> {
   /** The sum of the members' sizes. */
   size = 0;
-  readonly #groups = new Map<string, Group<Member>>();
-  readonly #largestFirst = new Heap<Group<Member>>();
-  #entries = 0;
+  private readonly groups = new Map<string, Group<Member>>();
+  private readonly largestFirst = new Heap<Group<Member>>();
+  private entries = 0;
 
   /** The newest member of the largest group. Of equal groups, the one that grew last. */
   get lastToBeKept(): Member | undefined {
-    return this.#largestFirst.first?.newest?.member;
+    return this.largestFirst.first?.newest?.member;
   }
 
   enter(name: string, member: Member, size = 1): Seat<Member> {
-    let group = this.#groups.get(name);
+    let group = this.groups.get(name);
     if (!group) {
       group = { name, newest: undefined, rank: 0, order: 0, heapIndex: -1 };
-      this.#groups.set(name, group);
-      this.#largestFirst.add(group);
+      this.groups.set(name, group);
+      this.largestFirst.add(group);
     }
     const seat = { member, size, group, older: group.newest, newer: undefined };
     if (group.newest) group.newest.newer = seat;
     group.newest = seat;
-    group.order = --this.#entries;
-    this.#resize(group, size);
+    group.order = --this.entries;
+    this.resize(group, size);
     return seat;
   }
 
@@ -45,15 +45,15 @@ export class Crowd<Member> {
     if (older) older.newer = newer;
     if (newer) newer.older = older;
     else group.newest = older;
-    this.#resize(group, -size);
+    this.resize(group, -size);
     if (group.newest) return;
-    this.#largestFirst.remove(group);
-    this.#groups.delete(group.name);
+    this.largestFirst.remove(group);
+    this.groups.delete(group.name);
   }
 
-  #resize(group: Group<Member>, change: number): void {
+  private resize(group: Group<Member>, change: number): void {
     this.size += change;
     group.rank -= change;
-    this.#largestFirst.reorder(group);
+    this.largestFirst.reorder(group);
   }
 }

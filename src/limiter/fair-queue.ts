@@ -26,38 +26,39 @@ interface Queue {
   add(call: Queued): void;
   /** Takes a call out, counting `used` of its share against its tenant and user. */
   remove(call: Queued, used: number): void;
+  charge?(place: Place, used: number): void;
 }
 
 class ArrivalQueue implements Queue {
-  #head: Queued | undefined;
-  #tail: Queued | undefined;
+  private head: Queued | undefined;
+  private tail: Queued | undefined;
 
   first(): Queued | undefined {
-    return this.#head;
+    return this.head;
   }
 
   *upcoming(): Generator<Queued, undefined> {
-    for (let call = this.#head; call; call = call.next) yield call;
+    for (let call = this.head; call; call = call.next) yield call;
   }
 
   add(call: Queued): void {
     // A call that is not the newest has come back, and belongs near the front.
-    let next = this.#tail && this.#tail.order > call.order ? this.#head : undefined;
+    let next = this.tail && this.tail.order > call.order ? this.head : undefined;
     while (next && next.order < call.order) next = next.next;
-    this.#link(next ? next.previous : this.#tail, call);
-    this.#link(call, next);
+    this.link(next ? next.previous : this.tail, call);
+    this.link(call, next);
   }
 
   remove(call: Queued): void {
-    this.#link(call.previous, call.next);
+    this.link(call.previous, call.next);
     call.previous = call.next = undefined;
   }
 
-  #link(before: Queued | undefined, after: Queued | undefined): void {
+  private link(before: Queued | undefined, after: Queued | undefined): void {
     if (before) before.next = after;
-    else this.#head = after;
+    else this.head = after;
     if (after) after.previous = before;
-    else this.#tail = before;
+    else this.tail = before;
   }
 }
 
@@ -80,23 +81,23 @@ interface Cursor extends HeapNode {
  * so idle time earns no credit. An emptied flow stays until its turn comes round, so leaving forgives no debt.
  */
 class SharedQueue implements Queue {
-  readonly #by: 'tenant' | 'user';
-  readonly #flows = new Map<string, Flow>();
-  readonly #turns = new Heap<Flow>();
-  #totalWeight = 0;
-  #virtualTime = 0;
+  private readonly by: 'tenant' | 'user';
+  private readonly flows = new Map<string, Flow>();
+  private readonly turns = new Heap<Flow>();
+  private totalWeight = 0;
+  private virtualTime = 0;
 
   constructor(by: 'tenant' | 'user') {
-    this.#by = by;
+    this.by = by;
   }
 
   first(): Queued | undefined {
-    for (let flow = this.#turns.first; flow; flow = this.#turns.first) {
+    for (let flow = this.turns.first; flow; flow = this.turns.first) {
       const call = flow.queue.first();
       if (call) return call;
-      this.#turns.remove(flow);
-      this.#flows.delete(flow.name);
-      this.#totalWeight = this.#turns.size > 0 ? this.#totalWeight - flow.weight : 0;
+      this.turns.remove(flow);
+      this.flows.delete(flow.name);
+      this.totalWeight = this.turns.size > 0 ? this.totalWeight - flow.weight : 0;
     }
     return undefined;
   }
@@ -105,7 +106,7 @@ class SharedQueue implements Queue {
   *upcoming(): Generator<Queued, undefined> {
     const cursors = new Heap<Cursor>();
     const consider = (index: number): void => {
-      const flow = this.#turns.nodes[index];
+      const flow = this.turns.nodes[index];
       if (flow)
         cursors.add({
           flow,
@@ -138,48 +139,57 @@ class SharedQueue implements Queue {
   }
 
   add(call: Queued): void {
-    const flow = this.#flows.get(this.#nameOf(call)) ?? this.#open(call);
-    const weight = this.#by === 'tenant' ? call.weight : 1;
-    this.#totalWeight += weight - flow.weight;
+    const flow = this.flows.get(this.nameOf(call)) ?? this.open(call);
+    const weight = this.by === 'tenant' ? call.weight : 1;
+    this.totalWeight += weight - flow.weight;
     flow.weight = weight;
-    if (!flow.queue.first()) flow.rank = Math.max(flow.rank, this.#virtualTime);
+    if (!flow.queue.first()) flow.rank = Math.max(flow.rank, this.virtualTime);
     flow.queue.add(call);
-    this.#reorder(flow);
+    this.reorder(flow);
   }
 
   remove(call: Queued, used: number): void {
-    const flow = this.#flows.get(this.#nameOf(call)) as Flow;
+    const flow = this.flows.get(this.nameOf(call)) as Flow;
     flow.queue.remove(call, used);
     if (used > 0) {
-      this.#virtualTime =
-        Math.max(this.#virtualTime, flow.rank) + used / Math.max(this.#totalWeight, flow.weight);
+      this.virtualTime =
+        Math.max(this.virtualTime, flow.rank) + used / Math.max(this.totalWeight, flow.weight);
       flow.rank += used / flow.weight;
     }
-    this.#reorder(flow);
+    this.reorder(flow);
   }
 
-  #nameOf(call: Queued): string {
-    return this.#by === 'tenant' ? call.tenant : call.user;
+  charge(place: Place, used: number): void {
+    const flow = this.flows.get(this.nameOf(place));
+    if (!flow) return;
+    flow.queue.charge?.(place, used);
+    this.virtualTime += used / Math.max(this.totalWeight, flow.weight);
+    flow.rank += used / flow.weight;
+    this.reorder(flow);
   }
 
-  #open(call: Queued): Flow {
-    const queue = this.#by === 'tenant' ? new SharedQueue('user') : new ArrivalQueue();
+  private nameOf(call: Place): string {
+    return this.by === 'tenant' ? call.tenant : call.user;
+  }
+
+  private open(call: Queued): Flow {
+    const queue = this.by === 'tenant' ? new SharedQueue('user') : new ArrivalQueue();
     const flow = {
-      name: this.#nameOf(call),
+      name: this.nameOf(call),
       queue,
       weight: 0,
-      rank: this.#virtualTime,
+      rank: this.virtualTime,
       order: call.order,
       heapIndex: -1,
     };
-    this.#flows.set(flow.name, flow);
-    this.#turns.add(flow);
+    this.flows.set(flow.name, flow);
+    this.turns.add(flow);
     return flow;
   }
 
-  #reorder(flow: Flow): void {
+  private reorder(flow: Flow): void {
     flow.order = flow.queue.first()?.order ?? flow.order;
-    this.#turns.reorder(flow);
+    this.turns.reorder(flow);
   }
 }
 
@@ -189,15 +199,15 @@ interface Level extends HeapNode {
 
 /** Orders calls by priority, strictly; then tenants by weighted share; then a tenant's users; then arrival. */
 export class FairQueue<Call extends Queued> {
-  readonly #levels = new Map<number, Level>();
-  readonly #byPriority = new Heap<Level>();
+  private readonly levels = new Map<number, Level>();
+  private readonly byPriority = new Heap<Level>();
 
   first(): Call | undefined {
-    for (let level = this.#byPriority.first; level; level = this.#byPriority.first) {
+    for (let level = this.byPriority.first; level; level = this.byPriority.first) {
       const call = level.queue.first();
       if (call) return call as Call;
-      this.#byPriority.remove(level);
-      this.#levels.delete(-level.rank);
+      this.byPriority.remove(level);
+      this.levels.delete(-level.rank);
     }
     return undefined;
   }
@@ -207,30 +217,35 @@ export class FairQueue<Call extends Queued> {
     const first = this.first();
     if (!first || most === 1) return first ? [first] : [];
     const calls: Call[] = [];
-    for (const call of this.#queueOf(first).upcoming()) if (calls.push(call as Call) === most) break;
+    for (const call of this.queueOf(first).upcoming()) if (calls.push(call as Call) === most) break;
     return calls;
   }
 
   add(call: Call): void {
-    this.#queueOf(call).add(call);
+    this.queueOf(call).add(call);
   }
 
   /** Takes out a call that went, and counts it against its tenant. */
   serve(call: Call): void {
-    this.#queueOf(call).remove(call, call.share);
+    this.queueOf(call).remove(call, call.share);
   }
 
   /** Takes out a call that gave up, at no cost to its tenant. */
   remove(call: Call): void {
-    this.#queueOf(call).remove(call, 0);
+    this.queueOf(call).remove(call, 0);
   }
 
-  #queueOf({ priority }: Call): Queue {
-    let level = this.#levels.get(priority);
+  /** Counts a share that was used elsewhere against a tenant and user, if they wait here. */
+  charge(place: Place, used: number): void {
+    this.levels.get(place.priority)?.queue.charge?.(place, used);
+  }
+
+  private queueOf({ priority }: Call): Queue {
+    let level = this.levels.get(priority);
     if (!level) {
       level = { queue: new SharedQueue('tenant'), rank: -priority, order: 0, heapIndex: -1 };
-      this.#levels.set(priority, level);
-      this.#byPriority.add(level);
+      this.levels.set(priority, level);
+      this.byPriority.add(level);
     }
     return level.queue;
   }

@@ -2,8 +2,9 @@ import { invalid, TokenweirError } from '../errors.js';
 import { type Limits, Plan } from '../limits/plan.js';
 import type { Ask, Awaitable, Decision, Ledger } from '../stores/store.js';
 import type { Clock } from '../time/clock.js';
+import type { Call } from './call.js';
 import { Crowd } from './crowd.js';
-import type { Call, KeyLine } from './key-line.js';
+import type { KeyLine } from './key-line.js';
 import { type Lessor, unrecordedCharge } from './lease.js';
 import { type LimiterOptions, readSettings } from './options.js';
 import { WaitTally } from './stats.js';
@@ -19,8 +20,8 @@ export class Hall implements Lessor {
   readonly waits = new WaitTally();
   readonly keyPlans = new Map<string, Plan>();
   plan: Plan;
-  readonly #allowsInOutage: boolean;
-  readonly #hasNamedStore: boolean;
+  private readonly allowsInOutage: boolean;
+  private readonly hasNamedStore: boolean;
 
   constructor(options: LimiterOptions) {
     const settings = readSettings(options);
@@ -28,14 +29,14 @@ export class Hall implements Lessor {
     this.clock = settings.clock;
     this.maxQueue = settings.maxQueue;
     this.maxQueuePerKey = settings.maxQueuePerKey;
-    this.#allowsInOutage = settings.allowsInOutage;
-    this.#hasNamedStore = options.store !== undefined;
+    this.allowsInOutage = settings.allowsInOutage;
+    this.hasNamedStore = options.store !== undefined;
     this.plan = this.planFrom(options.limits);
   }
 
   planFrom(limits: Limits): Plan {
     const plan = new Plan(limits);
-    if (plan.hasBudget && !this.#hasNamedStore) {
+    if (plan.hasBudget && !this.hasNamedStore) {
       const expected =
         'named for a budget, since the default forgets at exit: sqliteStore(), redisStore() or memoryStore()';
       throw invalid('The store', expected, undefined);
@@ -55,7 +56,7 @@ export class Hall implements Lessor {
   /** The ledger's `take`, with `onStoreError` applied. */
   take(key: string, plan: Plan, asks: readonly Ask[]): Awaitable<Decision[]> {
     const decisions = this.ledger.take(key, plan, asks);
-    if (!(decisions instanceof Promise) || !this.#allowsInOutage || plan.hasBudget) return decisions;
+    if (!(decisions instanceof Promise) || !this.allowsInOutage || plan.hasBudget) return decisions;
     return decisions.catch((error: unknown) => {
       if (!(error instanceof TokenweirError && error.code === 'STORE_UNAVAILABLE')) throw error;
       return asks.map(({ amounts }) => unrecordedCharge(amounts));

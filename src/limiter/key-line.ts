@@ -1,117 +1,76 @@
 import { TokenweirError } from '../errors.js';
-import type { Amounts, Cost, Plan } from '../limits/plan.js';
-import type { Ask, Awaitable, Charge, Decision, Denial } from '../stores/store.js';
+import type { Plan } from '../limits/plan.js';
+import type { Awaitable, Charge, Decision, Denial } from '../stores/store.js';
 import type { Clock } from '../time/clock.js';
-import { Crowd, type Seat } from './crowd.js';
+import { Call, type Request } from './call.js';
+import { Crowd } from './crowd.js';
 import type { Hall } from './hall.js';
 import { Lease } from './lease.js';
-import { type Gate, isHopeless, LARGEST_ATTEMPT, Line, Waiter } from './line.js';
-import type { Terms } from './options.js';
+import { type Gate, isHopeless, LARGEST_ATTEMPT, Line } from './line.js';
 import { waitError } from './refusal.js';
 import { WaitTally } from './stats.js';
-
-let arrivals = 0;
-
-export class Call extends Waiter implements Ask {
-  readonly line: KeyLine;
-  readonly cost: Cost;
-  readonly withStatus: boolean;
-  readonly drainMs: number;
-  plan: Plan;
-  amounts: Amounts;
-  lateMs = 0;
-  seatInHall!: Seat<Call>;
-  seatInLine: Seat<Call> | undefined;
-  resolve!: (lease: Lease) => void;
-  reject!: (reason: unknown) => void;
-
-  constructor(line: KeyLine, plan: Plan, cost: Cost, amounts: Amounts, terms: Terms, nowMs: number) {
-    const { priority, tenant = '', weight } = terms;
-    // Even a free call takes a turn, or its tenant would keep the front for ever.
-    const share = plan.share(amounts) || 1e-9;
-    super(
-      { priority, tenant, weight, user: '', share, order: arrivals++ },
-      nowMs,
-      terms.timeoutMs,
-      terms.signal,
-    );
-    this.line = line;
-    this.cost = typeof cost === 'number' ? cost : { ...cost };
-    this.withStatus = terms.withStatus;
-    this.drainMs = plan.drainMs(amounts);
-    this.plan = plan;
-    this.amounts = amounts;
-  }
-}
+import { handOver } from './task.js';
 
 /** The calls that wait on one key of a limiter. It exists only while there are any. */
 export class KeyLine implements Gate<Call, Charge> {
   readonly waits = new WaitTally();
   readonly line: Line<Call, Charge>;
-  readonly #hall: Hall;
-  readonly #clock: Clock;
-  readonly #key: string;
-  readonly #crowd: Crowd<Call> | undefined;
-  #drainMs = 0;
-  #departures = 0;
-  #onProgress: (() => void)[] = [];
-  #stopWatching: (() => void) | undefined;
+  private readonly hall: Hall;
+  private readonly clock: Clock;
+  private readonly key: string;
+  private readonly crowd: Crowd<Call> | undefined;
+  private drainMs = 0;
+  private departures = 0;
+  private onProgress: (() => void)[] = [];
+  private stopWatching: (() => void) | undefined;
 
   constructor(hall: Hall, key: string) {
-    this.#hall = hall;
-    this.#clock = hall.clock;
-    this.#key = key;
-    this.#crowd = hall.maxQueuePerKey < Infinity ? new Crowd() : undefined;
+    this.hall = hall;
+    this.clock = hall.clock;
+    this.key = key;
+    this.crowd = hall.maxQueuePerKey < Infinity ? new Crowd() : undefined;
     this.line = new Line(hall.clock, this);
     hall.lines.set(key, this);
   }
 
-  wait(plan: Plan, cost: Cost, amounts: Amounts, terms: Terms): Promise<Lease> {
-    const call = new Call(this, plan, cost, amounts, terms, this.#clock.steadyNow());
-    const lease = new Promise<Lease>((resolve, reject) => {
-      call.resolve = resolve;
-      call.reject = reject;
-    });
+  wait(request: Request): void {
+    const { plan, amounts, terms } = request;
+    const call = new Call(this, request, this.clock.steadyNow());
     // Calls with no tenant count as their key's own.
-    call.seatInHall = this.#hall.crowd.enter(terms.tenant ?? this.#key, call);
-    call.seatInLine = this.#crowd?.enter(call.tenant, call);
-    this.#drainMs += call.drainMs;
+    call.seatInHall = this.hall.crowd.enter(terms.tenant ?? this.key, call);
+    call.seatInLine = this.crowd?.enter(call.tenant, call);
+    this.drainMs += call.drainMs;
     this.line.join(call);
     const mayBeHopeless = terms.timeoutMs < Infinity || plan.hasBudget || plan.isTooLarge(amounts);
-    if (mayBeHopeless && call.stage === 'queued') this.#dismissIfHopeless(call);
-    this.#shed();
-    return lease;
+    if (mayBeHopeless && call.stage === 'queued') this.dismissIfHopeless(call);
+    this.shed();
   }
 
   /** A call that is not at the front is not tried, so it is looked at alone. */
-  #dismissIfHopeless(call: Call): void {
+  private dismissIfHopeless(call: Call): void {
     const judge = ({ denial }: { denial: Denial | undefined }): void => {
-      if (
-        call.stage === 'queued' &&
-        denial &&
-        isHopeless(denial, call.deadlineMs - this.#clock.steadyNow())
-      ) {
-        this.line.dismiss(call, waitError(call.plan, call.amounts, denial, this.#clock.now()));
+      if (call.stage === 'queued' && denial && isHopeless(denial, call.deadlineMs - this.clock.steadyNow())) {
+        this.line.dismiss(call, waitError(call.plan, call.amounts, denial, this.clock.now()));
       }
     };
-    const inspection = this.#hall.ledger.inspect(this.#key, call.plan, call.amounts);
+    const inspection = this.hall.ledger.inspect(this.key, call.plan, call.amounts);
     // If the store is down, the line finds that out when it next moves.
     if (inspection instanceof Promise) inspection.then(judge, () => {});
     else judge(inspection);
   }
 
   /** Calls that only await the store's answer are not waiting for room, so an unblocked line may hold more. */
-  #shed(): void {
+  private shed(): void {
     const grace = this.line.denial ? 0 : 4 * LARGEST_ATTEMPT;
-    if (this.#crowd) shed(this.#crowd, this.#hall.maxQueuePerKey, grace, 'maxQueuePerKey');
-    shed(this.#hall.crowd, this.#hall.maxQueue, grace, 'maxQueue');
+    if (this.crowd) shed(this.crowd, this.hall.maxQueuePerKey, grace, 'maxQueuePerKey');
+    shed(this.hall.crowd, this.hall.maxQueue, grace, 'maxQueue');
   }
 
   /** Resolves when the calls now in line have gone, or the line is blocked. */
   async caughtUp(): Promise<void> {
-    const target = this.#departures + this.line.size;
-    while (this.#departures < target && !this.line.denial) {
-      await new Promise<void>((resolve) => this.#onProgress.push(resolve));
+    const target = this.departures + this.line.size;
+    while (this.departures < target && !this.line.denial) {
+      await new Promise<void>((resolve) => this.onProgress.push(resolve));
     }
   }
 
@@ -119,7 +78,7 @@ export class KeyLine implements Gate<Call, Charge> {
   denialBehind(alone: Denial | undefined): Denial | undefined {
     const { denial } = this.line;
     if (!denial || alone?.code) return alone;
-    const hintMs = Math.ceil(this.frontWaitMs + this.#drainMs);
+    const hintMs = Math.ceil(this.frontWaitMs + this.drainMs);
     return alone && alone.retryAfterMs >= hintMs ? alone : { ...denial, retryAfterMs: hintMs };
   }
 
@@ -129,17 +88,17 @@ export class KeyLine implements Gate<Call, Charge> {
   }
 
   attempt(calls: readonly Call[], dueAtMs: number): Awaitable<readonly Decision[]> {
-    const plan = this.#hall.planOf(this.#key);
-    const nowMs = dueAtMs < Infinity ? this.#clock.steadyNow() : 0;
+    const plan = this.hall.planOf(this.key);
+    const nowMs = dueAtMs < Infinity ? this.clock.steadyNow() : 0;
     for (const call of calls) {
-      if (call.plan !== plan && !this.#reprice(call, plan)) return [];
+      if (call.plan !== plan && !this.reprice(call, plan)) return [];
       call.lateMs = Math.max(0, nowMs - Math.max(dueAtMs, call.joinedAtMs));
     }
-    return this.#hall.take(this.#key, plan, calls);
+    return this.hall.take(this.key, plan, calls);
   }
 
   /** The limits changed while the call waited. They may now count a unit that its cost lacks. */
-  #reprice(call: Call, plan: Plan): boolean {
+  private reprice(call: Call, plan: Plan): boolean {
     try {
       call.amounts = plan.amounts(call.cost);
       call.plan = plan;
@@ -151,50 +110,50 @@ export class KeyLine implements Gate<Call, Charge> {
   }
 
   admit(call: Call, charge: Charge): void {
-    const waitedMs = this.#clock.steadyNow() - call.joinedAtMs;
+    const waitedMs = this.clock.steadyNow() - call.joinedAtMs;
     this.waits.add(waitedMs);
-    this.#hall.waits.add(waitedMs);
-    this.#depart(call);
-    call.resolve(new Lease(this.#hall, this.#key, call.plan, charge, waitedMs));
+    this.hall.waits.add(waitedMs);
+    this.depart(call);
+    handOver(new Lease(this.hall, this.key, call.plan, charge, waitedMs), call, this.clock);
   }
 
   turnAway(call: Call, reason: unknown): void {
     this.waits.turnedAway++;
-    this.#hall.waits.turnedAway++;
-    this.#depart(call);
+    this.hall.waits.turnedAway++;
+    this.depart(call);
     call.reject(reason);
   }
 
-  #depart(call: Call): void {
-    this.#hall.crowd.leave(call.seatInHall);
-    if (call.seatInLine) this.#crowd?.leave(call.seatInLine);
-    this.#drainMs -= call.drainMs;
-    this.#departures++;
-    this.#reportProgress();
+  private depart(call: Call): void {
+    if (call.seatInHall) this.hall.crowd.leave(call.seatInHall);
+    if (call.seatInLine) this.crowd?.leave(call.seatInLine);
+    this.drainMs -= call.drainMs;
+    this.departures++;
+    this.reportProgress();
   }
 
-  #reportProgress(): void {
-    if (this.#onProgress.length > 0) for (const resolve of this.#onProgress.splice(0)) resolve();
+  private reportProgress(): void {
+    if (this.onProgress.length > 0) for (const resolve of this.onProgress.splice(0)) resolve();
   }
 
   giveBack(charge: Charge, call: Call): void {
-    void new Lease(this.#hall, this.#key, call.plan, charge, 0).cancel();
+    void new Lease(this.hall, this.key, call.plan, charge, 0).cancel();
   }
 
   errorFor({ plan, amounts }: Call, denial: Denial): TokenweirError {
-    return waitError(plan, amounts, denial, this.#clock.now());
+    return waitError(plan, amounts, denial, this.clock.now());
   }
 
   onBlocked(): void {
-    this.#stopWatching ??= this.#hall.ledger.watch(this.#key, () => this.line.wake());
-    this.#reportProgress();
+    this.stopWatching ??= this.hall.ledger.watch(this.key, () => this.line.wake());
+    this.reportProgress();
     // In memory a call is denied as it joins, and `wait` sheds once it has judged it.
-    if (!this.#hall.ledger.takeSync) this.#shed();
+    if (!this.hall.ledger.takeSync) this.shed();
   }
 
   onEmpty(): void {
-    this.#stopWatching?.();
-    if (this.#hall.lines.get(this.#key) === this) this.#hall.lines.delete(this.#key);
+    this.stopWatching?.();
+    if (this.hall.lines.get(this.key) === this) this.hall.lines.delete(this.key);
   }
 }
 

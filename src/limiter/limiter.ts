@@ -15,6 +15,7 @@ import {
 } from './options.js';
 import { Refusal } from './refusal.js';
 import { type LineStats, WaitTally } from './stats.js';
+import { handOver, type Task } from './task.js';
 
 /** Named limits, with their usage kept for each key. One decision is about one key and all its limits. */
 export class Limiter {
@@ -84,45 +85,43 @@ export class Limiter {
   }
 
   /** Waits its turn and resolves to a lease. Rejects at once if waiting is no use, and charges nothing if it rejects. */
-  acquire(key: string, cost: Cost = 1, options?: AcquireOptions): Promise<Lease> {
-    try {
-      const { hall } = this;
-      const plan = hall.planOf(key);
-      const amounts: Amounts = plan.amounts(cost);
-      const terms = options === undefined ? DEFAULT_TERMS : readTerms(options);
-      if (terms.signal?.aborted) throw terms.signal.reason;
-      const keyLine = hall.lineOf(key);
-      const decision = keyLine ? undefined : hall.ledger.takeSync?.(key, plan, amounts, terms.withStatus);
-      if (decision?.allowed) return Promise.resolve(new Lease(hall, key, plan, decision, 0));
-      return (keyLine ?? new KeyLine(hall, key)).wait(plan, cost, amounts, terms);
-    } catch (error) {
-      return Promise.reject(error);
-    }
+  acquire(key: string, cost?: Cost, options?: AcquireOptions): Promise<Lease> {
+    return this.enter(key, cost, options, undefined) as Promise<Lease>;
   }
 
   /**
    * Runs `task` under a lease, which then settles as charged unless the task has settled it.
    * `adaptive` hears the task's latency, and an error with `status` 429 as throttling.
    */
-  async schedule<Result>(
+  schedule<Result>(
     key: string,
     cost: Cost | undefined,
-    task: (lease: Lease) => Result | Promise<Result>,
+    task: Task<Result>,
     options?: AcquireOptions,
   ): Promise<Result> {
-    if (typeof task !== 'function') throw invalid('The task', 'a function', task);
-    const { clock } = this.hall;
-    const lease = await this.acquire(key, cost, options);
-    const startMs = clock.steadyNow();
-    try {
-      const result = await task(lease);
-      await lease.settle(undefined, { latencyMs: clock.steadyNow() - startMs });
-      return result;
-    } catch (error) {
-      const isThrottled = (error as { status?: unknown } | undefined)?.status === 429;
-      await lease.settle(undefined, { outcome: isThrottled ? 'throttled' : 'error' });
-      throw error;
-    }
+    if (typeof task !== 'function') return Promise.reject(invalid('The task', 'a function', task));
+    return this.enter(key, cost, options, task) as Promise<Result>;
+  }
+
+  /** A waiting call holds one promise and no suspended function, which halves its memory. */
+  private enter(
+    key: string,
+    cost: Cost = 1,
+    options?: AcquireOptions,
+    task?: Task<unknown>,
+  ): Promise<unknown> {
+    return new Promise((resolve, reject) => {
+      const { hall } = this;
+      const plan = hall.planOf(key);
+      const amounts = plan.amounts(cost);
+      const terms = options === undefined ? DEFAULT_TERMS : readTerms(options);
+      if (terms.signal?.aborted) throw terms.signal.reason;
+      const request = { plan, cost, amounts, terms, task, resolve, reject };
+      const keyLine = hall.lineOf(key);
+      const decision = keyLine ? undefined : hall.ledger.takeSync?.(key, plan, amounts, terms.withStatus);
+      if (decision?.allowed) handOver(new Lease(hall, key, plan, decision, 0), request, hall.clock);
+      else (keyLine ?? new KeyLine(hall, key)).wait(request);
+    });
   }
 
   /** How each of the key's limits stands. Charges nothing. */

@@ -65,187 +65,193 @@ export class Line<Call extends Waiter, Grant extends { allowed: true }> {
   size = 0;
   /** Why the front is waiting; `undefined` while calls are passing. */
   denial: Denial | undefined;
-  readonly #clock: Clock;
-  readonly #gate: Gate<Call, Grant>;
-  readonly #queue = new FairQueue<Call>();
-  readonly #deadlines = new Heap<Deadline<Call>>();
-  #attemptSize = LARGEST_ATTEMPT;
-  #isMoving = false;
-  #wasWoken = false;
+  private readonly clock: Clock;
+  private readonly gate: Gate<Call, Grant>;
+  private readonly queue = new FairQueue<Call>();
+  private readonly deadlines = new Heap<Deadline<Call>>();
+  private attemptSize = LARGEST_ATTEMPT;
+  private isMoving = false;
+  private wasWoken = false;
   /** The call that `denial` was for. */
-  #denied: Call | undefined;
-  #dueAtMs = Infinity;
-  #wakeAtMs = Infinity;
-  #timer: Timer | undefined;
-  #timerAtMs = Infinity;
+  private denied: Call | undefined;
+  private dueAtMs = Infinity;
+  private wakeAtMs = Infinity;
+  private timer: Timer | undefined;
+  private timerAtMs = Infinity;
 
   constructor(clock: Clock, gate: Gate<Call, Grant>) {
-    this.#clock = clock;
-    this.#gate = gate;
+    this.clock = clock;
+    this.gate = gate;
   }
 
   /** Milliseconds until the front is next tried; `Infinity` if it waits to be woken. */
   get wakeInMs(): number {
-    return Math.max(0, this.#wakeAtMs - this.#clock.steadyNow());
+    return Math.max(0, this.wakeAtMs - this.clock.steadyNow());
   }
 
   /** The call's signal must not have aborted yet. */
   join(call: Call): void {
     this.size++;
-    this.#queue.add(call);
+    this.queue.add(call);
     if (call.deadlineMs < Infinity) {
       call.deadline = { call, rank: call.deadlineMs, order: call.order, heapIndex: -1 };
-      this.#deadlines.add(call.deadline);
+      this.deadlines.add(call.deadline);
     }
     const { signal } = call;
     if (signal) call.ignoreSignal = onAbort(signal, () => this.dismiss(call, signal.reason));
-    this.#afterChange(call.joinedAtMs >= this.#wakeAtMs);
+    this.afterChange(call.joinedAtMs >= this.wakeAtMs);
   }
 
   /** Turns a call away, unless it has gone already. */
   dismiss(call: Call, reason: unknown): void {
     if (call.stage === 'gone') return;
-    this.#turnAway(call, reason);
-    this.#afterChange(false);
+    this.turnAway(call, reason);
+    this.afterChange(false);
   }
 
   /** Tries the front now, since capacity may have come free. */
   wake(): void {
-    this.#wasWoken = true;
-    this.#afterChange(true);
+    this.wasWoken = true;
+    this.afterChange(true);
   }
 
-  #afterChange(isDue: boolean): void {
-    if (this.#isMoving) return;
-    if (isDue || this.size === 0 || this.#queue.first() !== this.#denied) this.#move();
-    else this.#setTimer();
+  /** Counts a share that was used elsewhere against a tenant and user, if they wait here. */
+  charge(place: Place, used: number): void {
+    this.queue.charge(place, used);
+    this.afterChange(false);
+  }
+
+  private afterChange(isDue: boolean): void {
+    if (this.isMoving) return;
+    if (isDue || this.size === 0 || this.queue.first() !== this.denied) this.move();
+    else this.setTimer();
   }
 
   /** Lets calls through until one is denied. With a gate that answers later, it carries on from there. */
-  #move(): void {
-    this.#isMoving = true;
-    for (let calls = this.#nextCalls(); calls.length > 0; calls = this.#nextCalls()) {
-      const askedAtMs = this.#clock.steadyNow();
-      this.#wasWoken = false;
-      const answers = this.#gate.attempt(calls, this.#dueAtMs);
+  private move(): void {
+    this.isMoving = true;
+    for (let calls = this.nextCalls(); calls.length > 0; calls = this.nextCalls()) {
+      const askedAtMs = this.clock.steadyNow();
+      this.wasWoken = false;
+      const answers = this.gate.attempt(calls, this.dueAtMs);
       if (answers instanceof Promise) {
         answers.then(
-          (later) => this.#carryOn(calls, later, askedAtMs),
-          (error) => this.#failAll(error),
+          (later) => this.carryOn(calls, later, askedAtMs),
+          (error) => this.failAll(error),
         );
         return;
       }
-      this.#attemptSize = 1;
-      if (!this.#apply(calls, answers, askedAtMs)) break;
+      this.attemptSize = 1;
+      if (!this.apply(calls, answers, askedAtMs)) break;
     }
-    this.#rest();
+    this.rest();
   }
 
-  #carryOn(calls: readonly Call[], answers: readonly (Grant | Denial)[], askedAtMs: number): void {
-    const isWorthTrying = this.#apply(calls, answers, askedAtMs);
-    this.#attemptSize = this.denial ? 1 : Math.min(LARGEST_ATTEMPT, 2 * this.#attemptSize);
-    if (isWorthTrying) this.#move();
-    else this.#rest();
+  private carryOn(calls: readonly Call[], answers: readonly (Grant | Denial)[], askedAtMs: number): void {
+    const isWorthTrying = this.apply(calls, answers, askedAtMs);
+    const fellShort = this.denial !== undefined || answers.length < calls.length;
+    this.attemptSize = fellShort ? 1 : Math.min(LARGEST_ATTEMPT, 2 * this.attemptSize);
+    if (isWorthTrying) this.move();
+    else this.rest();
   }
 
-  #nextCalls(): Call[] {
+  private nextCalls(): Call[] {
     // A signal tells its calls one by one, and the first to leave moves the line.
-    for (let call = this.#queue.first(); call?.signal?.aborted; call = this.#queue.first()) {
-      this.#turnAway(call, call.signal.reason);
+    for (let call = this.queue.first(); call?.signal?.aborted; call = this.queue.first()) {
+      this.turnAway(call, call.signal.reason);
     }
-    const calls = this.#queue.front(Math.min(this.#attemptSize, this.size));
+    const calls = this.queue.front(Math.min(this.attemptSize, this.size));
     for (const call of calls) call.stage = 'trying';
     return calls;
   }
 
   /** Returns whether the front is worth trying again at once. */
-  #apply(calls: readonly Call[], answers: readonly (Grant | Denial)[], askedAtMs: number): boolean {
-    this.denial = this.#denied = undefined;
+  private apply(calls: readonly Call[], answers: readonly (Grant | Denial)[], askedAtMs: number): boolean {
+    this.denial = this.denied = undefined;
     for (let index = 0; index < calls.length; index++) {
       const call = calls[index] as Call;
       const answer = answers[index];
-      if (answer?.allowed) this.#admit(call, answer);
-      else if (call.stage === 'trying') this.#holdBack(call, answer, askedAtMs);
+      if (answer?.allowed) this.admit(call, answer);
+      else if (call.stage === 'trying') this.holdBack(call, answer, askedAtMs);
     }
-    if (this.denial) this.#expire(this.denial);
-    return !this.denial || this.#wasWoken || this.#queue.first() !== this.#denied;
+    if (this.denial) this.expire(this.denial);
+    return !this.denial || this.wasWoken || this.queue.first() !== this.denied;
   }
 
-  #admit(call: Call, grant: Grant): void {
+  private admit(call: Call, grant: Grant): void {
     if (call.stage === 'gone') {
-      this.#gate.giveBack(grant, call);
+      this.gate.giveBack(grant, call);
     } else {
-      this.#queue.serve(call);
-      this.#forget(call);
-      this.#gate.admit(call, grant);
+      this.queue.serve(call);
+      this.forget(call);
+      this.gate.admit(call, grant);
     }
   }
 
-  #holdBack(call: Call, denial: Denial | undefined, askedAtMs: number): void {
+  private holdBack(call: Call, denial: Denial | undefined, askedAtMs: number): void {
     call.stage = 'queued';
     if (!denial) return;
-    const nowMs = this.#clock.steadyNow();
+    const nowMs = this.clock.steadyNow();
     if (isHopeless(denial, call.deadlineMs - nowMs)) {
-      this.#turnAway(call, this.#gate.errorFor(call, denial));
+      this.turnAway(call, this.gate.errorFor(call, denial));
     } else if (!this.denial) {
       this.denial = denial;
-      this.#denied = call;
-      this.#dueAtMs = askedAtMs + denial.wakeInMs;
-      this.#wakeAtMs = nowMs + Math.ceil(denial.wakeInMs);
+      this.denied = call;
+      this.dueAtMs = askedAtMs + denial.wakeInMs;
+      this.wakeAtMs = nowMs + Math.ceil(denial.wakeInMs);
     }
   }
 
   /** Only a blocked line times calls out, so that a call which fits is never lost to the store's round trip. */
-  #expire(denial: Denial): void {
-    if (this.#deadlines.size === 0) return;
-    const nowMs = this.#clock.steadyNow();
-    for (let next = this.#deadlines.first; next && next.rank <= nowMs; next = this.#deadlines.first) {
-      this.#turnAway(next.call, this.#gate.errorFor(next.call, denial));
+  private expire(denial: Denial): void {
+    if (this.deadlines.size === 0) return;
+    const nowMs = this.clock.steadyNow();
+    for (let next = this.deadlines.first; next && next.rank <= nowMs; next = this.deadlines.first) {
+      this.turnAway(next.call, this.gate.errorFor(next.call, denial));
     }
   }
 
-  #failAll(error: unknown): void {
-    for (let call = this.#queue.first(); call; call = this.#queue.first()) this.#turnAway(call, error);
-    this.#move();
+  private failAll(error: unknown): void {
+    for (let call = this.queue.first(); call; call = this.queue.first()) this.turnAway(call, error);
+    this.move();
   }
 
-  #turnAway(call: Call, reason: unknown): void {
-    this.#queue.remove(call);
-    this.#forget(call);
-    this.#gate.turnAway(call, reason);
+  private turnAway(call: Call, reason: unknown): void {
+    this.queue.remove(call);
+    this.forget(call);
+    this.gate.turnAway(call, reason);
   }
 
-  #forget(call: Call): void {
+  private forget(call: Call): void {
     this.size--;
     call.stage = 'gone';
     call.ignoreSignal?.();
-    if (call.deadline) this.#deadlines.remove(call.deadline);
+    if (call.deadline) this.deadlines.remove(call.deadline);
   }
 
-  #rest(): void {
-    this.#isMoving = false;
+  private rest(): void {
+    this.isMoving = false;
     if (this.size === 0) {
-      this.denial = this.#denied = undefined;
-      this.#dueAtMs = this.#wakeAtMs = Infinity;
+      this.denial = this.denied = undefined;
+      this.dueAtMs = this.wakeAtMs = Infinity;
     }
-    this.#setTimer();
-    if (this.size === 0) this.#gate.onEmpty();
-    else this.#gate.onBlocked();
+    this.setTimer();
+    if (this.size === 0) this.gate.onEmpty();
+    else this.gate.onBlocked();
   }
 
   /** A line that waits only to be woken still sets a timer, which keeps the process alive for its callers. */
-  #setTimer(): void {
-    const atMs = Math.min(this.#wakeAtMs, this.#deadlines.first?.rank ?? Infinity);
-    if (this.size > 0 && this.#timer && atMs === this.#timerAtMs) return;
-    this.#timer?.cancel();
-    this.#timerAtMs = atMs;
-    this.#timer =
-      this.size > 0 ? this.#clock.setTimer(this.#onTimer, atMs - this.#clock.steadyNow()) : undefined;
+  private setTimer(): void {
+    const atMs = Math.min(this.wakeAtMs, this.deadlines.first?.rank ?? Infinity);
+    if (this.size > 0 && this.timer && atMs === this.timerAtMs) return;
+    this.timer?.cancel();
+    this.timerAtMs = atMs;
+    this.timer = this.size > 0 ? this.clock.setTimer(this.onTimer, atMs - this.clock.steadyNow()) : undefined;
   }
 
-  readonly #onTimer = (): void => {
-    this.#timer = undefined;
-    this.#afterChange(true);
+  private readonly onTimer = (): void => {
+    this.timer = undefined;
+    this.afterChange(true);
   };
 }
 

@@ -13,23 +13,23 @@ export interface LineStats {
 
 export class WaitTally {
   turnedAway = 0;
-  #admitted = 0;
-  #totalMs = 0;
-  #longestMs = 0;
+  private admitted = 0;
+  private totalMs = 0;
+  private longestMs = 0;
 
   add(waitedMs: number): void {
-    this.#admitted++;
-    this.#totalMs += waitedMs;
-    if (waitedMs > this.#longestMs) this.#longestMs = waitedMs;
+    this.admitted++;
+    this.totalMs += waitedMs;
+    if (waitedMs > this.longestMs) this.longestMs = waitedMs;
   }
 
   report(waiting: number, limitedBy: string | undefined): LineStats {
     return {
       waiting,
       limitedBy,
-      admitted: this.#admitted,
-      meanWaitMs: this.#totalMs / (this.#admitted || 1),
-      longestWaitMs: this.#longestMs,
+      admitted: this.admitted,
+      meanWaitMs: this.totalMs / (this.admitted || 1),
+      longestWaitMs: this.longestMs,
       turnedAway: this.turnedAway,
     };
   }

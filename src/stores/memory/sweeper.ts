@@ -7,61 +7,61 @@ const SHORTEST_REST_MS = 10_000;
 
 /** Drops a table's idle keys a slice at a time, on one background timer that stops when nothing can go idle. */
 export class Sweeper {
-  readonly #table: Table;
-  readonly #clock: Clock;
-  readonly #readTime: () => Moment;
-  #timer: Timer | undefined;
-  #isDueSoon = false;
-  #pass: MapIterator<[string, number]> | undefined;
-  #nextIdleInMs = Infinity;
+  private readonly table: Table;
+  private readonly clock: Clock;
+  private readonly readTime: () => Moment;
+  private timer: Timer | undefined;
+  private isDueSoon = false;
+  private pass: MapIterator<[string, number]> | undefined;
+  private nextIdleInMs = Infinity;
 
   constructor(table: Table, clock: Clock, readTime: () => Moment) {
-    this.#table = table;
-    this.#clock = clock;
-    this.#readTime = readTime;
+    this.table = table;
+    this.clock = clock;
+    this.readTime = readTime;
   }
 
   /** Call when a key may go idle sooner than the last pass found. */
   expectIdleKeys(): void {
-    if (this.#pass) this.#nextIdleInMs = 0;
-    else if (!this.#isDueSoon) this.#rest(SHORTEST_REST_MS);
+    if (this.pass) this.nextIdleInMs = 0;
+    else if (!this.isDueSoon) this.rest(SHORTEST_REST_MS);
   }
 
-  #rest(delayMs: number): void {
-    this.#timer?.cancel();
-    this.#isDueSoon = delayMs <= SHORTEST_REST_MS;
-    if (delayMs < Infinity) this.#timer = Sweeper.#sweepLater(new WeakRef(this), this.#clock, delayMs);
+  private rest(delayMs: number): void {
+    this.timer?.cancel();
+    this.isDueSoon = delayMs <= SHORTEST_REST_MS;
+    if (delayMs < Infinity) this.timer = Sweeper.sweepLater(new WeakRef(this), this.clock, delayMs);
   }
 
   /** The reference is weak so that the timer does not keep a discarded limiter's memory. */
-  static #sweepLater(reference: WeakRef<Sweeper>, clock: Clock, delayMs: number): Timer {
+  private static sweepLater(reference: WeakRef<Sweeper>, clock: Clock, delayMs: number): Timer {
     const sweep = (): void => {
       const sweeper = reference.deref();
-      if (sweeper) sweeper.#sweepSlice();
+      if (sweeper) sweeper.sweepSlice();
     };
     return clock.setTimer(sweep, delayMs, { background: true });
   }
 
-  #sweepSlice(): void {
-    const moment = this.#readTime();
-    this.#pass ??= this.#table.rows.entries();
+  private sweepSlice(): void {
+    const moment = this.readTime();
+    this.pass ??= this.table.rows.entries();
     for (let visited = 0; visited < KEYS_PER_SLICE; visited++) {
-      const { done, value } = this.#pass.next();
+      const { done, value } = this.pass.next();
       if (done) {
-        this.#finishPass();
+        this.finishPass();
         return;
       }
-      const liveForMs = this.#table.liveForMs(value[1], moment);
-      if (liveForMs > 0) this.#nextIdleInMs = Math.min(this.#nextIdleInMs, liveForMs);
-      else this.#table.remove(...value);
+      const liveForMs = this.table.liveForMs(value[1], moment);
+      if (liveForMs > 0) this.nextIdleInMs = Math.min(this.nextIdleInMs, liveForMs);
+      else this.table.remove(...value);
     }
-    this.#rest(1);
+    this.rest(1);
   }
 
-  #finishPass(): void {
-    this.#table.shrink();
-    this.#rest(Math.max(SHORTEST_REST_MS, this.#nextIdleInMs));
-    this.#pass = undefined;
-    this.#nextIdleInMs = Infinity;
+  private finishPass(): void {
+    this.table.shrink();
+    this.rest(Math.max(SHORTEST_REST_MS, this.nextIdleInMs));
+    this.pass = undefined;
+    this.nextIdleInMs = Infinity;
   }
 }
