@@ -1,8 +1,9 @@
 import { invalid } from '../../errors.js';
 import { type Limits, Plan } from '../../limits/plan.js';
 import type { Limit } from '../../limits/rule.js';
-
-const UNITS = [undefined, 'requests', 'inputTokens', 'outputTokens', 'tokens', 'usd'];
+import type { Ledger } from '../../stores/store.js';
+import { UNITS } from './quote.js';
+import { ScopeStop } from './scope-stop.js';
 
 function isMoney({ kind, unit }: Limit): boolean {
   return kind === 'budget' || unit === 'usd';
@@ -20,9 +21,9 @@ export class ScopeLimits {
   /** Calls that already wait go by the new limits too. */
   replace(limits: Limits): void {
     const entries = Object.entries(new Plan(limits).limits);
-    for (const [name, { unit }] of entries) {
-      if (UNITS.includes(unit)) continue;
-      throw invalid(`The unit of ${JSON.stringify(name)}`, `one of ${UNITS.slice(1).join(', ')}`, unit);
+    for (const [name, { unit = 'requests' }] of entries) {
+      if (UNITS.some((known) => known === unit)) continue;
+      throw invalid(`The unit of ${JSON.stringify(name)}`, `one of ${UNITS.join(', ')}`, unit);
     }
     const planOf = (money: boolean): Plan | undefined => {
       const part = entries.filter(([, limit]) => isMoney(limit) === money);
@@ -38,20 +39,22 @@ export class Scope {
   /** For people, such as `tenant support`. */
   readonly name: string;
   readonly limits: ScopeLimits;
-  readonly ratesKey: string;
-  readonly moneyKey: string;
-  readonly #key: string;
+  readonly ledger: Ledger;
+  readonly key: string;
+  readonly rates: ScopeStop;
+  readonly money: ScopeStop;
 
-  constructor(name: string, limits: ScopeLimits, key = JSON.stringify(name)) {
+  constructor(ledger: Ledger, name: string, limits: ScopeLimits, key = JSON.stringify(name)) {
     this.name = name;
     this.limits = limits;
-    this.ratesKey = `rates ${key}`;
-    this.moneyKey = `money ${key}`;
-    this.#key = key;
+    this.ledger = ledger;
+    this.key = key;
+    this.rates = new ScopeStop(this, 'rates');
+    this.money = new ScopeStop(this, 'money');
   }
 
   /** The same limits with an allowance of its own, for one user or one model. */
   each(id: string): Scope {
-    return new Scope(this.name, this.limits, this.#key + JSON.stringify(id));
+    return new Scope(this.ledger, this.name, this.limits, this.key + JSON.stringify(id));
   }
 }

@@ -1,5 +1,6 @@
 import type { Limit, LimitStatus } from '../../limits/rule.js';
 import type { Scope } from '../admission/scope.js';
+import type { LearnedLimit } from '../mirror/types.js';
 import type { PriceBook } from '../prices/types.js';
 import type { Refusal } from '../wire/refusal.js';
 import type { AiRequest, HeaderRecord, Usage } from '../wire/types.js';
@@ -129,13 +130,13 @@ interface EventBase {
   readonly tenant: string;
 }
 
-export type CallEvent = EventBase &
-  (
-    | ({ readonly type: 'wait'; readonly waiting: number } & WaitReason)
-    | { readonly type: 'send'; readonly attempt: number; readonly waitedMs: number }
-    | { readonly type: 'retry'; readonly attempt: number; readonly status: number; readonly delayMs: number }
-    | ({ readonly type: 'done' } & CallRecord)
-  );
+export type CallEvent = EventBase & EventDetail;
+
+export type EventDetail =
+  | ({ readonly type: 'wait'; readonly waiting: number } & WaitReason)
+  | { readonly type: 'send'; readonly attempt: number; readonly waitedMs: number }
+  | { readonly type: 'retry'; readonly attempt: number; readonly status: number; readonly delayMs: number }
+  | ({ readonly type: 'done' } & CallRecord);
 
 export interface LineSnapshot extends WaitReason {
   /** `undefined` for a tenant's or user's own line. */
@@ -144,12 +145,6 @@ export interface LineSnapshot extends WaitReason {
   readonly waitingByTenant: ReadonlyMap<string, number>;
   /** Roughly how long until the first call goes. */
   readonly nextInMs: number;
-}
-
-export interface LearnedLimit extends LimitStatus {
-  readonly name: string;
-  readonly unit: string;
-  readonly perMs: number | undefined;
 }
 
 export interface ProviderSnapshot {

@@ -1,0 +1,202 @@
+import type { Place } from '../../limiter/fair-queue.js';
+import { type Gate, Line } from '../../limiter/line.js';
+import type { Awaitable, Denial } from '../../stores/store.js';
+import type { LineSnapshot, WaitReason } from '../engine/types.js';
+import { andThen } from './awaitable.js';
+import { Census } from './census.js';
+import { type Bid, cancelAll, takePermits } from './leases.js';
+import type { Lobby } from './lobby.js';
+import { units } from './quote.js';
+import { waitTooLong } from './rejections.js';
+import { Stance } from './stance.js';
+import { Ticket, WITHDRAWN } from './ticket.js';
+import type { Contender } from './turnstile.js';
+import type { Applicant, Rejection, Stop } from './types.js';
+
+type Grant = Bid & { allowed: true };
+
+export interface LineKind {
+  readonly id: string;
+  readonly stops: readonly Stop[];
+  /** Whether calls go from here to the provider. Otherwise it is a tenant's or a user's own line. */
+  readonly isLast: boolean;
+  readonly model: string | undefined;
+}
+
+/** Even a free call takes a turn, or its tenant would keep the front for ever. */
+const LEAST_SHARE = 1e-9;
+
+/** The calls that must pass the same stops, in fair order. It exists only while there are any. */
+export class CallLine implements Gate<Ticket, Grant>, Contender {
+  readonly kind: LineKind;
+  readonly #lobby: Lobby;
+  readonly #line: Line<Ticket, Grant>;
+  readonly #stance: Stance;
+  readonly #census = new Census();
+  /** Calls that have yet to be told that they wait, oldest first. */
+  readonly #newcomers = new Set<Ticket>();
+  #inputTokens = 0;
+
+  constructor(lobby: Lobby, kind: LineKind) {
+    this.kind = kind;
+    this.#lobby = lobby;
+    this.#line = new Line(lobby.clock, this);
+    this.#stance = new Stance(lobby, this, kind.stops);
+  }
+
+  join(call: Applicant): void {
+    const ticket = new Ticket(call, this.#lobby.clock.steadyNow());
+    call.leaveLine = (): void => this.#line.dismiss(ticket, WITHDRAWN);
+    this.#census.count(ticket, 1);
+    this.#inputTokens += call.quote.least.inputTokens;
+    this.#newcomers.add(ticket);
+    this.#line.join(ticket);
+    if (this.#line.denial && !this.#stance.isTrying) this.onBlocked();
+  }
+
+  wake(): void {
+    if (this.#line.size > 0) this.#line.wake();
+  }
+
+  charge(place: Place, share: number): void {
+    this.#line.charge(place, share);
+  }
+
+  #shareOf({ call }: Ticket): number {
+    return this.kind.stops.reduce((largest, stop) => Math.max(largest, stop.share(call)), LEAST_SHARE);
+  }
+
+  attempt(tickets: readonly Ticket[], dueAtMs: number): Awaitable<(Grant | Denial)[]> {
+    const first = tickets[0] as Ticket;
+    const { stops, isLast } = this.kind;
+    const aside = isLast ? this.#lobby.asideThatStops(first.call, this) : undefined;
+    if (aside) {
+      this.#line.dismiss(first, WITHDRAWN);
+      aside.join(first.call);
+      return [];
+    }
+    const outOfTurn = this.#stance.awaitTurn(first);
+    if (outOfTurn) return [outOfTurn];
+
+    const trying = this.#stance.isContested ? [first] : tickets;
+    for (const ticket of trying) ticket.share = this.#shareOf(ticket);
+    const lateMs = Math.max(0, this.#lobby.clock.steadyNow() - Math.max(dueAtMs, first.joinedAtMs));
+    const route = { stops, bottleneck: this.#stance.stop, holdsMoney: isLast, lateMs };
+    this.#stance.isTrying = true;
+    const bids = takePermits(
+      trying.map(({ call }) => call),
+      route,
+    );
+    return andThen(bids, (taken: Bid[]) => this.#answer(trying, taken));
+  }
+
+  #answer(tickets: readonly Ticket[], bids: readonly Bid[]): (Grant | Denial)[] {
+    this.#stance.isTrying = false;
+    // The calls behind would each wait out the store's deadline in turn, so the whole line fails now.
+    const outage = bids[0]?.outage;
+    if (outage && bids.every((bid) => bid.outage && !bid.call.spec.policy.allowsInOutage)) throw outage;
+    const answers: (Grant | Denial)[] = [];
+    // After a call that failed and gave its permits back, a denial may no longer be true.
+    let isFirstFailure = true;
+    for (const [index, bid] of bids.entries()) {
+      const ticket = tickets[index] as Ticket;
+      const answer = bid.allowed ? (bid as Grant) : this.#deny(ticket, bid, isFirstFailure);
+      isFirstFailure &&= bid.allowed;
+      if (answer) answers[index] = answer;
+    }
+    return answers;
+  }
+
+  /** Returns the denial if the line must wait behind this call. */
+  #deny(ticket: Ticket, { call, denied, outage }: Bid, isCertain: boolean): Denial | undefined {
+    if (ticket.stage === 'gone') return undefined;
+    if (outage) this.#line.dismiss(ticket, outage);
+    if (outage || !denied) return undefined;
+    const { stop, denial, byMoney } = denied;
+    const rejection = stop.hopeless(call, denial);
+    if (rejection) {
+      this.#line.dismiss(ticket, rejection);
+    } else if (byMoney) {
+      this.#line.dismiss(ticket, WITHDRAWN);
+      this.#lobby.asideAt(stop, this).join(call, denial);
+    } else if (isCertain) {
+      this.#stance.denied(stop, ticket, denial);
+      return denial;
+    }
+    return undefined;
+  }
+
+  admit(ticket: Ticket, { call, permits }: Grant): void {
+    this.#depart(ticket);
+    this.#stance.passed(ticket);
+    this.#lobby.passed(call, this, permits);
+  }
+
+  turnAway(ticket: Ticket, reason: unknown): void {
+    this.#depart(ticket);
+    if (reason !== WITHDRAWN) this.#lobby.reject(ticket.call, reason as Rejection);
+  }
+
+  #depart(ticket: Ticket): void {
+    ticket.call.leaveLine = undefined;
+    this.#census.count(ticket, -1);
+    this.#inputTokens -= ticket.call.quote.least.inputTokens;
+    this.#newcomers.delete(ticket);
+  }
+
+  giveBack({ permits }: Grant): void {
+    cancelAll(permits);
+  }
+
+  errorFor(): Rejection {
+    return waitTooLong(this.#reason, Math.max(1, this.#stance.waitMs));
+  }
+
+  /** Refuses the newcomers that cannot make their deadlines, newest first, and tells the others that they wait. */
+  onBlocked(): void {
+    const newcomers = [...this.#newcomers];
+    this.#newcomers.clear();
+    for (const ticket of newcomers.toReversed()) if (ticket.deadlineMs < Infinity) this.#refuseIfLate(ticket);
+    for (const ticket of newcomers) {
+      if (ticket.stage !== 'gone') this.#lobby.waits(ticket.call, this.#reason, this.#line.size);
+    }
+  }
+
+  #refuseIfLate(ticket: Ticket): void {
+    const { stop, denial, waitMs, leastWaitMs } = this.#stance;
+    if (ticket.stage !== 'queued' || !stop || !denial) return;
+    const calls = this.#census.ahead(ticket);
+    const output = Math.min(
+      ticket.call.provider.typicalOutput ?? 0,
+      ticket.call.quote.expected().outputTokens,
+    );
+    const ahead = units(calls, (calls * this.#inputTokens) / this.#line.size, calls * output, 0);
+    const drainMs = stop.drainMs(denial, ahead);
+    if (this.#lobby.clock.steadyNow() + leastWaitMs + drainMs <= ticket.deadlineMs) return;
+    this.#line.dismiss(ticket, waitTooLong(this.#reason, Math.ceil(waitMs + drainMs)));
+  }
+
+  onEmpty(): void {
+    this.#stance.leave();
+    this.#lobby.close(this);
+  }
+
+  get #reason(): WaitReason {
+    return {
+      scope: this.#stance.stop?.name ?? 'store',
+      limitedBy: this.#stance.denial?.limitedBy ?? 'reply',
+    };
+  }
+
+  /** `undefined` while calls are passing. */
+  snapshot(): LineSnapshot | undefined {
+    if (!this.#line.denial) return undefined;
+    return {
+      ...this.#reason,
+      model: this.kind.model,
+      waiting: this.#line.size,
+      waitingByTenant: this.#census.byTenant(),
+      nextInMs: this.#stance.waitMs,
+    };
+  }
+}

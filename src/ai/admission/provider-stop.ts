@@ -1,0 +1,136 @@
+import type { Awaitable, Denial, Ledger } from '../../stores/store.js';
+import type { Clock } from '../../time/clock.js';
+import { RetryRation } from '../engine/retry.js';
+import type { ProviderSnapshot } from '../engine/types.js';
+import { Mirror } from '../mirror/mirror.js';
+import type { Flight } from '../mirror/types.js';
+import { LONG_WAIT_MS } from '../wire/outcome.js';
+import { andThen } from './awaitable.js';
+import type { Spend, Units } from './quote.js';
+import { neverFits, waitTooLong } from './rejections.js';
+import type { Applicant, Permit, Rejection, Stop } from './types.js';
+
+export type ProviderId = Pick<ProviderSnapshot, 'origin' | 'credentialHash' | 'model'>;
+
+interface Surroundings {
+  readonly ledger: Ledger;
+  readonly clock: Clock;
+  /** Tries again the calls that wait on this key. */
+  wake(key: string): void;
+}
+
+const OUTPUT_SMOOTHING = 0.1;
+
+/** One origin, credential and model: its mirrored limits, its pause, and what else its answers have shown. */
+export class ProviderStop implements Stop {
+  readonly name = 'provider';
+  readonly isOpen = false;
+  readonly key: string;
+  readonly ration: RetryRation;
+  /** Calls that wait for it or are in flight. */
+  calls = 0;
+  inFlight = 0;
+  throttled = 0;
+  typicalOutput: number | undefined;
+  refusesStreamUsage = false;
+  readonly #id: ProviderId;
+  readonly #ledger: Ledger;
+  readonly #clock: Clock;
+  readonly #mirror: Mirror;
+  #pausedUntilMs = 0;
+  #taking: Promise<unknown> | undefined;
+
+  constructor(key: string, id: ProviderId, surroundings: Surroundings) {
+    const { ledger, clock } = surroundings;
+    this.key = key;
+    this.ration = new RetryRation(clock);
+    this.#id = id;
+    this.#ledger = ledger;
+    this.#clock = clock;
+    this.#mirror = new Mirror({ ledger, key, clock, wake: () => surroundings.wake(key) });
+  }
+
+  /** Calls under different limits stand in different lines, and the mirror serves one line at a time. */
+  take(calls: readonly Applicant[]): Awaitable<(Permit | Denial)[]> {
+    if (this.#taking) return this.#taking.then(() => this.take(calls));
+    const answers = this.#mirror.take(calls.map(({ spec }) => spec.request));
+    if (answers instanceof Promise) {
+      const done = (): void => {
+        this.#taking = undefined;
+      };
+      this.#taking = answers.then(done, done);
+    }
+    return andThen(answers, (all: (Flight | Denial)[]) =>
+      all.map((answer) => (answer.allowed ? new FlightPermit(this, answer) : answer)),
+    );
+  }
+
+  share({ spec }: Applicant): number {
+    return this.#mirror.share(spec.request);
+  }
+
+  drainMs({ retryAfterMs }: Denial, ahead: Units): number {
+    let longestMs = 0;
+    for (const { unit, limit, perMs, remaining = 0, source } of this.#mirror.learned()) {
+      // Until it has drawn a 429, a rate found by trial is still growing.
+      if (perMs === undefined || (source === 'trial' && this.throttled === 0)) continue;
+      // Not every provider counts output among its tokens.
+      const amount = ahead[(unit === 'tokens' ? 'inputTokens' : unit) as keyof Units] ?? 0;
+      longestMs = Math.max(longestMs, ((amount - remaining) / limit) * perMs - retryAfterMs);
+    }
+    return longestMs;
+  }
+
+  tooLarge({ spec }: Applicant): Rejection | undefined {
+    const size = this.#mirror.tooLarge(spec.request);
+    return size && neverFits(size, this.name, size.unit);
+  }
+
+  hopeless(call: Applicant, { code, limitedBy, retryAfterMs }: Denial): Rejection | undefined {
+    if (code !== undefined) return this.tooLarge(call);
+    if (limitedBy !== 'pause' || retryAfterMs <= LONG_WAIT_MS) return undefined;
+    return { ...waitTooLong({ scope: this.name, limitedBy }, retryAfterMs), retry: false };
+  }
+
+  /** Stops every process from sending for this long. */
+  pause(durationMs: number): void {
+    this.#pausedUntilMs = Math.max(this.#pausedUntilMs, this.#clock.steadyNow() + durationMs);
+    // A store that is down fails the next take too, and that is where it is reported.
+    Promise.resolve(this.#ledger.pause(this.key, durationMs)).catch(() => {});
+  }
+
+  noteOutput(tokens: number): void {
+    const typical = this.typicalOutput ?? tokens;
+    this.typicalOutput = typical + OUTPUT_SMOOTHING * (tokens - typical);
+  }
+
+  snapshot(): ProviderSnapshot {
+    return {
+      ...this.#id,
+      inFlight: this.inFlight,
+      throttled: this.throttled,
+      pausedForMs: Math.max(0, Math.ceil(this.#pausedUntilMs - this.#clock.steadyNow())),
+      limits: this.#mirror.learned(),
+    };
+  }
+}
+
+export class FlightPermit implements Permit {
+  readonly allowed = true;
+  readonly stop: ProviderStop;
+  readonly flight: Flight;
+
+  constructor(stop: ProviderStop, flight: Flight) {
+    this.stop = stop;
+    this.flight = flight;
+  }
+
+  cancel(): void {
+    this.flight.cancel();
+  }
+
+  settle({ usage, basis }: Spend): void {
+    if (basis === 'billed') this.stop.noteOutput(usage.outputTokens);
+    this.flight.finish(basis === 'billed' ? usage : undefined);
+  }
+}

@@ -1,0 +1,23 @@
+import { Waiter } from '../../limiter/line.js';
+import type { Applicant } from './types.js';
+
+/** The reason with which a ticket is dismissed when its call goes on elsewhere, or has ended by itself. */
+export const WITHDRAWN = Symbol('withdrawn');
+
+/** One stay of a call in one line. */
+export class Ticket extends Waiter {
+  /** Set when the call is tried, since its limits may not be known when it joins. */
+  declare share: number;
+  readonly call: Applicant;
+
+  constructor(call: Applicant, nowMs: number) {
+    const { priority, tenant, weight, user } = call.spec;
+    super(
+      { priority, tenant, weight, user, share: 1, order: call.order },
+      nowMs,
+      call.deadlineMs - nowMs,
+      undefined,
+    );
+    this.call = call;
+  }
+}

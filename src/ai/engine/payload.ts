@@ -1,0 +1,30 @@
+import { rewriteBody } from '../wire/rewrite.js';
+import type { AiRequest } from '../wire/types.js';
+import type { CallSpec } from './types.js';
+
+/** A call's body, kept for as long as it may be sent again. */
+export class Payload {
+  /** The request as it will be sent, without its parsed body. */
+  readonly request: AiRequest;
+  readonly sizeBytes: number;
+  #body: CallSpec['body'];
+  /** Kept only where the body may need rewriting. */
+  #parsed: AiRequest | undefined;
+
+  constructor({ request, body, policy }: CallSpec) {
+    const outputCap = request.outputCap ?? policy.defaultMaxTokens;
+    this.request = { ...request, outputCap, body: undefined };
+    this.sizeBytes = body?.length ?? 0;
+    this.#body = body;
+    if (outputCap !== request.outputCap || request.lacksStreamUsage) this.#parsed = request;
+  }
+
+  body(streamUsage: boolean): CallSpec['body'] {
+    const { outputCap } = this.request;
+    return (this.#parsed && rewriteBody(this.#parsed, { outputCap, streamUsage })) ?? this.#body;
+  }
+
+  release(): void {
+    this.#body = this.#parsed = undefined;
+  }
+}

@@ -1,0 +1,76 @@
+import type { Outcome as Heard } from '../../limits/rule.js';
+import type { ProviderStop } from '../admission/provider-stop.js';
+import { LONG_WAIT_MS } from '../wire/outcome.js';
+import type { Failure } from './attempt.js';
+import { backoffMs } from './retry.js';
+import type { Policy } from './types.js';
+
+interface Verdict {
+  /** What `adaptive` limits hear. */
+  outcome: Heard;
+  /** The wait before the retry; `undefined` if there is none. */
+  delayMs: number | undefined;
+}
+
+/** Decides whether and when one call is sent again, and tells the provider's other calls what they must know. */
+export class Recovery {
+  /** The 429s that the call has drawn. */
+  throttled = 0;
+  /** Whether the retry goes back in line at once, where a pause holds it in its place. */
+  waitsInLine = false;
+  readonly #policy: Policy;
+  readonly #provider: ProviderStop;
+  #retries = 0;
+  #isRationed = false;
+
+  constructor(policy: Policy, provider: ProviderStop) {
+    this.#policy = policy;
+    this.#provider = provider;
+  }
+
+  /** `leftMs` is what remains of the call's longest wait. */
+  judge({ outcome }: Failure, askedForUsage: boolean, leftMs: number): Verdict {
+    const provider = this.#provider;
+    const { kind = 'retryable', status, waitMs } = outcome ?? {};
+    const isThrottled = kind === 'throttled' || kind === 'longWait';
+    const isLong = (waitMs ?? 0) > LONG_WAIT_MS && (isThrottled || kind === 'retryable');
+    if (status === 429) {
+      this.throttled++;
+      provider.throttled++;
+    }
+    // Where no wait is stated, the mirror slows the others down, which costs less than stopping them.
+    if (waitMs && (isThrottled || isLong)) provider.pause(waitMs);
+    this.#isRationed = kind === 'retryable';
+    if (this.#isRationed) provider.ration.noteFailure(this.#retries > 0);
+    else provider.ration.noteAnswer();
+
+    if (kind === 'streamOptionsRefused' && askedForUsage) {
+      provider.refusesStreamUsage = this.waitsInLine = true;
+      return { outcome: 'ok', delayMs: 0 };
+    }
+    if (!isThrottled && kind !== 'retryable') return { outcome: 'ok', delayMs: undefined };
+    this.waitsInLine = false;
+    const cannotWait = isLong || (waitMs ?? 0) > leftMs;
+    const delayMs = cannotWait ? undefined : this.#nextDelayMs(waitMs);
+    return { outcome: isThrottled ? 'throttled' : 'error', delayMs };
+  }
+
+  /** Whether the retry that is due may be sent. */
+  mayGo(): boolean {
+    return !this.#isRationed || this.#provider.ration.take();
+  }
+
+  /** Spends a retry without sending it, and returns the wait until the next. */
+  skip(): number | undefined {
+    return this.#nextDelayMs(undefined);
+  }
+
+  #nextDelayMs(statedMs: number | undefined): number | undefined {
+    const { retry } = this.#policy;
+    if (this.#retries >= retry.retries) return undefined;
+    this.#retries++;
+    if (!statedMs) return backoffMs(retry, this.#retries);
+    this.waitsInLine = !this.#isRationed && !this.#policy.allowsInOutage;
+    return statedMs;
+  }
+}

@@ -1,0 +1,133 @@
+import { knownOptions, positive, wholeNumber } from '../../checks.js';
+import { invalid } from '../../errors.js';
+import type { Limits } from '../../limits/plan.js';
+import type { Store } from '../../stores/store.js';
+import type { Clock } from '../../time/clock.js';
+import { type Duration, parseDuration } from '../../time/duration.js';
+import { DEFAULT_RETRY } from '../engine/retry.js';
+import type { CallEvent, Policy, RetryPolicy } from '../engine/types.js';
+import { priceBook } from '../prices/book.js';
+import type { UserPrice } from '../prices/types.js';
+
+export type Fetch = (input: string | URL | Request, init?: RequestInit) => Promise<Response>;
+
+export interface ModelOptions {
+  /** Each model that fits the pattern gets an allowance of its own. */
+  limits?: Limits | undefined;
+  /** The most that the model writes when a request sets no cap, for a budget's hold. */
+  maxOutputTokens?: number | undefined;
+}
+
+export interface TenantOptions {
+  limits?: Limits | undefined;
+  /** Waiting tenants share capacity in proportion to this; 1 by default. */
+  weight?: number | undefined;
+}
+
+export interface RetryOptions {
+  /** 5 by default. */
+  retries?: number | undefined;
+  /** The first wait, which then doubles; 1 s by default. */
+  baseDelay?: Duration | undefined;
+  /** 30 s by default. */
+  maxDelay?: Duration | undefined;
+}
+
+export interface PacedOptions {
+  /** Your own limits on all calls. The provider's are learned. */
+  limits?: Limits | undefined;
+  /** By model name or pattern, such as `'gpt-*'`. The first match wins. */
+  models?: Readonly<Record<string, ModelOptions>> | undefined;
+  /** Asked at each call that has an `x-tokenweir-tenant` header, and with `''` at each that has none. */
+  tenants?: ((id: string) => TenantOptions | undefined) | undefined;
+  /** One shared by the whole process, in memory, by default. A budget needs one named. */
+  store?: Store | undefined;
+  /** Fetches of one name on one store share the usage of their limits. */
+  name?: string | undefined;
+  /** Whose bundled prices apply, where the host is not the provider's own. */
+  provider?: string | undefined;
+  /** Dollars per million tokens, by model name or pattern. */
+  prices?: Readonly<Record<string, UserPrice>> | undefined;
+  /** Models, by name or pattern, that may go under a budget although they have no price. */
+  allowUnpriced?: readonly string[] | undefined;
+  /** Paths, such as `'/v1/files*'`, that may go under a budget although they are not metered. */
+  allowUnmetered?: readonly string[] | undefined;
+  /** An output cap to write into requests that have none. */
+  defaultMaxTokens?: number | undefined;
+  /** A number of retries, or `false` for none. */
+  retry?: RetryOptions | number | false | undefined;
+  /** The longest time in line; no bound by default. */
+  maxWait?: Duration | undefined;
+  /** The longest attempt. By default 10 minutes, and a stream that still flows is left to finish. */
+  timeout?: Duration | undefined;
+  onEvent?: ((event: CallEvent) => void) | undefined;
+  /** `'allow'` lets calls through while the store is down, unless a budget applies to them. */
+  onStoreError?: 'refuse' | 'allow' | undefined;
+  /** What sends the calls; the global `fetch` by default. */
+  fetch?: Fetch | undefined;
+  clock?: Clock | undefined;
+}
+
+const isFunction = (value: unknown): boolean => typeof value === 'function';
+const isText = (value: unknown): boolean => typeof value === 'string' && value !== '';
+const isTextList = (value: unknown): boolean => Array.isArray(value) && value.every(isText);
+
+/** The options that nothing else checks as it reads them. */
+const SHAPES: Readonly<Record<string, readonly [expected: string, fits: (value: never) => boolean]>> = {
+  models: [
+    'an object of options by model',
+    (models) => typeof models === 'object' && models !== null && !Array.isArray(models),
+  ],
+  tenants: ['a function from an id to { limits, weight }', isFunction],
+  store: [
+    'made by memoryStore(), redisStore() or sqliteStore()',
+    (store: Store) => isFunction(store?.ledger),
+  ],
+  name: ['some text', isText],
+  allowUnpriced: ['a list of model names', isTextList],
+  allowUnmetered: ['a list of paths', isTextList],
+  onEvent: ['a function', isFunction],
+  onStoreError: ["'refuse' or 'allow'", (choice) => choice === 'refuse' || choice === 'allow'],
+  fetch: ['a function', isFunction],
+  clock: ['a Clock such as manualClock()', (clock: Clock) => isFunction(clock?.steadyNow)],
+};
+const OTHER_OPTIONS = ['limits', 'provider', 'prices', 'defaultMaxTokens', 'retry', 'maxWait', 'timeout'];
+
+function readRetry(retry: PacedOptions['retry'] = {}): RetryPolicy {
+  if (retry === false || typeof retry === 'number') return readRetry({ retries: Number(retry) });
+  knownOptions('retry', retry, ['retries', 'baseDelay', 'maxDelay']);
+  const baseDelayMs = parseDuration(retry.baseDelay ?? DEFAULT_RETRY.baseDelayMs, 'baseDelay');
+  return {
+    retries: wholeNumber('retries', retry.retries ?? DEFAULT_RETRY.retries, 0),
+    baseDelayMs,
+    maxDelayMs: parseDuration(retry.maxDelay ?? Math.max(baseDelayMs, DEFAULT_RETRY.maxDelayMs), 'maxDelay'),
+  };
+}
+
+function readBound(what: string, duration: Duration): number {
+  return duration === Infinity ? duration : parseDuration(duration, what);
+}
+
+/** Checks the options, and returns those that the engine needs. */
+export function readPolicy(options: PacedOptions): Policy {
+  knownOptions('pacedFetch', options, [...OTHER_OPTIONS, ...Object.keys(SHAPES)]);
+  for (const [name, [expected, fits]] of Object.entries(SHAPES)) {
+    const value = options[name as keyof PacedOptions];
+    if (value !== undefined && !fits(value as never))
+      throw invalid(name, expected, name === 'store' ? typeof value : value);
+  }
+  const { prices, provider, timeout, defaultMaxTokens } = options;
+  const timeoutMs = timeout === undefined ? undefined : readBound('timeout', timeout);
+  if (timeoutMs === 0) positive('timeout', timeoutMs);
+  return {
+    prices: priceBook({ prices, provider }),
+    retry: readRetry(options.retry),
+    maxWaitMs: readBound('maxWait', options.maxWait ?? Infinity),
+    timeoutMs,
+    defaultMaxTokens:
+      defaultMaxTokens === undefined ? undefined : wholeNumber('defaultMaxTokens', defaultMaxTokens, 1),
+    allowsInOutage: options.onStoreError === 'allow',
+    reportsLimits: false,
+    onEvent: options.onEvent,
+  };
+}

@@ -1,0 +1,70 @@
+import { invalid } from '../../errors.js';
+
+const PRIORITY_HEADER = 'x-tokenweir-priority';
+const TENANT_HEADER = 'x-tokenweir-tenant';
+
+/** What a caller gave to `fetch`, in a form that can be sent more than once. */
+export interface Outgoing {
+  readonly url: string;
+  readonly origin: string;
+  readonly path: string;
+  readonly method: string;
+  readonly headers: Record<string, string>;
+  /** `undefined` where there is none, or where `init` keeps an upload that is not worth reading. */
+  readonly body: string | Uint8Array | undefined;
+  /** The caller's other settings. */
+  readonly init: RequestInit;
+  readonly signal: AbortSignal | undefined;
+  /** A request's signal follows the caller's only for as long as the request is kept. */
+  readonly sources?: readonly unknown[];
+  readonly tenant: string;
+  readonly priority: number;
+}
+
+/** Takes everything that `fetch` does, and throws what it would for a request that makes no sense. */
+export function readOutgoing(input: string | URL | Request, init: RequestInit): Outgoing | Promise<Outgoing> {
+  const { body, method = 'GET' } = init;
+  const isAddress = typeof input === 'string' || input instanceof URL;
+  const isPlain = typeof body === 'string' || body instanceof FormData;
+  if (isAddress && isPlain && method.toUpperCase() === 'POST') {
+    return outgoing(String(input), init, typeof body === 'string' ? body : undefined);
+  }
+  return readWhole(input, init);
+}
+
+async function readWhole(input: string | URL | Request, init: RequestInit): Promise<Outgoing> {
+  const request = new Request(input, init);
+  const { url, method, headers, redirect, credentials, integrity, signal } = request;
+  signal.throwIfAborted();
+  const whole = request.body && new Response(request.body.pipeThrough(new TransformStream(), { signal }));
+  const body = whole ? new Uint8Array(await whole.arrayBuffer()) : undefined;
+  const settings = { ...init, method, headers, redirect, credentials, integrity, body: undefined };
+  return { ...outgoing(url, { ...settings, signal }, body), sources: [input, request] };
+}
+
+function outgoing(url: string, given: RequestInit, body: Outgoing['body']): Outgoing {
+  const { origin, pathname } = new URL(url);
+  const { headers: givenHeaders, signal, ...init } = given;
+  const {
+    [PRIORITY_HEADER]: priorityText = '0',
+    [TENANT_HEADER]: tenant = '',
+    'content-length': _length,
+    ...headers
+  } = Object.fromEntries(new Headers(givenHeaders));
+  const priority = Number(priorityText);
+  if (!Number.isFinite(priority)) throw invalid(`The header ${PRIORITY_HEADER}`, 'a number', priorityText);
+  if (body !== undefined) init.body = undefined;
+  const method = init.method?.toUpperCase() ?? 'GET';
+  return {
+    url,
+    origin,
+    path: pathname,
+    method,
+    headers,
+    body,
+    init,
+    signal: signal ?? undefined,
+    tenant,
+    priority,
+  };
+}

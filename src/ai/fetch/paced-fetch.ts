@@ -1,0 +1,83 @@
+import { memoryStore } from '../../stores/memory/index.js';
+import type { Store } from '../../stores/store.js';
+import { type Clock, systemClock } from '../../time/clock.js';
+import { hashCredential } from '../engine/credential-hash.js';
+import { Engine } from '../engine/engine.js';
+import type { CallSpec } from '../engine/types.js';
+import { matchesPattern } from '../prices/pattern.js';
+import { credentialOf } from '../wire/credential.js';
+import { readRequest } from '../wire/request.js';
+import type { AiRequest } from '../wire/types.js';
+import { type FetchContext, FetchTransport } from './fetch-transport.js';
+import { type Fetch, type PacedOptions, readPolicy } from './options.js';
+import { type Outgoing, readOutgoing } from './outgoing.js';
+import { patientFetch } from './patient-fetch.js';
+import { Scopes } from './scopes.js';
+import { type PacedStats, StatsTally } from './stats.js';
+
+export interface PacedFetch extends Fetch {
+  stats(): PacedStats;
+}
+
+/** The longest delay that `setTimeout` takes, which is 24.8 days. With more, or 0, an SDK's timer fires at once. */
+const NO_TIMEOUT_MS = 2 ** 31 - 1;
+
+/** Fetches on one store share its lines and what is learned. Those with no store share one for each clock. */
+const engines = new WeakMap<Store | Clock, Engine>();
+
+function engineFor(store: Store | undefined, clock: Clock): Engine {
+  const engine = engines.get(store ?? clock) ?? new Engine({ store: store ?? memoryStore(), clock });
+  engines.set(store ?? clock, engine);
+  return engine;
+}
+
+function isAllowedByName({ metering, model = '' }: AiRequest, path: string, options: PacedOptions): boolean {
+  if (metering === 'unreadable') return false;
+  const [patterns, name] =
+    metering === 'metered' ? [options.allowUnpriced, model] : [options.allowUnmetered, path];
+  return patterns?.some((pattern) => matchesPattern(pattern, name)) ?? false;
+}
+
+/** A `fetch` that sends calls to AI APIs as fast as their limits allow, and never faster. */
+export function pacedFetch(options: PacedOptions = {}): PacedFetch {
+  const policy = readPolicy(options);
+  const { clock = systemClock, fetch = patientFetch } = options;
+  const engine = engineFor(options.store, clock);
+  const scopes = new Scopes(engine.ledger, options);
+  const tally = new StatsTally();
+  const context: FetchContext = { engine, clock, fetch, onClose: (record) => tally.close(record) };
+
+  function start(outgoing: Outgoing): Promise<Response> {
+    const { url, origin, path, headers, body, tenant, priority, signal } = outgoing;
+    signal?.throwIfAborted();
+    const request = readRequest(outgoing);
+    const spec: CallSpec = {
+      policy,
+      request,
+      body,
+      origin,
+      credentialHash: hashCredential(credentialOf(url, headers)),
+      tenant,
+      user: '',
+      priority,
+      allowsUnknownCost: isAllowedByName(request, path, options),
+      ...scopes.place(tenant, request.model),
+    };
+    tally.start(spec);
+    return new FetchTransport(context, outgoing, spec).response;
+  }
+
+  const pacedCall: Fetch = async (input, init) => {
+    const outgoing = readOutgoing(input, init ?? {});
+    return start(outgoing instanceof Promise ? await outgoing : outgoing);
+  };
+  return Object.assign(pacedCall, { stats: () => tally.report(engine) });
+}
+
+/**
+ * Options for the OpenAI and Anthropic clients: a paced fetch, with the SDK's own retries and timeout turned off,
+ * because an SDK counts time in line against its timeout.
+ */
+export function paced(options?: PacedOptions): { fetch: PacedFetch; maxRetries: 0; timeout: number } {
+  return { fetch: pacedFetch(options), maxRetries: 0, timeout: NO_TIMEOUT_MS };
+}

@@ -1,0 +1,92 @@
+import type { UnderlyingSource } from 'node:stream/web';
+import type { Clock, Timer } from '../../time/clock.js';
+
+const HIGH_WATER_BYTES = 64 * 1024;
+/** A model's answer is of bounded size. If nobody has begun to read it by now, it is taken in whole to free its slot. */
+const UNREAD_PATIENCE_MS = 5000;
+
+/** The body that the caller reads. What came before a break is delivered before the error. */
+export class RelayedBody {
+  readonly stream: ReadableStream<Uint8Array>;
+  readonly #chunks: Uint8Array[] = [];
+  #controller!: ReadableStreamDefaultController<Uint8Array>;
+  #bytes = 0;
+  #ending: (() => void) | undefined;
+  #isWanted = false;
+  #wasRead = false;
+  #isAbandoned = false;
+  #onRoom: (() => void) | undefined;
+  #patience: Timer | undefined;
+
+  constructor(onCancel: (reason: unknown) => void) {
+    const source: UnderlyingSource<Uint8Array> = {
+      start: (controller) => {
+        this.#controller = controller;
+      },
+      pull: () => {
+        this.#isWanted = this.#wasRead = true;
+        this.#deliver();
+      },
+      cancel: onCancel,
+    };
+    this.stream = new ReadableStream(source, { highWaterMark: 0 });
+  }
+
+  write(chunk: Uint8Array): void {
+    this.#chunks.push(chunk);
+    this.#bytes += chunk.length;
+    this.#deliver();
+  }
+
+  end(): void {
+    this.#finish(() => this.#controller.close());
+  }
+
+  break(error: unknown): void {
+    this.#finish(() => this.#controller.error(error));
+  }
+
+  /** Fails at once, and drops what has not been read. */
+  abort(reason: unknown): void {
+    this.#controller.error(reason);
+    this.#makeRoom();
+  }
+
+  /** Resolves when the reader has caught up. With a `clock`, it does not wait for ever for one that never starts. */
+  room(clock: Clock | undefined): Promise<void> | undefined {
+    if (this.#bytes < HIGH_WATER_BYTES || (this.#isAbandoned && !this.#wasRead)) return undefined;
+    if (!this.#wasRead) {
+      this.#patience = clock?.setTimer(() => {
+        this.#isAbandoned = true;
+        this.#makeRoom();
+      }, UNREAD_PATIENCE_MS);
+    }
+    return new Promise((resolve) => {
+      this.#onRoom = resolve;
+    });
+  }
+
+  #finish(ending: () => void): void {
+    this.#ending = ending;
+    this.#makeRoom();
+    this.#deliver();
+  }
+
+  #deliver(): void {
+    if (!this.#isWanted) return;
+    const chunk = this.#chunks.shift();
+    if (!chunk) {
+      this.#ending?.();
+      return;
+    }
+    this.#isWanted = false;
+    this.#bytes -= chunk.length;
+    if (this.#bytes < HIGH_WATER_BYTES) this.#makeRoom();
+    this.#controller.enqueue(chunk);
+  }
+
+  #makeRoom(): void {
+    this.#patience?.cancel();
+    this.#onRoom?.();
+  }
+}
