@@ -10,9 +10,8 @@ const LONG_LOG_CALLS = 5000;
 
 /** The algorithm that suits the traffic, and the figures that say so. */
 export function recommend(findings: Findings): Recommendation {
-  if (findings.searched) return forSmallestLimit(findings);
-  const { algorithm, reason } = forGivenLimit(findings);
-  return { algorithm, reason: reason + warnings(findings.algorithms[algorithm], findings) };
+  const { algorithm, reason } = findings.searched ? forSmallestLimit(findings) : forGivenLimit(findings);
+  return { algorithm, reason: [reason, ...warnings(findings.algorithms[algorithm], findings)].join(' ') };
 }
 
 /** The worst span of either replay, as a ratio to the limit. */
@@ -79,8 +78,14 @@ function forGivenLimit(findings: Findings): Recommendation {
   };
 }
 
-function warnings(chosen: AlgorithmResult, findings: Findings): string {
-  const tooLarge = ` Too large ever to fit: ${counted(chosen.neverFit, 'call')}, of up to ${amount(findings.offered.largestCall, findings.unit)}.`;
-  const tooSlow = ` If calls wait, this limit is too low: the p99 wait is ${duration(chosen.p99WaitMs)}. Give --max-wait and no --limit to find one that is enough.`;
-  return (chosen.neverFit > 0 ? tooLarge : '') + (isPrompt(chosen, findings) ? '' : tooSlow);
+function* warnings(chosen: AlgorithmResult, findings: Findings): Iterable<string> {
+  const { offered, unit } = findings;
+  if (chosen.neverFit > 0) {
+    yield `Too large ever to fit: ${counted(chosen.neverFit, 'call')}, of up to ${amount(offered.largestCall, unit)}.`;
+  }
+  if (!isPrompt(chosen, findings)) {
+    yield `If calls wait, this limit is too low: the p99 wait is ${duration(chosen.p99WaitMs)}. Give --max-wait and no --limit to find one that is enough.`;
+  } else if (chosen.limit < offered.meanWindow) {
+    yield `The limit is below the traffic's mean, so it would not do if this traffic went on for longer.`;
+  }
 }

@@ -2,7 +2,7 @@ import type { Pricer } from '../prices.js';
 import type { Call, Unit } from '../traffic.js';
 import { printable, quoted } from '../wording.js';
 import type { Layout } from './layout.js';
-import { NumberReader } from './numbers.js';
+import { NumberReader, showsDecimalComma } from './numbers.js';
 import { BadRow, type Cell, contentOf, type Notes, type Row, type Table } from './table.js';
 import { type TimeOptions, TimeReader } from './times.js';
 
@@ -42,13 +42,12 @@ export class CallReader {
       sample.flatMap(({ cells }) => columns.flatMap((column) => contentOf(cells[column]) ?? []));
     const counted = [...layout.input, ...layout.output, ...layout.tokens, ...layout.requests];
     const times = sample.flatMap((row) => this.#timeCell(row) ?? []);
-    this.#times = new TimeReader(this.#nameOf(layout.time), times, options, delimiter);
-    this.#counts = new NumberReader(sampleOf(counted), { decimal, delimiter, isCount: true });
-    this.#dollars = new NumberReader(sampleOf(layout.cost).map(withoutCurrency), {
-      decimal,
-      delimiter,
-      isCount: false,
-    });
+
+    const costs = sampleOf(layout.cost).map(withoutCurrency);
+    const context = { decimal, isCommaLocale: delimiter === ';' || costs.some(showsDecimalComma) };
+    this.#times = new TimeReader(this.#nameOf(layout.time), times, options, context.isCommaLocale);
+    this.#counts = new NumberReader(sampleOf(counted), { ...context, isCount: true });
+    this.#dollars = new NumberReader(costs, { ...context, isCount: false });
   }
 
   read(row: Row): Call {
@@ -66,6 +65,12 @@ export class CallReader {
       usd,
       tenant: tenant.length > 0 ? this.#text(row, tenant) || NO_TENANT : undefined,
     };
+  }
+
+  /** Whether it is a spreadsheet's row of totals, which has a label in place of a time. */
+  isTotal({ cells }: Row): boolean {
+    const label = cells[this.#layout.time[0] as number] || cells.find(Boolean);
+    return /^((grand |sub)?totals?|sum):?$/i.test(String(label));
   }
 
   #timeCell({ cells }: Row): Cell | undefined {
@@ -150,7 +155,14 @@ export class CallReader {
   }
 
   #text({ cells }: Row, columns: readonly number[]): string {
-    return String(cells[columns[0] ?? -1] ?? '').trim();
+    const text = String(cells[columns[0] ?? -1] ?? '');
+    // Names that look the same are the same, whatever spaces and accents they were typed with.
+    return /^[!-~]*$/.test(text)
+      ? text
+      : text
+          .normalize()
+          .replace(/[\s\0]+/g, ' ')
+          .trim();
   }
 
   #nameOf(columns: readonly number[]): string {

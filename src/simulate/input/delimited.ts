@@ -6,6 +6,7 @@ import { LINE_END, LONGEST_ROW, type Notes, type Row, type Table, unreadable } f
 import { looksLikeTime } from './times.js';
 
 const DELIMITERS = [',', '\t', ';', '|'];
+const LONGEST_HEADER = 32_768;
 const LENIENT = { relax_quotes: true, relax_column_count: true, trim: true };
 
 export interface Header {
@@ -28,7 +29,9 @@ export function findHeader(lines: readonly string[], named: NamedColumns): Heade
   let best: (Header & { score: number }) | undefined;
   let widest: string[] = [];
   for (const [index, line] of lines.entries()) {
-    const readings = DELIMITERS.map((delimiter) => ({ index, delimiter, names: cellsOf(line, delimiter) }));
+    if (line.length > LONGEST_HEADER) continue;
+    const delimiters = DELIMITERS.filter((delimiter) => delimiter === ',' || line.includes(delimiter));
+    const readings = delimiters.map((delimiter) => ({ index, delimiter, names: cellsOf(line, delimiter) }));
     const isData = readings.some(({ names }) => names.some((name) => looksLikeTime(name)));
     for (const reading of readings) {
       const columns = matchColumns(reading.names, named);
@@ -40,7 +43,7 @@ export function findHeader(lines: readonly string[], named: NamedColumns): Heade
     if (isData && best && best.score >= 2) break;
   }
   if (best) return best;
-  if (widest.some(looksLikeTime)) {
+  if (widest.length === 0 || widest.some(looksLikeTime)) {
     throw unreadable(
       'No header line was found. Put one first, such as: timestamp,input_tokens,output_tokens',
     );
@@ -78,15 +81,20 @@ async function* batchesOf(
   const shaper = new RowShaper(header, firstLine, notes);
   try {
     for await (const first of parser) {
-      const rows: Row[] = [];
-      for (let cells = first; cells !== null; cells = parser.read()) shaper.add(cells, rows);
-      yield rows;
+      const records: string[][] = [];
+      for (let cells = first; cells !== null; cells = parser.read()) records.push(cells);
+      yield shaper.rowsOf(records);
     }
   } catch (error) {
     if (!(error instanceof CsvError)) throw error;
     const line = firstLine + parser.info.records + shaper.extraLines;
     throw unreadable(`Line ${line} has a quote that is not closed, or is longer than 16 MB`);
   }
+}
+
+/** A tenant such as `#general` and a spreadsheet's `#N/A` start rows of the full width, and with no space. */
+function isComment(cells: readonly string[], width: number): boolean {
+  return (cells.length < width ? /^(#|```)/ : /^# /).test(cells[0] ?? '');
 }
 
 /** Numbers the parser's records by line, passes over those that are no calls, and marks those of the wrong width. */
@@ -96,8 +104,8 @@ class RowShaper {
   readonly #header: Header;
   readonly #notes: Notes;
   #nextLine: number;
-  /** Some programs end every row with a delimiter, so the first row may be wider than the header. */
-  #width: number | undefined;
+  /** Some programs end every row with a delimiter, so most rows may be wider than the header. */
+  #usualWidth: number | undefined;
 
   constructor(header: Header, firstLine: number, notes: Notes) {
     this.#header = header;
@@ -105,18 +113,23 @@ class RowShaper {
     this.#notes = notes;
   }
 
-  add(cells: string[], rows: Row[]): void {
+  rowsOf(records: readonly string[][]): Row[] {
+    this.#usualWidth ??= records.map((cells) => cells.length).sort((a, b) => a - b)[
+      (records.length - 1) >> 1
+    ];
+    const rows: Row[] = [];
+    for (const cells of records) this.#add(cells, rows);
+    return rows;
+  }
+
+  #add(cells: string[], rows: Row[]): void {
     const line = this.#nextLine++ + this.extraLines;
     for (const cell of cells) if (cell.includes('\n') || cell.includes('\r')) this.#countLines(cell, line);
     const { names } = this.#header;
     if (cells.every((cell) => cell === '')) return;
     if (names.every((name, index) => name === (cells[index] ?? '').replace('\ufeff', ''))) {
       this.#notes.add('Repeated headers skipped', line);
-    } else if (
-      cells[0]?.startsWith('#') &&
-      (cells.length < names.length || !cells.some(looksLikeTime)) &&
-      cells.length !== names.length
-    ) {
+    } else if (isComment(cells, names.length)) {
       this.#notes.add('Comments skipped', line);
     } else {
       rows.push({ line, cells, fault: this.#widthFault(cells) });
@@ -125,11 +138,9 @@ class RowShaper {
 
   #widthFault(cells: readonly string[]): string | undefined {
     const { names, delimiter } = this.#header;
-    this.#width ??= Math.max(names.length, cells.length);
-    if (cells.length <= names.length && names.at(-1) !== '') return undefined;
-    const named = names.findLastIndex((name) => name !== '') + 1;
-    const isPadding = cells.length <= this.#width && cells.slice(named).every((cell) => cell === '');
-    if (isPadding || cells.length <= names.length) return undefined;
+    if (cells.length <= names.length) return undefined;
+    const isPadded = cells.length <= Number(this.#usualWidth) && !cells.slice(names.length).some(Boolean);
+    if (isPadded) return undefined;
     const hint = delimiter === ',' ? ' (a number or a name with a comma in it needs quotes)' : '';
     return `it has ${cells.length} cells and the header has ${names.length}${hint}`;
   }

@@ -52,7 +52,7 @@ async function* linesOf(texts: AsyncIterable<string>): AsyncIterable<string[]> {
 
 function objectIn(text: string): object | undefined {
   try {
-    return text.startsWith('{') ? JSON.parse(text) : undefined;
+    return text.startsWith('{') ? JSON.parse(text.endsWith(',') ? text.slice(0, -1) : text) : undefined;
   } catch {
     return undefined;
   }
@@ -77,7 +77,7 @@ export function jsonLinesTable(
         const text = padded.trim();
         if (text === '') continue;
         const record = objectIn(text);
-        if (record ? isLogMessage(record, hasCalls) : /^(#|\/\/|tokenweir\b)/.test(text)) {
+        if (record ? isLogMessage(record, hasCalls) : /^(#|\/\/|```|tokenweir\b)/.test(text)) {
           notes.add('Lines that are not calls skipped', line);
         } else if (record) {
           rows.push({ line, cells: fields.spread(record, []) });

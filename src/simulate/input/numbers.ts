@@ -32,10 +32,15 @@ function markShownBy(cell: Cell): DecimalMark | undefined {
   return fitsPoint ? '.' : ',';
 }
 
+export function showsDecimalComma(cell: Cell): boolean {
+  return markShownBy(cell) === ',';
+}
+
 export interface NumberContext {
   /** The user's word, which settles it. */
   decimal: DecimalMark | undefined;
-  delimiter: string | undefined;
+  /** Whether the rest of the file, such as its semicolons, comes from where the comma is the decimal mark. */
+  isCommaLocale: boolean;
   /** Whether the values count things, and so are whole unless they show otherwise. */
   isCount: boolean;
 }
@@ -84,11 +89,11 @@ export class NumberReader {
     );
   }
 
-  /** What `1,234` or `1.234` means when nothing shows it. Semicolons come from where the comma is the decimal mark. */
+  /** What `1,234` or `1.234` means when no other value shows it; `undefined` if it is not safe to say. */
   #usualMark(text: string): DecimalMark | undefined {
-    const { isCount, delimiter } = this.#context;
+    const { isCount, isCommaLocale } = this.#context;
     const hasPoint = text.includes('.');
-    if (delimiter !== ';') return isCount === hasPoint ? undefined : '.';
+    if (!isCommaLocale) return isCount === hasPoint ? undefined : '.';
     if (!isCount || this.#allEndInZeros) return undefined;
     return hasPoint ? ',' : '.';
   }

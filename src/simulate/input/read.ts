@@ -57,9 +57,9 @@ export async function readTraffic(bytes: AsyncIterable<Uint8Array>, options: Rea
     } catch (error) {
       if (error instanceof Ambiguous) throw unreadable(`Line ${row.line}: ${error.message}`);
       if (!(error instanceof BadRow)) throw error;
-      if (!skipBadRows)
-        throw unreadable(`Line ${row.line}: ${error.message}. Mend it, or give --skip-bad-rows`);
-      notes.add('Bad rows skipped', row.line, error.message);
+      if (reader.isTotal(row)) notes.add('Rows of totals skipped', row.line);
+      else if (skipBadRows) notes.add('Bad rows skipped', row.line, error.message);
+      else throw unreadable(`Line ${row.line}: ${error.message}. Mend it, or give --skip-bad-rows`);
     }
   };
   for await (const rows of all) {
@@ -101,7 +101,7 @@ async function openTable(texts: AsyncIterable<string>, named: NamedColumns, note
     }
   };
 
-  const firstJson = lines.findIndex((line) => /^\s*\{\s*"/.test(line));
+  const firstJson = lines.findIndex((line) => /^\s*\{/.test(line));
   const isTitle = (line: string): boolean => !/[,;\t|{]/.test(line) || line.startsWith('#');
   if (firstJson >= 0 && lines.slice(0, firstJson).every((line) => isTitle(line) || line.trim() === '')) {
     noteTitles(firstJson);

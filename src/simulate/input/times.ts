@@ -46,13 +46,13 @@ export class TimeReader {
   /** Among real dates, a small number is a bad row and not the sign of a clock that starts at zero. */
   readonly #hasRealDates: boolean;
 
-  constructor(column: string, sample: readonly Cell[], options: TimeOptions, delimiter: string | undefined) {
+  constructor(column: string, sample: readonly Cell[], options: TimeOptions, isCommaLocale: boolean) {
     this.#column = column;
     this.#unit = options.timeUnit;
     this.#dates = new DateReader(sample.map(String), options.dateOrder);
     this.#numbers = new NumberReader(sample.filter(isNumeric), {
       decimal: options.decimal,
-      delimiter,
+      isCommaLocale,
       isCount: false,
     });
     this.#hasRealDates = 2 * sample.filter(looksLikeTime).length >= sample.length;

@@ -4,7 +4,21 @@ import uPlot from 'uplot';
 import { formatDuration } from '../../time/duration.js';
 import type { AlgorithmChart, ChartData } from '../report/chart-data.js';
 
-const HEIGHT = 210;
+const HEIGHT = 250;
+/** For uPlot's time axis: from ticks this many seconds apart, their format, and that of a tick on a new day. */
+const TICK_FORMATS = [
+  [86_400, '{MMM} {D}'],
+  [60, '{HH}:{mm}', null, null, '\n{MMM} {D}'],
+  [1, '{HH}:{mm}:{ss}', null, null, '\n{MMM} {D}'],
+  [0.001, '{mm}:{ss}.{fff}'],
+].map((format) => [...format, ...Array(8 - format.length).fill(null), 1]);
+/** Ticks for waits, at round numbers of each unit. */
+const WAIT_STEPS_MS = [
+  ...[100, 200, 500, 1000, 2000, 5000, 10_000, 30_000],
+  ...[1, 2, 5, 10, 30].map((minutes) => minutes * 60_000),
+  ...[1, 2, 6, 12].map((hours) => hours * 3_600_000),
+  ...[1, 2, 5, 10, 100, 1e3, 1e4, 1e6].map((days) => days * 86_400_000),
+];
 
 const data: ChartData = JSON.parse(document.getElementById('data')?.textContent ?? '');
 const seconds = data.offered.map((_, point) => (data.startMs + point * data.stepMs) / 1000);
@@ -43,7 +57,7 @@ function draw(target: Element | null, scale: Scale, lines: [uPlot.Series, (numbe
       cursor: { y: false, sync: { key: 'time' } },
       scales: { y: { range: [0, 1.05 * scale.top] } },
       axes: [
-        { ...axis, space: 70 },
+        { ...axis, space: 70, values: TICK_FORMATS },
         { ...axis, incrs: scale.steps, values: (_, ticks) => ticks.map(scale.text) },
       ],
       series: [
@@ -69,11 +83,7 @@ const waits: Scale = {
     highest(({ waitsMs }) => waitsMs),
   ),
   text: (ms) => (ms === 0 ? '0' : formatDuration(ms)),
-  steps: [1, 1000, 60_000, 3_600_000, 86_400_000].flatMap((unitMs, index) =>
-    [1, 2, 5, 10, 20, 50, 100, 200, 500, 1e4, 1e6]
-      .filter((n) => n < ([1000, 50, 50, 20][index] ?? Infinity))
-      .map((n) => n * unitMs),
-  ),
+  steps: WAIT_STEPS_MS,
 };
 
 for (const { name, limit, admitted, waitsMs } of data.algorithms) {

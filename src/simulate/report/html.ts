@@ -66,12 +66,12 @@ function table({ title, rows: [headings = [], ...rows] }: Grid): string {
 }
 
 function chartSection(algorithm: Algorithm, results: Results): string {
-  const { limit, refused, worstWindow, p99WaitMs } = results.algorithms[algorithm];
+  const { limit, refused, worstWindow, p99WaitMs, longestWaitMs } = results.algorithms[algorithm];
   const summary = `At ${rate(limit, results)}: ${percent(refused / results.calls)} refused, worst span ${times(worstWindow / limit)} the limit, p99 wait ${duration(p99WaitMs)}`;
   return `<section class="algorithm" id="${algorithm}">
 <h2>${TITLES[algorithm]}</h2>
 <p>${escaped(summary)}</p>
 <figure><figcaption>If refused: traffic in the last ${formatDuration(results.perMs)}</figcaption><div class="traffic"></div></figure>
-<figure><figcaption>If waiting: the longest wait, by arrival</figcaption><div class="waits"></div></figure>
+<figure><figcaption>If waiting: ${longestWaitMs ? 'the longest wait, by arrival' : 'no call has to wait'}</figcaption><div class="waits"></div></figure>
 </section>`;
 }

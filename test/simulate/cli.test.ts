@@ -1,0 +1,75 @@
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { pathToFileURL } from 'node:url';
+import { afterAll, expect, test } from 'vitest';
+import { describeBrowser } from '../support/browser.js';
+import { runCli } from '../support/cli.js';
+
+const cwd = mkdtempSync(join(tmpdir(), 'tokenweir-simulate-'));
+afterAll(() => rmSync(cwd, { recursive: true }));
+
+const HOSTILE = '</script><img src=x>';
+const TRAFFIC = `March
+time,tenant,model,input_tokens,output_tokens
+2024-03-14T12:00:50Z,${HOSTILE},gpt-4.1,500,100
+2024-03-14T12:00:55Z,__proto__,gpt-4.1,300,100
+2024-03-14T12:01:01Z,\x1b[2J,gpt-4.1,700,100
+`;
+writeFileSync(join(cwd, 'traffic.csv'), TRAFFIC);
+
+const simulate = (args: string, input?: string) => runCli(['simulate', ...args.split(' ')], { cwd, input });
+
+test('--json prints only JSON, here from standard input', async () => {
+  const { code, stdout, stderr } = await simulate('--limit 1k --per 1m --unit tokens --json', TRAFFIC);
+  const { calls, algorithms, offered } = JSON.parse(stdout);
+  expect([code, calls, offered.usd]).toEqual([0, 3, 0.0054]);
+  expect(algorithms.slidingWindow).toMatchObject({ admitted: 2, refused: 1, worstWindow: 1000, usd: 0.0032 });
+  expect(Object.keys(algorithms.slidingWindow.tenants)).toContain('__proto__');
+  expect(stderr).toBe('Note: Lines above the table skipped: 1 (line 1)\n');
+});
+
+test('the table fits 80 columns and ends with a recommendation', async () => {
+  const { stdout } = await simulate('traffic.csv --unit tokens');
+  expect(stdout).toMatch(/Sliding window +1,800 /);
+  expect(stdout.trimEnd().split('\n\n').at(-1)).toMatch(
+    /^Recommendation: Token bucket at 1,422 tokens a minute\n./,
+  );
+  expect(Math.max(...stdout.split('\n').map((line) => line.length))).toBeLessThanOrEqual(80);
+  expect(stdout).not.toContain('\x1b');
+});
+
+test('a scenario needs no file and no limit', async () => {
+  const { limit, algorithms } = JSON.parse((await simulate('--scenario boundary-burst --json')).stdout);
+  expect(algorithms.fixedWindow.worstWindow).toBe(2 * limit);
+});
+
+test.each([
+  ['missing.csv', /no file missing.csv/],
+  ['traffic.csv --limit 0', /above 0/],
+  ['traffic.csv --per 1M', /--per must be/],
+  ['traffic.csv --scenario indie', /not both/],
+  ['traffic.csv --html ./traffic.csv', /--html must be another file/],
+])('%s fails with a reason, and harms nothing', async (args, message) => {
+  expect(await simulate(args)).toMatchObject({ code: 1, stdout: '', stderr: expect.stringMatching(message) });
+  expect(readFileSync(join(cwd, 'traffic.csv'), 'utf8')).toBe(TRAFFIC);
+});
+
+describeBrowser('--html', (newPage) => {
+  test('writes a page that draws its charts, fits a phone and makes no request', async () => {
+    await simulate('traffic.csv --limit 1000 --unit tokens --html report.html');
+    const url = pathToFileURL(join(cwd, 'report.html'));
+    expect(readFileSync(url, 'utf8')).toMatch(/uplot [\d.]+\s+The MIT License/);
+
+    const { page, requests, errors } = await newPage({ viewport: { width: 360, height: 740 } });
+    await page.goto(url.href);
+    const inkedCharts = () =>
+      [...document.querySelectorAll('canvas')].filter((canvas) =>
+        canvas.getContext('2d')?.getImageData(0, 0, canvas.width, canvas.height).data.some(Boolean),
+      ).length;
+    await expect.poll(() => page.evaluate(inkedCharts), { timeout: 20_000 }).toBe(10);
+    expect(await page.getByRole('rowheader', { name: HOSTILE }).count()).toBe(2);
+    expect(await page.evaluate(() => document.documentElement.scrollWidth)).toBe(360);
+    expect({ requests, errors }).toEqual({ requests: [url.href], errors: [] });
+  });
+});
