@@ -15,8 +15,10 @@ import {
   tokenBucket,
 } from 'tokenweir';
 import type { Problem, RequestLease } from 'tokenweir/express';
-import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { redisStore } from 'tokenweir/redis';
+import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { Lease } from '../../src/limiter/lease.js';
+import { describeRedis, startRedis } from '../support/redis.js';
 import { type App, frameworks, listen, type Seen } from './apps.js';
 
 const ME = 'ip:127.0.0.1';
@@ -272,6 +274,9 @@ function adapterSuite(framework: string, store: () => Store) {
       const [limiter, client, answered] = [metered(), new AbortController(), vi.fn(answer as () => never)];
       const release = vi.spyOn(Lease.prototype, 'release');
       onTestFinished(() => release.mockRestore());
+      // Hono's server logs a stream's error.
+      const log = vi.spyOn(console, 'error').mockImplementation(() => {});
+      onTestFinished(() => log.mockRestore());
       const tryAcquire = vi.spyOn(limiter, 'tryAcquire');
       await (await start({ limiter, cost }, { handler: answered })).get({}, client.signal);
       if (name === 'a stream that fails')
@@ -370,3 +375,42 @@ function adapterSuite(framework: string, store: () => Store) {
 }
 
 describe.each(Object.keys(frameworks))('%s on memory', (framework) => adapterSuite(framework, memoryStore));
+
+describeRedis('on Redis', () => {
+  let redis: Awaited<ReturnType<typeof startRedis>>;
+  let store: Store;
+  beforeAll(async () => {
+    redis = await startRedis();
+    store = redisStore({ url: redis.url, timeout: '20s' });
+  });
+  afterAll(async () => {
+    await store.close();
+    await redis.stop();
+  });
+
+  describe.each(Object.keys(frameworks))('%s', (framework) => adapterSuite(framework, () => store));
+
+  test.each(Object.keys(frameworks))(
+    '%s answers 503 when the store is down, unless told to allow',
+    async (framework) => {
+      const failing = await startRedis();
+      const down = redisStore({ url: failing.url, timeout: '100ms' });
+      onTestFinished(() => down.close());
+      await failing.stop();
+      const get = async (onStoreError: 'refuse' | 'allow', wait?: string) => {
+        const limiter = createLimiter({
+          name: 'down',
+          store: down,
+          onStoreError,
+          limits: { rph: hourly(1) },
+        });
+        return fetch(await listen(await frameworks[framework]({ guards: [{ limiter, wait }] })));
+      };
+      for (const response of [await get('refuse'), await get('refuse', '1m')]) {
+        expect([response.status, response.headers.get('retry-after')]).toEqual([503, '1']);
+        expect(await response.text()).not.toContain(`${failing.port}`);
+      }
+      expect((await get('allow')).status).toBe(200);
+    },
+  );
+});
