@@ -1,7 +1,10 @@
 #!/usr/bin/env node
 import { createRequire } from 'node:module';
 import { Command } from 'commander';
+import { checkCommand } from './check.js';
+import { initCommand } from './init.js';
 import { sandboxCommand } from './sandbox.js';
+import { serveCommand } from './serve.js';
 import { simulateCommand } from './simulate.js';
 
 const { version } = createRequire(import.meta.url)('../../package.json') as { version: string };
@@ -10,6 +13,9 @@ const program = new Command('tokenweir')
   .description('Sends calls to AI APIs as fast as their limits allow, and never faster.')
   .version(version)
   .addCommand(simulateCommand())
+  .addCommand(serveCommand())
+  .addCommand(initCommand())
+  .addCommand(checkCommand())
   .addCommand(sandboxCommand())
   .showHelpAfterError('(add --help for usage)');
 

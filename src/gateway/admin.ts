@@ -1,0 +1,75 @@
+import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
+import type { Directory } from './directory.js';
+import { Refused } from './refused.js';
+import type { Metrics } from './report/metrics.js';
+import type { Overview } from './report/overview.js';
+import { monthOf, totalsBy, type UsageBook, usageCsv } from './report/usage.js';
+
+interface Sources {
+  directory(): Directory;
+  /** Why the gateway cannot take calls, if it cannot. */
+  trouble(): Promise<string | undefined>;
+  usage: UsageBook;
+  metrics: Metrics;
+  overview: Overview;
+}
+
+type UsageRequest = FastifyRequest<{ Querystring: { month?: unknown; format?: unknown } }>;
+
+/** The gateway's own endpoints. None of them reaches a provider. */
+export function registerAdmin(
+  app: FastifyInstance,
+  { directory, trouble, usage, metrics, overview }: Sources,
+): void {
+  app.addHook('onRequest', async ({ headers, routeOptions }, reply) => {
+    reply.header('cache-control', 'no-store').header('x-content-type-options', 'nosniff');
+    const objection = directory().guard.objection(headers, routeOptions.url === '/dashboard');
+    if (objection !== undefined) throw new Refused(403, 'FORBIDDEN_ORIGIN', objection);
+  });
+  const forAdmin = {
+    preHandler: async ({ headers }: FastifyRequest): Promise<void> => directory().checkAdmin(headers),
+  };
+
+  app.get('/healthz', async (_, reply) => {
+    const status = await trouble();
+    return reply.code(status === undefined ? 200 : 503).send({ status: status ?? 'ok' });
+  });
+  app.get('/favicon.ico', (_, reply) => reply.code(204).send());
+  app.get('/usage', forAdmin, (request, reply) =>
+    sendUsage(usage, directory(), request as UsageRequest, reply),
+  );
+  app.get('/metrics', forAdmin, async (_, reply) =>
+    reply.type(metrics.contentType).send(await metrics.text(await overview.snapshot(directory()))),
+  );
+  app.get('/dashboard/data', forAdmin, () => overview.snapshot(directory()));
+}
+
+async function sendUsage(
+  usage: UsageBook,
+  { tenants }: Directory,
+  { query, headers }: UsageRequest,
+  reply: FastifyReply,
+): Promise<FastifyReply> {
+  const { month = monthOf(Date.now()), format = headers.accept?.includes('text/csv') ? 'csv' : 'json' } =
+    query;
+  if (typeof month !== 'string' || !/^\d{4}-(?:0[1-9]|1[0-2])$/.test(month)) {
+    throw new Refused(400, 'INVALID_ARGUMENT', 'month must be like 2026-01');
+  }
+  if (format !== 'csv' && format !== 'json')
+    throw new Refused(400, 'INVALID_ARGUMENT', 'format must be json or csv');
+  const rows = await usage.rows(month);
+  if (format === 'csv') return reply.type('text/csv; charset=utf-8').send(usageCsv(rows));
+  return reply.send({
+    month,
+    tenants: Object.fromEntries(
+      totalsBy(
+        rows,
+        'tenant',
+        tenants.map(({ name }) => name),
+      ),
+    ),
+    models: Object.fromEntries(totalsBy(rows, 'model')),
+    days: Object.fromEntries(totalsBy(rows, 'day')),
+    rows,
+  });
+}

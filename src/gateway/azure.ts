@@ -1,0 +1,41 @@
+import { readRequest } from '../ai/wire/request.js';
+import type { HeaderRecord } from '../ai/wire/types.js';
+import type { Draft } from './permission.js';
+import { LEADING_VERSION, type Target } from './target.js';
+
+const DEPLOYMENT_NAME = /^\w[\w.-]*$/;
+
+/** Turns a plain OpenAI client's request into Azure's form of it. One from Azure's own client keeps its path. */
+export function forAzure(draft: Draft, apiVersion: string | undefined, headers: HeaderRecord): Draft {
+  const { method, request, names } = draft;
+  const target = withVersion({ ...draft.target, path: azurePath(draft, apiVersion) }, apiVersion);
+  const model = names?.deployment;
+  if (model === request.model || request.body === undefined || request.problem !== undefined) {
+    return { ...draft, target, request: { ...request, azure: true } };
+  }
+  const body = JSON.stringify({ ...request.body.json, model });
+  const renamed = readRequest({ method, url: target.path + target.query, headers, body });
+  return { ...draft, target, body, request: { ...renamed, azure: true } };
+}
+
+/** With an `apiVersion` the deployment goes in the path. Responses, and all else, use Azure's `/openai/v1`. */
+function azurePath({ target: { path }, request, names }: Draft, apiVersion: string | undefined): string {
+  if (/^\/(?:openai|anthropic)\//.test(path)) return path;
+  if (request.dialect === 'anthropic') return `/anthropic${path}`;
+  const endpoint = path.replace(LEADING_VERSION, '');
+  const inPath =
+    apiVersion !== undefined &&
+    !endpoint.startsWith('/responses') &&
+    DEPLOYMENT_NAME.test(names?.deployment ?? '');
+  return inPath ? `/openai/deployments/${names?.deployment}${endpoint}` : `/openai/v1${endpoint}`;
+}
+
+function withVersion(target: Target, apiVersion: string | undefined): Target {
+  const { path, query } = target;
+  if (apiVersion === undefined || !/^\/openai\/(?!v1\/)/.test(path) || /[?&]api-version=/.test(query))
+    return target;
+  return {
+    ...target,
+    query: `${query.length > 1 ? `${query}&` : '?'}api-version=${encodeURIComponent(apiVersion)}`,
+  };
+}

@@ -1,0 +1,116 @@
+import { readFile } from 'node:fs/promises';
+import { dirname, resolve } from 'node:path';
+import { invalid, TokenweirError } from '../../errors.js';
+import { upstreamType } from '../upstream-type.js';
+import { ConfigDocument, type Environment, type FieldPath, type Problem } from './document.js';
+import { type Config, fileSchema } from './schema.js';
+import { baseUrl } from './values.js';
+
+interface Source {
+  /** Names the file in errors. A relative SQLite path is taken from its folder. */
+  path?: string | undefined;
+  env?: Environment | undefined;
+}
+
+export async function loadConfig(path: string): Promise<Config> {
+  const text = await readFile(path, 'utf8').catch((cause: NodeJS.ErrnoException) => {
+    const reason =
+      cause.code === 'ENOENT'
+        ? 'does not exist; `tokenweir init` writes one'
+        : `cannot be read (${cause.code})`;
+    throw new TokenweirError('INVALID_ARGUMENT', `${path} ${reason}`, { cause });
+  });
+  return parseConfig(text, { path });
+}
+
+/** Throws one error that lists every problem by line and field. */
+export function parseConfig(
+  text: string,
+  { path = 'tokenweir.yaml', env = process.env }: Source = {},
+): Config {
+  if (text.includes('\0'))
+    throw new TokenweirError('INVALID_ARGUMENT', `${path} is not UTF-8 text; save it as UTF-8`);
+  const document = new ConfigDocument(text, env);
+  const config = readFields(document);
+  if (config !== undefined) checkAcrossFields(config, document);
+  if (config === undefined || document.problems.length > 0) {
+    const lines = document.problems
+      .toSorted((a, b) => a.line - b.line)
+      .map((problem) => describe(path, problem));
+    throw new TokenweirError('INVALID_ARGUMENT', lines.join('\n'));
+  }
+  return { ...config, folder: resolve(dirname(path)) };
+}
+
+/** What `--upstream` means: callers send their own keys, and wait for as long as they care to. */
+export function upstreamConfig(url: string): Config {
+  const parsed = baseUrl.safeParse(url);
+  if (!parsed.success) {
+    throw invalid(
+      '--upstream',
+      'an http:// or https:// URL with no password or query',
+      url.replace(/[^/]*@|\?.*/g, '…'),
+    );
+  }
+  const upstreams = new Map([['default', { url }]]);
+  return { ...fileSchema.parse({ store: 'memory', upstreams }), maxWait: Infinity };
+}
+
+function readFields(document: ConfigDocument): Config | undefined {
+  if (document.data === undefined) return undefined;
+  const reported = document.problems.map(({ path }) => path);
+  const result = fileSchema.safeParse(document.data ?? {});
+  for (const issue of result.error?.issues ?? []) {
+    const paths =
+      issue.code === 'unrecognized_keys' ? issue.keys.map((key) => [...issue.path, key]) : [issue.path];
+    // An unset variable leaves an empty value, which needs no second complaint.
+    for (const path of paths)
+      if (!reported.some((known) => isWithin(path, known))) document.report(path, issue.message);
+  }
+  return result.data;
+}
+
+function isWithin(path: FieldPath, outer: FieldPath): boolean {
+  return outer.every((step, index) => path[index] === step);
+}
+
+function checkAcrossFields(config: Config, document: ConfigDocument): void {
+  const owners = new Map<string, FieldPath>();
+  const claim = (key: string, path: FieldPath): void => {
+    const owner = owners.get(key);
+    if (owner === undefined) owners.set(key, path);
+    else
+      document.report(
+        path,
+        `is the same as ${fieldName(owner)} on line ${document.lineOf(owner)}; each needs its own`,
+      );
+  };
+  for (const [name, upstream] of config.upstreams) {
+    const path = ['upstreams', name];
+    if (!/^\w[\w.-]*$/.test(name))
+      document.report(path, 'needs a name of letters, digits, . _ and -, for /via/NAME/');
+    if (upstream.key !== undefined) owners.set(upstream.key, [...path, 'key']);
+    if (upstreamType(upstream) === 'azure') continue;
+    if (upstream.apiVersion !== undefined)
+      document.report([...path, 'apiVersion'], 'applies only with type: azure');
+    if (upstream.deployments.size > 0)
+      document.report([...path, 'deployments'], 'applies only with type: azure');
+  }
+  if (config.adminKey !== undefined) claim(config.adminKey, ['adminKey']);
+  for (const [name, tenant] of config.tenants)
+    for (const key of tenant.key) claim(key, ['tenants', name, 'key']);
+}
+
+/** A mistyped line can turn a key into a field's name, so a name is cut where a value could begin. */
+function fieldName(path: FieldPath): string {
+  const steps = path.map((step) =>
+    typeof step === 'number'
+      ? `[${step}]`
+      : `.${String(step).replace(/(?<=key[:=\s]).+|(?<=^.{12}).{20,}/isu, '…')}`,
+  );
+  return steps.join('').slice(1);
+}
+
+function describe(file: string, { line, path, message }: Problem): string {
+  return `${file}, line ${line}: ${path.length === 0 ? 'the file' : fieldName(path)} ${message}`;
+}

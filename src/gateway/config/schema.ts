@@ -1,0 +1,115 @@
+import { z } from 'zod';
+import type { UserPrice } from '../../ai/prices/types.js';
+import { limits } from './limits.js';
+import * as field from './values.js';
+
+const MB = 1024 * 1024;
+
+const priceByKind = field.section({
+  input: field.price,
+  output: field.price,
+  cachedInput: field.price.optional(),
+  cacheWrite: field.price.optional(),
+  cacheWrite1h: field.price.optional(),
+  audioInput: field.price.optional(),
+  audioOutput: field.price.optional(),
+  perSearch: field.price.optional(),
+  maxOutputTokens: field.count.optional(),
+});
+
+/** Chosen by shape and not by a union, whose error would name neither field. */
+const price = z.unknown().transform((given, context): UserPrice => {
+  const result = (given instanceof Map ? priceByKind : field.price).safeParse(given);
+  for (const issue of result.error?.issues ?? []) context.addIssue({ ...issue });
+  return result.data ?? z.NEVER;
+});
+
+/** A path or pattern, with or without a method before it. */
+const endpoint = field.value('a path such as /v1/files/*, or a method and a path', (given) => {
+  const [, method, path] = /^(?:([a-z]+)\s+)?(\/\S*)$/i.exec(given) ?? [];
+  return path === undefined ? undefined : { method: method?.toUpperCase(), path };
+});
+
+const patterns = field.list(field.text).refine((given) => given.every((name) => !/,|\s/.test(name)), {
+  error: 'must be a list in brackets, such as [gpt-*, claude-*]',
+});
+/** An empty list could be taken to mean all or none. */
+const somePatterns = z
+  .unknown()
+  .pipe(patterns)
+  .refine((given) => given.length > 0, {
+    error: 'is empty: name a model, or remove the field to allow all',
+  });
+
+const headerValue = field.value('one line of ASCII', (given) => (/^[ -~]+$/.test(given) ? given : undefined));
+
+const apiVersion = field.value('a version such as 2024-10-21 or 2025-04-01-preview', (given) =>
+  /^\d{4}-\d\d-\d\d(?:-\w+)?$/.test(given) ? given : undefined,
+);
+
+const upstream = field.section({
+  url: field.baseUrl,
+  type: field.oneOf(['openai', 'azure', 'anthropic', 'gemini', 'compatible']).optional(),
+  key: field.key.optional(),
+  headers: field
+    .named('a map of header names to values', headerValue)
+    .refine((given) => [...given.keys()].every((name) => /^[\w-]+$/.test(name)), {
+      error: 'must have names made of letters, digits and -',
+    }),
+  models: somePatterns.optional(),
+  apiVersion: apiVersion.optional(),
+  deployments: field.named('a map of deployments to their models', field.text),
+  limits,
+  perModel: field.named('a map of models to lists of limits', limits),
+  prices: field.named('a map of models to prices', price),
+  allowEndpoints: field.list(endpoint),
+  allowUnpriced: patterns,
+});
+
+const tenant = field.section({
+  key: field
+    .list(field.key)
+    .refine((keys) => keys.length > 0, { error: 'is missing: give the key that its callers send' }),
+  weight: field.amount.default(1),
+  priority: field.integer.default(0),
+  models: somePatterns.optional(),
+  limits,
+  perUser: limits,
+});
+
+const store = field.value('memory, sqlite:PATH or a redis:// URL', (given) =>
+  /^(?:memory$|sqlite:.|rediss?:\/\/)/.test(given) ? given : undefined,
+);
+
+const hostName = field.value('a host name with no scheme or port, such as ai.example.com', (given) =>
+  /^[\w.*-]+$/.test(given) ? given : undefined,
+);
+
+export const fileSchema = field.section({
+  host: field.text.default('127.0.0.1'),
+  port: field.port.default(8787),
+  allowedHosts: field.list(hostName),
+  store: store.default('sqlite:./tokenweir.db'),
+  onStoreError: field.oneOf(['refuse', 'allow']).default('refuse'),
+  adminKey: field.key.optional(),
+  maxWait: field.durationMs.default(120_000),
+  timeout: field.durationMs.refine((ms) => ms > 0, { error: 'must be above 0' }).optional(),
+  drainTimeout: field.durationMs.default(120_000),
+  retries: field.integer.refine((count) => count >= 0, { error: 'must be 0 or more' }).optional(),
+  defaultMaxTokens: field.count.optional(),
+  maxBodySize: field.bytes.default(32 * MB),
+  maxQueueSize: field.bytes.default(512 * MB),
+  limits,
+  upstreams: field
+    .named('a map of names to upstreams', upstream)
+    .refine((given) => given.size > 0, { error: 'must name at least one upstream, with its url' }),
+  tenants: field.named('a map of names to tenants', tenant),
+});
+
+/** The file's fields with their defaults. Durations are in milliseconds and sizes in bytes. */
+export type Config = z.output<typeof fileSchema> & {
+  /** The file's folder, from which a relative SQLite path starts. */
+  folder?: string;
+};
+export type UpstreamConfig = z.output<typeof upstream>;
+export type TenantConfig = z.output<typeof tenant>;

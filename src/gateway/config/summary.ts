@@ -1,0 +1,48 @@
+import type { Limits } from '../../limits/plan.js';
+import { formatDuration } from '../../time/duration.js';
+import { upstreamType } from '../upstream-type.js';
+import type { Config, TenantConfig, UpstreamConfig } from './schema.js';
+
+/** What a file means, in words and without its keys. */
+export function summarize(config: Config): string {
+  return [
+    `Calls wait up to ${formatDuration(config.maxWait)}.`,
+    ...limitLines('All calls: ', config.limits),
+    ...[...config.upstreams].flatMap(([name, upstream]) => upstreamLines(name, upstream)),
+    ...[...config.tenants].flatMap(([name, tenant]) => tenantLines(name, tenant)),
+    ...(config.tenants.size === 0 ? ['There are no tenants, so whoever can connect can call.'] : []),
+  ].join('\n');
+}
+
+function upstreamLines(name: string, upstream: UpstreamConfig): string[] {
+  return [
+    `Upstream ${name}: ${upstream.url.origin}, ${upstreamType(upstream)}, ${upstream.key ? 'with' : 'without'} a key`,
+    ...modelLines(upstream.models),
+    ...[...upstream.deployments].map(([deployment, model]) => `  deployment ${deployment} runs ${model}`),
+    ...limitLines('  ', upstream.limits),
+    ...[...upstream.perModel].flatMap(([model, limits]) => limitLines(`  ${model}: `, limits)),
+    ...[...upstream.prices].map(([model, price]) => {
+      const dollars = typeof price === 'number' ? `$${price}` : `$${price.input} in and $${price.output} out`;
+      return `  ${model}: ${dollars} a million tokens`;
+    }),
+  ];
+}
+
+function tenantLines(name: string, tenant: TenantConfig): string[] {
+  return [
+    `Tenant ${name}: weight ${tenant.weight}, priority ${tenant.priority}`,
+    ...modelLines(tenant.models),
+    ...limitLines('  ', tenant.limits),
+    ...limitLines('  each user: ', tenant.perUser),
+  ];
+}
+
+function modelLines(models: readonly string[] | undefined): string[] {
+  return models === undefined ? [] : [`  models ${models.join(', ')}`];
+}
+
+function limitLines(prefix: string, limits: Limits): string[] {
+  return Object.entries(limits).map(
+    ([name, { limit }]) => `${prefix}${limit.toLocaleString('en-US', { maximumFractionDigits: 9 })} ${name}`,
+  );
+}

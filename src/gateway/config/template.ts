@@ -1,0 +1,49 @@
+import { randomBytes } from 'node:crypto';
+
+function freshKey(purpose: string): string {
+  return `tw-${purpose}-${randomBytes(24).toString('base64url')}`;
+}
+
+/** A first file, with keys that nobody else has. */
+export function configTemplate(): string {
+  return `# tokenweir's gateway. \`tokenweir check\` validates this file, and SIGHUP reloads it.
+# \${NAME} is read from the environment. The file holds keys: keep it out of version control.
+
+# Where usage is kept: sqlite:PATH, redis://HOST:PORT for several gateways, or memory.
+store: sqlite:./tokenweir.db
+
+# Opens /dashboard, /usage and /metrics, as a Bearer token.
+adminKey: ${freshKey('admin')}
+
+# A call over a rate limit waits this long at most.
+maxWait: 2m
+
+# Limits on all calls together. A budget is never passed.
+limits:
+  - { usd: 100, per: month }
+
+# A call goes to the first upstream whose models match, or to the one named in its path: /via/openai/v1/…
+# Providers' own rate limits are learned, so they need not be written here.
+upstreams:
+  # anthropic:
+  #   url: https://api.anthropic.com
+  #   key: \${ANTHROPIC_API_KEY}
+  #   models: [claude-*]
+  openai:
+    url: https://api.openai.com
+    key: \${OPENAI_API_KEY}
+
+# Each team sends its own key, where its SDK expects the provider's.
+tenants:
+  first-team:
+    key: ${freshKey('team')}
+    weight: 1 # its share when teams compete
+    # models: [gpt-4.1*]
+    limits:
+      - { requests: 600, per: 1m }
+      - { usd: 50, per: month }
+    # For each end user, named by X-User-ID or the body's \`user\`:
+    # perUser:
+    #   - { requests: 20, per: 1m }
+`;
+}

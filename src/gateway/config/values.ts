@@ -1,0 +1,132 @@
+import { z } from 'zod';
+import { TokenweirError } from '../../errors.js';
+import { parseDuration } from '../../time/duration.js';
+
+// The kinds of value in the file. Each is read from text, and says what it expects without quoting what came.
+
+type Field<Value> = z.ZodType<Value, unknown>;
+
+function expecting(expected: string): { error(issue: { input?: unknown }): string } {
+  return {
+    error: ({ input }) => (input === undefined ? `is missing: give ${expected}` : `must be ${expected}`),
+  };
+}
+
+/** `read` gives `undefined` for text that is not what is expected. */
+export function value<Value>(expected: string, read: (text: string) => Value | undefined): Field<Value> {
+  return z.string(expecting(expected)).transform((text, context) => {
+    const result = text === '' ? undefined : read(text);
+    if (result === undefined) context.addIssue(`must be ${expected}`);
+    return result as Value;
+  });
+}
+
+/** Runs one of the library's own checks, and reports its error against the field in hand. */
+export function checked<Value>(context: z.RefinementCtx, make: () => Value): Value {
+  try {
+    return make();
+  } catch (error) {
+    if (!(error instanceof TokenweirError)) throw error;
+    context.addIssue(error.message.replace(/, but got .*/s, ''));
+    return z.NEVER;
+  }
+}
+
+/** A map with these fields and no others. */
+export function section<Shape extends z.ZodRawShape>(shape: Shape): Field<z.output<z.ZodObject<Shape>>> {
+  const names = Object.keys(shape).join(', ');
+  const error = ({ code }: { code?: string }): string =>
+    code === 'unrecognized_keys'
+      ? `is not a field here; the fields are ${names}`
+      : `must be a map with ${names}`;
+  const asObject = (given: unknown): unknown => (given instanceof Map ? Object.fromEntries(given) : given);
+  return z.preprocess(asObject, z.strictObject(shape, { error })) as Field<z.output<z.ZodObject<Shape>>>;
+}
+
+/** A map whose names are the user's. Left out or empty, it has no entries. */
+export function named<Value>(expected: string, entry: Field<Value>): Field<Map<string, Value>> {
+  return z
+    .preprocess((given) => given ?? new Map(), z.map(z.string(), entry, expecting(expected)))
+    .prefault(null);
+}
+
+/** A list, or one item without the brackets. Left out or empty, it has no items. */
+export function list<Value>(item: Field<Value>): Field<Value[]> {
+  return z.preprocess((given) => [given ?? []].flat(), z.array(item)).prefault(null);
+}
+
+/** One of these words, in any case, with or without its hyphens. */
+export function oneOf<const Word extends string>(words: readonly Word[]): Field<Word> {
+  const bare = (word: string): string => word.toLowerCase().replace(/[-_ ]/g, '');
+  return value(`one of ${words.join(', ')}`, (text) => words.find((word) => bare(word) === bare(text)));
+}
+
+const NUMBER = /^((?:\d+(?:_\d+)*|[1-9]\d{0,2}(?:[,\s]\d{3})+)(?:\.\d+)?|\.\d+)(e[+-]?\d+|[kK]|M)?$/;
+const EXPONENTS: Readonly<Record<string, string>> = { k: 'e3', K: 'e3', M: 'e6' };
+/** Three decimals, which much of the world writes for thousands. */
+const DOTTED_THOUSANDS = /^\$?[1-9]\d{0,2}\.\d{3}$/;
+
+function readNumber(text: string): number | undefined {
+  const [, digits, suffix = ''] = NUMBER.exec(text) ?? [];
+  const number = Number(`${digits?.replace(/[_,\s]/g, '')}${EXPONENTS[suffix] ?? suffix}`);
+  return Number.isFinite(number) ? number : undefined;
+}
+
+function readDollars(text: string): number | undefined {
+  return readNumber(text.replace(/^\$\s*|\s*USD$/gi, ''));
+}
+
+function size(expected: string, read: (text: string) => number | undefined): Field<number> {
+  return z
+    .unknown()
+    .refine((given) => !DOTTED_THOUSANDS.test(String(given)), {
+      error: 'could mean thousands or a fraction: drop the point, or write fewer or more than three decimals',
+    })
+    .pipe(value(expected, (text) => read(text) || undefined));
+}
+
+export const amount = size('a number above 0, such as 200000, 200,000 or 200k', readNumber);
+export const dollars = size('dollars above 0, such as 50, $50 or 0.25', readDollars);
+export const price = value('dollars, such as 8 or 0.28', readDollars);
+export const count = amount.refine(Number.isInteger, { error: 'must be a whole number' });
+export const text = value('some text', (given) => given);
+
+export const integer = value('a whole number', (given) =>
+  /^[+-]?\d{1,9}$/.test(given) ? Number(given) : undefined,
+);
+
+export const port = value('a port from 0 to 65535', (given) =>
+  /^\d+$/.test(given) && Number(given) <= 65_535 ? Number(given) : undefined,
+);
+
+export function readDurationMs(given: string): number | undefined {
+  try {
+    return given === '0' ? 0 : parseDuration(given);
+  } catch {
+    return undefined;
+  }
+}
+
+export const durationMs = value('a duration with its unit, such as 30s, 2m or 1 minute', readDurationMs);
+
+export const bytes = value('a size with its unit, such as 32MB', (given) => {
+  const [, number = '', prefix = ''] = /^(.+?)\s*([kmg]?)i?b$/i.exec(given) ?? [];
+  return (
+    Math.floor((readNumber(number) ?? 0) * 1024 ** ['', 'k', 'm', 'g'].indexOf(prefix.toLowerCase())) ||
+    undefined
+  );
+});
+
+export const key = value('a key, in ASCII with no spaces', (given) =>
+  /^[!-~]+$/.test(given) ? given : undefined,
+).refine((given) => !/^\$(?:[A-Z_][A-Z\d_]*$|[{(])|^%\w+%$/.test(given), {
+  // biome-ignore lint/suspicious/noTemplateCurlyInString: this is the file's own syntax
+  error: 'looks like a variable, which is written ${NAME}',
+});
+
+export const baseUrl = value('an http:// or https:// URL with no password or query', (given) => {
+  const url = URL.canParse(given) ? new URL(given) : undefined;
+  return url && /^https?:$/.test(url.protocol) && url.username + url.password + url.search === ''
+    ? url
+    : undefined;
+});

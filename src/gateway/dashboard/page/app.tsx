@@ -1,0 +1,84 @@
+import type { VNode } from 'preact';
+import { useState } from 'preact/hooks';
+import type { Snapshot } from '../../snapshot.js';
+import { useAdminKey } from './admin-key.js';
+import { Charts } from './charts.js';
+import { type Feed, useFeed } from './feed.js';
+import { Figures } from './figures.js';
+import { clockTime, duration } from './format.js';
+import { Forbidden, KeyForm } from './gate.js';
+import { Budgets, GatewayLimits, ProviderLimits } from './limits.js';
+import { Tenants } from './tenants.js';
+import { Waiting } from './waiting.js';
+
+const STATE_LABELS: Record<Feed['state'] | 'paused', string> = {
+  connecting: 'Connecting',
+  'key-needed': 'Locked',
+  'wrong-key': 'Locked',
+  forbidden: 'Locked',
+  live: 'Live',
+  paused: 'Paused',
+  disconnected: 'Disconnected',
+};
+
+export function App(): VNode {
+  const [key, setKey] = useAdminKey();
+  const [isPaused, setPaused] = useState(false);
+  const feed = useFeed(key, isPaused);
+  const { snapshot } = feed;
+  const state = isPaused ? 'paused' : feed.state;
+  return (
+    <>
+      <header>
+        <h1>tokenweir</h1>
+        {snapshot && <span class="uptime">up {duration(snapshot.nowMs - snapshot.startedAtMs)}</span>}
+        <span class={`state ${state}`} role="status">
+          {STATE_LABELS[state]}
+        </span>
+        {snapshot && (
+          <button type="button" class="pause" onClick={() => setPaused(!isPaused)}>
+            {isPaused ? 'Resume' : 'Pause'}
+          </button>
+        )}
+      </header>
+      <main class={state}>
+        {state === 'disconnected' && (
+          <p class="notice" role="alert">
+            <strong>The gateway is not answering.</strong> This page keeps trying.
+            {snapshot && ` The figures below are from ${clockTime(snapshot.nowMs)}.`}
+          </p>
+        )}
+        {(state === 'key-needed' || state === 'wrong-key') && (
+          <KeyForm wasWrong={state === 'wrong-key'} onKey={setKey} />
+        )}
+        {feed.state === 'forbidden' && <Forbidden message={feed.message} />}
+        {snapshot && <Panels snapshot={snapshot} />}
+      </main>
+    </>
+  );
+}
+
+function Panels({ snapshot }: { snapshot: Snapshot }): VNode {
+  return (
+    <>
+      {!snapshot.storeIsUp && (
+        <p class="notice" role="alert">
+          <strong>The store is not answering.</strong> Limits and spend are unknown until it is back.
+        </p>
+      )}
+      <Figures snapshot={snapshot} />
+      <div class="columns now">
+        <Waiting snapshot={snapshot} />
+        <Charts snapshot={snapshot} />
+      </div>
+      <div class="columns">
+        <ProviderLimits snapshot={snapshot} />
+        <div class="stack">
+          <Budgets snapshot={snapshot} />
+          <GatewayLimits snapshot={snapshot} />
+        </div>
+      </div>
+      <Tenants snapshot={snapshot} />
+    </>
+  );
+}

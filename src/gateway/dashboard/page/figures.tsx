@@ -1,0 +1,39 @@
+import type { VNode } from 'preact';
+import type { Snapshot } from '../../snapshot.js';
+import { amount, count, dollars, duration } from './format.js';
+
+export function Figures({ snapshot: { totals, tenants, storeIsUp } }: { snapshot: Snapshot }): VNode {
+  const usd = tenants.reduce((sum, { usage }) => sum + usage.usd, 0);
+  const tokens = tenants.reduce((sum, { usage }) => sum + usage.inputTokens + usage.outputTokens, 0);
+  return (
+    <dl class="card figures">
+      <Figure
+        label="Answered"
+        value={count(totals.answered)}
+        note={`${count(totals.inFlight)} more in flight`}
+      />
+      <Figure
+        label="Median wait"
+        value={duration(totals.waitP50Ms)}
+        note={`99% within ${duration(totals.waitP99Ms)}`}
+      />
+      <Figure label="429s from providers" value={count(totals.throttled)} note="since the start" />
+      <Figure label="Refused" value={count(totals.refused)} note={`${count(totals.failed)} failed`} />
+      <Figure
+        label="Spent this month"
+        value={storeIsUp ? dollars(usd) : '–'}
+        note={storeIsUp ? `${amount(tokens)} tokens` : 'unknown'}
+      />
+    </dl>
+  );
+}
+
+function Figure({ label, value, note }: { label: string; value: string; note: string }): VNode {
+  return (
+    <div>
+      <dt>{label}</dt>
+      <dd class="value">{value}</dd>
+      <dd class="note">{note}</dd>
+    </div>
+  );
+}

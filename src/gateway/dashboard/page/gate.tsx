@@ -1,0 +1,40 @@
+import type { VNode } from 'preact';
+import { useEffect, useRef } from 'preact/hooks';
+
+export function KeyForm({ wasWrong, onKey }: { wasWrong: boolean; onKey(text: string): void }): VNode {
+  const field = useRef<HTMLInputElement>(null);
+  useEffect(() => field.current?.focus(), []);
+  const submit = (event: Event): void => {
+    event.preventDefault();
+    onKey(field.current?.value ?? '');
+    field.current?.select();
+  };
+  return (
+    <form class="card gate" onSubmit={submit}>
+      <h2>Enter the admin key</h2>
+      <p>
+        It is <code>adminKey</code> in the gateway’s file. This tab remembers it until you close it.
+      </p>
+      <div class="entry">
+        <input ref={field} type="password" aria-label="Admin key" aria-invalid={wasWrong} required />
+        <button type="submit" class="primary">
+          Open
+        </button>
+      </div>
+      {wasWrong && (
+        <p class="bad" role="alert">
+          That is not the admin key. A tenant’s key does not open this page.
+        </p>
+      )}
+    </form>
+  );
+}
+
+export function Forbidden({ message }: { message: string }): VNode {
+  return (
+    <section class="card gate">
+      <h2>The dashboard is closed</h2>
+      <p role="alert">{message}.</p>
+    </section>
+  );
+}

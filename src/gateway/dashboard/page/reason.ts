@@ -1,0 +1,33 @@
+import type { WaitingGroup } from '../../snapshot.js';
+import { limitWords } from './format.js';
+
+/** What holds a provider's line, where that is not a limit which the provider has named. */
+const PROVIDER_REASONS = new Map([
+  ['pause', 'the end of a pause that the provider asked for'],
+  ['learning', 'the provider’s limits to be learned'],
+  ['spacing', 'its turn, as a burst is spread out'],
+  ['rate', 'its turn, at the rate that the provider was found to take'],
+  ['concurrency', 'one of the provider’s open calls to end'],
+]);
+
+/** Ends the sentence "The tenant is waiting for …". */
+export function reasonWords({
+  tenant,
+  scope,
+  limitedBy,
+}: Pick<WaitingGroup, 'tenant' | 'scope' | 'limitedBy'>): string {
+  const limit = limitWords(limitedBy);
+  if (scope === 'store') return 'the store to answer';
+  if (scope === 'provider') return PROVIDER_REASONS.get(limitedBy) ?? `the provider’s limit on ${limit}`;
+  const whose = ownerWords(scope, tenant);
+  // Money that is spent refuses a call. Only money that others hold makes it wait.
+  if (limitedBy.startsWith('usd ')) return `calls in flight that hold the rest of ${whose} budget`;
+  return `${whose} limit on ${limit}`;
+}
+
+function ownerWords(scope: string, tenant: string): string {
+  if (scope === 'all calls') return 'the gateway’s';
+  if (scope === `tenant ${tenant}`) return 'its own';
+  if (scope === `each user of ${tenant}`) return 'a user’s';
+  return /^upstream \S+$/.test(scope) ? 'the upstream’s' : 'the model’s';
+}

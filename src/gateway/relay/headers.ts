@@ -1,0 +1,115 @@
+import type { OutgoingHttpHeaders } from 'node:http';
+import { CREDENTIAL_HEADERS } from '../../ai/wire/credential.js';
+import type { AiRequest, HeaderRecord } from '../../ai/wire/types.js';
+import type { Upstream } from '../upstream.js';
+
+export type SentHeaders = Record<string, string | string[]>;
+
+const HOP_BY_HOP = [
+  'connection',
+  'keep-alive',
+  'proxy-authenticate',
+  'proxy-authorization',
+  'proxy-connection',
+  'te',
+  'trailer',
+  'transfer-encoding',
+  'upgrade',
+];
+const NEVER_SENT = new Set([
+  ...HOP_BY_HOP,
+  'host',
+  'content-length',
+  'expect',
+  'http2-settings',
+  'x-user-id',
+]);
+/** What would let a caller pick the shared account's project, or have a proxy behind us route elsewhere. */
+const NOT_SENT_WHEN_SHARED = new Set([
+  ...NEVER_SENT,
+  ...CREDENTIAL_HEADERS,
+  'cookie',
+  'openai-organization',
+  'openai-project',
+  'x-goog-user-project',
+  'forwarded',
+  'x-forwarded-host',
+  'x-original-url',
+  'x-rewrite-url',
+  'azureml-model-deployment',
+]);
+const NEVER_RETURNED = new Set([...HOP_BY_HOP, 'alt-svc', 'strict-transport-security']);
+/** The shared account's limits and identity. A client that followed `location` would take its tenant's key there. */
+const ACCOUNT_HEADER =
+  /rate-?limit|^(?:set-cookie|location|openai-(?:organization|project)$|anthropic-(?:organization|priority|fast))/;
+/** A shorter key could be part of an innocent header. */
+const LEAST_TELLING_KEY_LENGTH = 8;
+
+function copyHeaders(
+  headers: HeaderRecord,
+  isDropped: (name: string, value: string) => boolean,
+): SentHeaders {
+  const connection = String(headers.connection ?? '').toLowerCase();
+  const alsoHopByHop =
+    connection === '' || connection === 'keep-alive' ? undefined : connection.split(/\s*,\s*/);
+  const copy: SentHeaders = {};
+  for (const name in headers) {
+    const value = headers[name] as string | string[] | undefined;
+    if (value !== undefined && !alsoHopByHop?.includes(name) && !isDropped(name, String(value)))
+      copy[name] = value;
+  }
+  return copy;
+}
+
+/** The caller's headers as the upstream gets them. None holds one of `tenantKeys`. */
+export function requestHeaders(
+  headers: HeaderRecord,
+  upstream: Upstream,
+  request: Pick<AiRequest, 'api' | 'dialect' | 'metering'>,
+  tenantKeys: readonly string[],
+): SentHeaders {
+  const dropped = upstream.passesKeysOn ? NEVER_SENT : NOT_SENT_WHEN_SHARED;
+  const sent = copyHeaders(
+    headers,
+    (name, value) =>
+      dropped.has(name) ||
+      name.startsWith('x-tokenweir-') ||
+      tenantKeys.some((key) => key.length >= LEAST_TELLING_KEY_LENGTH && value.includes(key)),
+  );
+  sent['accept-encoding'] = 'identity';
+  if (upstream.passesKeysOn) return sent;
+
+  if (request.metering === 'metered') {
+    // The upstream must read the body as we did.
+    sent['content-type'] = 'application/json';
+    if (sent['content-encoding'] !== undefined) delete sent['content-encoding'];
+  }
+  addKey(sent, upstream, request);
+  for (const [name, value] of upstream.config.headers) sent[name.toLowerCase()] = value;
+  return sent;
+}
+
+function addKey(
+  sent: SentHeaders,
+  { type, config: { key } }: Upstream,
+  { api, dialect }: Pick<AiRequest, 'api' | 'dialect'>,
+): void {
+  if (key === undefined) return;
+  // Anthropic and Google have OpenAI-style endpoints too, and resellers have theirs.
+  if (type === 'anthropic' ? api !== 'chat' : dialect === 'anthropic') sent['x-api-key'] = key;
+  else if (type === 'azure') sent['api-key'] = key;
+  else if (dialect === 'gemini') sent['x-goog-api-key'] = key;
+  else sent.authorization = `Bearer ${key}`;
+  if (type === 'compatible' && dialect === 'anthropic') sent.authorization = `Bearer ${key}`;
+}
+
+/** The upstream's headers as the caller gets them. Its CORS headers would open the gateway to web pages. */
+export function responseHeaders(headers: HeaderRecord, hidesAccount: boolean): OutgoingHttpHeaders {
+  return copyHeaders(
+    headers,
+    (name) =>
+      NEVER_RETURNED.has(name) ||
+      name.startsWith('access-control-') ||
+      (hidesAccount && ACCOUNT_HEADER.test(name)),
+  );
+}

@@ -1,0 +1,87 @@
+import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
+import type { Dispatcher } from 'undici';
+import type { Admission, CallRecord, Receiver, Transport } from '../../ai/engine/types.js';
+import type { Refusal } from '../../ai/wire/refusal.js';
+import type { Dialect, HeaderRecord } from '../../ai/wire/types.js';
+import type { Upstream } from '../upstream.js';
+import { addAdmissionHeaders } from './admission-headers.js';
+import { Attempt } from './attempt.js';
+import { responseHeaders, type SentHeaders } from './headers.js';
+
+const LAST_BYTES_MS = 10_000;
+
+/** Where one call goes, and how its answer is dressed. */
+export interface Errand {
+  upstream: Upstream;
+  method: string;
+  /** With its query. */
+  path: string;
+  headers: SentHeaders;
+  dialect: Dialect;
+  hidesAccount: boolean;
+}
+
+/** Carries one call between a caller's socket and an upstream's, no faster than the caller reads. */
+export class Relay implements Transport {
+  readonly close: (record: CallRecord) => void;
+  readonly #dispatcher: Dispatcher;
+  readonly #errand: Errand;
+  readonly #response: ServerResponse;
+  #attempt: Attempt | undefined;
+  #isPaused = false;
+
+  constructor(
+    dispatcher: Dispatcher,
+    errand: Errand,
+    response: ServerResponse,
+    onClose: (record: CallRecord) => void,
+  ) {
+    this.#dispatcher = dispatcher;
+    this.#errand = errand;
+    this.#response = response;
+    this.close = onClose;
+  }
+
+  send(body: string | Uint8Array | undefined, receiver: Receiver): void {
+    const { upstream, method, path, headers } = this.#errand;
+    this.#attempt = new Attempt(receiver, upstream.config.key);
+    this.#dispatcher.dispatch({ origin: upstream.origin, method, path, headers, body }, this.#attempt);
+  }
+
+  cancel(): void {
+    this.#attempt?.cancel();
+  }
+
+  refuse({ status, headers, body }: Refusal, admission: Admission): void {
+    this.#writeHead(status, { ...headers, 'content-length': Buffer.byteLength(body) }, admission);
+    this.#response.end(body);
+  }
+
+  respond(status: number, headers: HeaderRecord, admission: Admission): void {
+    this.#writeHead(status, responseHeaders(headers, this.#errand.hidesAccount), admission);
+  }
+
+  #writeHead(status: number, headers: OutgoingHttpHeaders, admission: Admission): void {
+    addAdmissionHeaders(headers, admission, this.#errand.dialect);
+    this.#response.writeHead(status, headers);
+  }
+
+  write(chunk: Uint8Array): void {
+    if (this.#response.write(chunk) || this.#isPaused) return;
+    this.#isPaused = true;
+    this.#attempt?.pause();
+    this.#response.once('drain', () => {
+      this.#isPaused = false;
+      this.#attempt?.resume();
+    });
+  }
+
+  end(): void {
+    this.#response.end();
+  }
+
+  /** What came so far is delivered, and then the caller sees a broken body and not a short one. */
+  fail(): void {
+    this.#response.socket?.setTimeout(LAST_BYTES_MS).destroySoon();
+  }
+}

@@ -1,0 +1,87 @@
+import { Counter, Gauge, Histogram, Registry } from 'prom-client';
+import type { CallRecord } from '../../ai/engine/types.js';
+import { limitTokens } from '../../ai/wire/usage.js';
+import type { Snapshot } from '../snapshot.js';
+
+const SECONDS = [0.01, 0.1, 0.5, 1, 2, 5, 10, 30, 60, 120, 600];
+
+/** Prometheus metrics. Labels are the file's names, statuses and a bounded set of models; never users. */
+export class Metrics {
+  readonly #registry = new Registry();
+  readonly #calls = this.#counter('calls_total', 'Requests, by the status that the caller got.', [
+    'tenant',
+    'upstream',
+    'model',
+    'status',
+  ]);
+  readonly #refusals = this.#counter('errors_total', "Requests ended by the gateway, by its error's code.", [
+    'tenant',
+    'code',
+  ]);
+  readonly #tokens = this.#counter('tokens_total', 'Tokens used.', ['tenant', 'upstream', 'model', 'kind']);
+  readonly #usd = this.#counter('usd_total', 'Dollars charged.', ['tenant', 'upstream', 'model']);
+  readonly #throttled = this.#counter('upstream_429s_total', '429s from providers.', ['upstream', 'model']);
+  readonly #waits = this.#histogram('wait_seconds', 'Time in line, of calls that were sent.');
+  readonly #durations = this.#histogram(
+    'duration_seconds',
+    'Time from arrival to the last byte, of calls that were sent.',
+  );
+  readonly #waiting = this.#gauge('waiting', 'Calls in line.', ['tenant']);
+  readonly #inFlight = this.#gauge('in_flight', 'Calls at a provider, or about to be retried.', ['tenant']);
+  readonly #sizes = this.#gauge('limit', "The size of each of the file's limits and budgets.", [
+    'scope',
+    'owner',
+    'name',
+  ]);
+  readonly #remaining = this.#gauge('limit_remaining', 'What is left of each.', ['scope', 'owner', 'name']);
+  readonly #storeUp = this.#gauge('store_up', 'Whether the store answers.', []);
+  readonly contentType = this.#registry.contentType;
+
+  add(record: CallRecord, upstream: string, model: string): void {
+    const { tenant, status, code, usage } = record;
+    this.#calls.inc({ tenant, upstream, model, status });
+    if (code !== undefined) this.#refusals.inc({ tenant, code });
+    if (record.attempts === 0) return;
+    const { inputTokens, outputTokens } = limitTokens(usage);
+    this.#tokens.inc({ tenant, upstream, model, kind: 'input' }, inputTokens);
+    this.#tokens.inc({ tenant, upstream, model, kind: 'output' }, outputTokens);
+    if (usage.cacheReadTokens > 0)
+      this.#tokens.inc({ tenant, upstream, model, kind: 'cached' }, usage.cacheReadTokens);
+    this.#usd.inc({ tenant, upstream, model }, record.usd);
+    if (record.throttled > 0) this.#throttled.inc({ upstream, model }, record.throttled);
+    this.#waits.observe({ tenant }, record.waitedMs / 1000);
+    this.#durations.observe({ tenant }, record.durationMs / 1000);
+  }
+
+  text({ tenants, limits, storeIsUp }: Snapshot): Promise<string> {
+    for (const gauge of [this.#waiting, this.#inFlight, this.#sizes, this.#remaining]) gauge.reset();
+    for (const { name: tenant, waiting, inFlight } of tenants) {
+      this.#waiting.set({ tenant }, waiting);
+      this.#inFlight.set({ tenant }, inFlight);
+    }
+    for (const { scope, owner, name, limit, remaining } of limits) {
+      this.#sizes.set({ scope, owner, name }, limit);
+      this.#remaining.set({ scope, owner, name }, remaining);
+    }
+    this.#storeUp.set(Number(storeIsUp));
+    return this.#registry.metrics();
+  }
+
+  #counter(name: string, help: string, labelNames: string[]): Counter {
+    return new Counter({ name: `tokenweir_${name}`, help, labelNames, registers: [this.#registry] });
+  }
+
+  #gauge(name: string, help: string, labelNames: string[]): Gauge {
+    return new Gauge({ name: `tokenweir_${name}`, help, labelNames, registers: [this.#registry] });
+  }
+
+  #histogram(name: string, help: string): Histogram {
+    return new Histogram({
+      name: `tokenweir_${name}`,
+      help,
+      labelNames: ['tenant'],
+      buckets: SECONDS,
+      registers: [this.#registry],
+    });
+  }
+}

@@ -1,0 +1,120 @@
+import type { CallRecord } from '../../ai/engine/types.js';
+import { limitTokens } from '../../ai/wire/usage.js';
+import type { Ledger } from '../../stores/store.js';
+import type { UsageTotals } from '../snapshot.js';
+
+export interface UsageRow extends UsageTotals {
+  /** In UTC, as `2026-12-31`. */
+  day: string;
+  tenant: string;
+  model: string;
+  cachedTokens: number;
+}
+
+const DAY_MS = 86_400_000;
+const NANOS = 1e9;
+/** Dollars are counted in billionths, since a store's counters are whole numbers. */
+const COUNTERS = ['requests', 'inputTokens', 'outputTokens', 'cachedTokens', 'usd'] as const;
+type Counter = (typeof COUNTERS)[number];
+
+export function monthOf(atMs: number): string {
+  return new Date(atMs).toISOString().slice(0, 7);
+}
+
+/** Usage by day, tenant and model: a sheet of counters in the store for each month, which a fleet shares. */
+export class UsageBook {
+  readonly #ledger: Ledger;
+  #today = { number: -1, name: '', sheet: '' };
+
+  constructor(ledger: Ledger) {
+    this.#ledger = ledger;
+  }
+
+  add({ tenant, usage, usd }: CallRecord, model: string, nowMs: number): void {
+    const number = Math.floor(nowMs / DAY_MS);
+    if (number !== this.#today.number) {
+      this.#today = {
+        number,
+        name: new Date(nowMs).toISOString().slice(0, 10),
+        sheet: `usage ${monthOf(nowMs)}`,
+      };
+    }
+    const { inputTokens, outputTokens } = limitTokens(usage);
+    const amounts = {
+      requests: 1,
+      inputTokens,
+      outputTokens,
+      cachedTokens: usage.cacheReadTokens,
+      usd: usd * NANOS,
+    };
+    const row = JSON.stringify([this.#today.name, tenant, model]);
+    const increments = new Map<string, number>();
+    for (const counter of COUNTERS)
+      if (amounts[counter] > 0) increments.set(counter + row, Math.round(amounts[counter]));
+    void this.#ledger.count(this.#today.sheet, increments);
+  }
+
+  async rows(month: string): Promise<UsageRow[]> {
+    const rows = new Map<string, UsageRow>();
+    for (const [field, amount] of await this.#ledger.counters(`usage ${month}`)) {
+      const counter = field.slice(0, field.indexOf('[')) as Counter;
+      const id = field.slice(counter.length);
+      const [day, tenant, model] = JSON.parse(id) as [string, string, string];
+      const row = rows.get(id) ?? {
+        day,
+        tenant,
+        model,
+        requests: 0,
+        inputTokens: 0,
+        outputTokens: 0,
+        cachedTokens: 0,
+        usd: 0,
+      };
+      row[counter] = counter === 'usd' ? amount / NANOS : amount;
+      rows.set(id, row);
+    }
+    return [...rows.keys()].sort().map((id) => rows.get(id) as UsageRow);
+  }
+}
+
+/** Totals for each value of a column. The `expected` ones appear even with no usage. */
+export function totalsBy(
+  rows: readonly UsageRow[],
+  column: 'tenant' | 'model' | 'day',
+  expected: readonly string[] = [],
+): Map<string, UsageTotals> {
+  const none = (): UsageTotals => ({ requests: 0, inputTokens: 0, outputTokens: 0, usd: 0 });
+  const totals = new Map(expected.map((name) => [name, none()]));
+  for (const row of rows) {
+    const total = totals.get(row[column]) ?? none();
+    total.requests += row.requests;
+    total.inputTokens += row.inputTokens;
+    total.outputTokens += row.outputTokens;
+    total.usd = Math.round((total.usd + row.usd) * NANOS) / NANOS;
+    totals.set(row[column], total);
+  }
+  return totals;
+}
+
+export function usageCsv(rows: readonly UsageRow[]): string {
+  const lines = rows.map(({ day, tenant, model, usd, ...counts }) => {
+    const { requests, inputTokens, outputTokens, cachedTokens } = counts;
+    return [
+      day,
+      cell(tenant),
+      cell(model),
+      requests,
+      inputTokens,
+      outputTokens,
+      cachedTokens,
+      usd.toFixed(9).replace(/\.?0+$/, ''),
+    ];
+  });
+  return [['day', 'tenant', 'model', ...COUNTERS], ...lines].map((line) => `${line.join(',')}\r\n`).join('');
+}
+
+/** A spreadsheet would run a cell that begins like a formula, so such a name gets an apostrophe before it. */
+function cell(name: string): string {
+  const text = /^\s*[=+\-@]|^[\t\r]/.test(name) ? `'${name}` : name;
+  return /[",;\t\r\n]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
+}

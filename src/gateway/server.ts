@@ -1,0 +1,186 @@
+import { type AddressInfo, isIPv6 } from 'node:net';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { type FastifyInstance, type FastifyReply, type FastifyRequest, fastify } from 'fastify';
+import { type DestinationStream, destination, pino } from 'pino';
+import { Agent } from 'undici';
+import { Engine } from '../ai/engine/engine.js';
+import { invalid, TokenweirError } from '../errors.js';
+import { openStore } from '../stores/open.js';
+import type { Store } from '../stores/store.js';
+import { registerAdmin } from './admin.js';
+import type { Config } from './config/schema.js';
+import { Directory } from './directory.js';
+import { checkExposure } from './exposure.js';
+import { FrontDesk } from './front-desk.js';
+import { Refused } from './refused.js';
+import { LiveActivity } from './report/activity.js';
+import { Metrics } from './report/metrics.js';
+import { Overview } from './report/overview.js';
+import { Reporter } from './report/reporter.js';
+import { UsageBook } from './report/usage.js';
+
+export interface GatewayOptions {
+  config: Config;
+  /** These three come before the file's. */
+  port?: number | undefined;
+  host?: string | undefined;
+  store?: string | undefined;
+  /** Gets one JSON line a call; stdout by default. */
+  log?: DestinationStream | undefined;
+  /** Hears what the operator should know, in words. */
+  warn?: ((message: string) => void) | undefined;
+}
+
+/** A thousand callers may connect at once, and Node's default would drop half of them. */
+const CONNECTION_BACKLOG = 8192;
+/** For a request to arrive. Nothing here bounds its wait or its answer. */
+const UPLOAD_TIMEOUT_MS = 600_000;
+const MOST_UNWRITTEN_LOG_BYTES = 64 * 1024 * 1024;
+const LAST_BYTES_MS = 1000;
+
+export async function startGateway(options: GatewayOptions): Promise<Gateway> {
+  const { config, host = config.host, port = config.port } = options;
+  if (host === '') throw invalid('The host', 'an address such as 127.0.0.1', host);
+  checkExposure(config, host);
+  const store = await (options.store === undefined
+    ? openStore(config.store, config.folder)
+    : openStore(options.store));
+  const gateway = new Gateway(options, host, store);
+  await gateway.listen(port);
+  return gateway;
+}
+
+/** The running server: its parts, and its life from listening to draining. */
+export class Gateway {
+  url = '';
+  readonly #options: GatewayOptions;
+  readonly #host: string;
+  readonly #store: Store;
+  readonly #engine: Engine;
+  // The engine times each attempt, so undici must not.
+  readonly #dispatcher = new Agent({ headersTimeout: 0, bodyTimeout: 0 });
+  readonly #overview: Overview;
+  readonly #app: FastifyInstance;
+  readonly #ticker: NodeJS.Timeout;
+  #directory: Directory;
+  #openResponses = 0;
+  #closing: Promise<void> | undefined;
+
+  constructor(options: GatewayOptions, host: string, store: Store) {
+    this.#options = options;
+    this.#host = host;
+    this.#store = store;
+    const engine = new Engine({ store, maxWaitingBytes: options.config.maxQueueSize });
+    this.#engine = engine;
+    this.#directory = new Directory(options.config, host, engine);
+
+    const log = pino(
+      { base: null, timestamp: false, formatters: { level: (level) => ({ level }) } },
+      options.log ?? destination({ sync: false, maxLength: MOST_UNWRITTEN_LOG_BYTES }),
+    );
+    const [usage, metrics, activity] = [new UsageBook(engine.ledger), new Metrics(), new LiveActivity()];
+    const reporter = new Reporter({ log, usage, metrics, activity });
+    const overview = new Overview(engine, usage, activity);
+    this.#overview = overview;
+    this.#ticker = setInterval(() => activity.endSecond(Date.now(), engine.waiting), 1000).unref();
+    this.#app = this.#createApp(reporter);
+    this.#app.register(async (admin) =>
+      registerAdmin(admin, {
+        directory: () => this.#directory,
+        trouble: () => this.#trouble(),
+        usage,
+        metrics,
+        overview,
+      }),
+    );
+  }
+
+  #createApp(reporter: Reporter): FastifyInstance {
+    const desk = new FrontDesk(this.#engine, this.#dispatcher, reporter);
+    const countClosed = (): void => void this.#openResponses--;
+    // It runs before Fastify would parse the body, since any body is relayed as it came.
+    const relay = (request: FastifyRequest, reply: FastifyReply): void => {
+      reply.hijack();
+      this.#openResponses++;
+      reply.raw.on('close', countClosed);
+      void desk.receive(this.#directory, request.raw, reply.raw);
+    };
+    const app = fastify({
+      requestTimeout: UPLOAD_TIMEOUT_MS,
+      forceCloseConnections: true,
+      frameworkErrors: (_, request, reply) => relay(request, reply as FastifyReply),
+    });
+    app.route({
+      method: ['GET', 'HEAD', 'POST', 'PUT', 'PATCH', 'DELETE', 'OPTIONS'],
+      url: '/*',
+      onRequest: relay,
+      handler: relay,
+    });
+    app.setErrorHandler((error, _, reply) => {
+      const known = error instanceof TokenweirError ? new Refused(503, error.code, error.message) : error;
+      (known instanceof Refused ? known : reporter.fault(error)).send(reply.hijack().raw, 'openai');
+    });
+    return app;
+  }
+
+  async #trouble(): Promise<string | undefined> {
+    if (this.#closing) return 'draining';
+    try {
+      await this.#engine.ledger.counters('health');
+      return undefined;
+    } catch {
+      return 'store unavailable';
+    }
+  }
+
+  /** A store that is down does not stop the start, since it may come back; calls get a 503 meanwhile. */
+  async listen(port: number): Promise<void> {
+    const host = this.#host;
+    try {
+      await this.#app.listen({ host, port, backlog: CONNECTION_BACKLOG });
+    } catch (cause) {
+      await this.close();
+      if ((cause as NodeJS.ErrnoException).code !== 'EADDRINUSE') throw cause;
+      throw new TokenweirError(
+        'INVALID_ARGUMENT',
+        `Port ${port} on ${host} is in use; choose another with --port`,
+        { cause },
+      );
+    }
+    this.url = `http://${isIPv6(host) ? `[${host}]` : host}:${(this.#app.server.address() as AddressInfo).port}`;
+    try {
+      await Promise.all([this.#overview.limits(this.#directory), this.#engine.ledger.counters('health')]);
+    } catch (error) {
+      this.#options.warn?.((error as Error).message);
+    }
+  }
+
+  /** Usage and waiting calls are kept. If it throws, nothing has changed. */
+  reload(config: Config): void {
+    checkExposure(config, this.#host);
+    for (const name of ['host', 'port', 'store'] as const) {
+      const isStale = this.#options[name] === undefined && config[name] !== this.#options.config[name];
+      if (isStale) this.#options.warn?.(`the new ${name} takes effect at the next start`);
+    }
+    this.#directory = new Directory(config, this.#host, this.#engine);
+    this.#engine.maxWaitingBytes = config.maxQueueSize;
+  }
+
+  /** Refuses new calls, gives those under way `drainTimeout` to finish, and settles them all. */
+  close(): Promise<void> {
+    this.#closing ??= this.#drain();
+    return this.#closing;
+  }
+
+  async #drain(): Promise<void> {
+    const { drainTimeout } = this.#directory.config;
+    const deadlineMs = Date.now() + drainTimeout + LAST_BYTES_MS;
+    await this.#engine.drain(drainTimeout);
+    // A slow reader may still have an answer's end to collect.
+    while (this.#openResponses > 0 && Date.now() < deadlineMs) await sleep(10);
+    clearInterval(this.#ticker);
+    await this.#app.close();
+    await this.#dispatcher.destroy();
+    await this.#store.close();
+  }
+}

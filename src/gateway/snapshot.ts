@@ -1,0 +1,107 @@
+// What `GET /dashboard/data` answers. The page imports this file, so it imports nothing.
+// Tenants, upstreams and models are named by users: show them as text.
+
+export interface Snapshot {
+  nowMs: number;
+  startedAtMs: number;
+  /** The month of every `usage`, in UTC, as `2026-12`. */
+  month: string;
+  /** False while the store is down; `usage` is then zero and limits are missing. */
+  storeIsUp: boolean;
+  totals: Activity;
+  /** The last five minutes, oldest first: one point for each finished second. */
+  history: Second[];
+  tenants: TenantView[];
+  providers: ProviderView[];
+  /** The file's limits and budgets for all calls, for each upstream and for each tenant. */
+  limits: LimitView[];
+  /** Why calls are waiting now, the largest group first. */
+  waiting: WaitingGroup[];
+}
+
+/** This process's calls: counts since it started, and waits over its recent calls. */
+export interface Activity {
+  waiting: number;
+  inFlight: number;
+  answered: number;
+  /** Turned away by the gateway. */
+  refused: number;
+  /** Ended in the provider's error, a broken connection or the caller's leaving. */
+  failed: number;
+  /** 429s from providers, including those that a retry made good. */
+  throttled: number;
+  waitP50Ms: number;
+  waitP99Ms: number;
+}
+
+export interface Second {
+  atMs: number;
+  answered: number;
+  refused: number;
+  throttled: number;
+  tokens: number;
+  /** Calls in line as the second ended. */
+  waiting: number;
+}
+
+export interface UsageTotals {
+  requests: number;
+  inputTokens: number;
+  outputTokens: number;
+  usd: number;
+}
+
+export interface TenantView extends Activity {
+  /** `default` when the gateway has no tenants. */
+  name: string;
+  weight: number;
+  priority: number;
+  /** This month, over every gateway on the store. */
+  usage: UsageTotals;
+}
+
+export interface Gauge {
+  /** For people, such as `tokens per 1m`, `usd per month` or `concurrency`. */
+  name: string;
+  /** `requests`, `tokens`, `inputTokens`, `outputTokens`, `usd` or `concurrency`. */
+  unit: string;
+  limit: number;
+  remaining: number;
+  /** Until it is whole again, or renews; `null` for never. */
+  resetMs: number | null;
+  /** Budgets only: what is settled, and what calls in flight hold. */
+  spent?: number | undefined;
+  held?: number | undefined;
+}
+
+export interface LimitView extends Gauge {
+  scope: 'all' | 'upstream' | 'tenant';
+  /** The upstream's or tenant's name; empty for `all`. */
+  owner: string;
+}
+
+/** One model on one upstream and key, among those called lately. */
+export interface ProviderView {
+  upstream: string;
+  model: string;
+  inFlight: number;
+  /** The 429s that this process has drawn. */
+  throttled: number;
+  /** What the provider is known to allow. Empty until it has said, or refused. */
+  learned: Gauge[];
+  /** The file's `perModel` limits. */
+  stated: Gauge[];
+  /** How much longer a 429 holds its calls back; 0 if none does. */
+  pausedMs: number;
+}
+
+export interface WaitingGroup {
+  tenant: string;
+  /** Empty where calls wait for a tenant's or a user's own limits. */
+  model: string;
+  /** For people, such as `provider: tokens` or `tenant support: requests per 1m`. */
+  reason: string;
+  calls: number;
+  /** Roughly how long until the first of the line goes; `null` if it waits for a call to end. */
+  nextInMs: number | null;
+}
