@@ -91,12 +91,12 @@ export class Aside implements Gate<Ticket, typeof GO> {
     this.#scout = ticket;
     this.#mayHaveRoom = false;
     this.#lobby.scouts.set(ticket.call, this);
-    this.#lobby.lineUp(ticket.call);
+    this.#lobby.comeBack(ticket.call);
   }
 
   turnAway(ticket: Ticket, reason: unknown): void {
     this.#depart(ticket);
-    if (reason !== WITHDRAWN) this.#lobby.reject(ticket.call, reason as Rejection);
+    if (reason !== WITHDRAWN) ticket.call.onRejected(reason as Rejection);
   }
 
   #depart(ticket: Ticket): void {

@@ -44,12 +44,13 @@ export class CallLine implements Gate<Ticket, Grant>, Contender {
     this.#stance = new Stance(lobby, this, kind.stops);
   }
 
-  join(call: Applicant): void {
+  join(call: Applicant, isReturning = false): void {
     const ticket = new Ticket(call, this.#lobby.clock.steadyNow());
     call.leaveLine = (): void => this.#line.dismiss(ticket, WITHDRAWN);
     this.#census.count(ticket, 1);
     this.#inputTokens += call.quote.least.inputTokens;
     this.#newcomers.add(ticket);
+    ticket.isReturning = isReturning;
     this.#line.join(ticket);
     if (this.#line.denial && !this.#stance.isTrying) this.onBlocked();
   }
@@ -134,7 +135,7 @@ export class CallLine implements Gate<Ticket, Grant>, Contender {
 
   turnAway(ticket: Ticket, reason: unknown): void {
     this.#depart(ticket);
-    if (reason !== WITHDRAWN) this.#lobby.reject(ticket.call, reason as Rejection);
+    if (reason !== WITHDRAWN) ticket.call.onRejected(reason as Rejection);
   }
 
   #depart(ticket: Ticket): void {
@@ -165,7 +166,7 @@ export class CallLine implements Gate<Ticket, Grant>, Contender {
   #refuseIfLate(ticket: Ticket): void {
     const { stop, denial, waitMs, leastWaitMs } = this.#stance;
     if (ticket.stage !== 'queued' || !stop || !denial) return;
-    const calls = this.#census.ahead(ticket);
+    const calls = ticket.isReturning ? 0 : this.#census.ahead(ticket);
     const output = Math.min(
       ticket.call.provider.typicalOutput ?? 0,
       ticket.call.quote.expected().outputTokens,

@@ -4,7 +4,7 @@ import type { LineSnapshot, OwnLimit, WaitReason } from '../engine/types.js';
 import { Aside } from './aside.js';
 import { CallLine, type LineKind } from './call-line.js';
 import { moneyStops } from './leases.js';
-import { overBudget, unknownCost } from './rejections.js';
+import { isOverBudget, overBudget, unknownCost } from './rejections.js';
 import type { ScopeStop } from './scope-stop.js';
 import { Turnstile } from './turnstile.js';
 import type { Applicant, Permit, Rejection, Stop } from './types.js';
@@ -37,19 +37,24 @@ export class Lobby {
 
   #enterFrom(call: Applicant, index: number): void {
     const stop = call.spec.ownScopes[index]?.rates;
-    if (!stop) this.lineUp(call);
+    if (!stop) this.#lastLineOf(call).join(call);
     else if (stop.isOpen) this.#enterFrom(call, index + 1);
     else this.#lineOf({ id: stop.key, stops: [stop], isLast: false, model: undefined }).join(call);
   }
 
-  /** Puts a call that has entered in the line for its model. */
-  lineUp(call: Applicant): void {
+  /** Puts a call back in its place in the line for its model. */
+  comeBack(call: Applicant): void {
+    this.#lastLineOf(call).join(call, true);
+  }
+
+  #lastLineOf(call: Applicant): CallLine {
     const { sharedScopes, request } = call.spec;
     const stops = [...sharedScopes.map(({ rates }) => rates), call.provider];
     const id = stops.map(({ key }) => key).join('\n');
-    this.#lineOf({ id, stops, isLast: true, model: request.model }).join(call);
+    return this.#lineOf({ id, stops, isLast: true, model: request.model });
   }
 
+  /** Every call that ends is withdrawn, wherever it is. */
   withdraw(call: Applicant): void {
     call.leaveLine?.();
     this.endScouting(call);
@@ -66,20 +71,13 @@ export class Lobby {
     }
   }
 
-  reject(call: Applicant, rejection: Rejection): void {
-    call.onRejected(rejection);
-    this.endScouting(call);
-  }
-
   /** Money is held only at the front of the line, so a call further back is checked against what is spent. */
   waits(call: Applicant, reason: WaitReason, waiting: number): void {
     call.onWait(reason, waiting);
     for (const stop of moneyStops(call)) {
       void this.inspect(stop).then((limits) => {
-        const rejection = call.leaveLine && limits.map((limit) => overBudget(call, limit)).find(Boolean);
-        if (!rejection) return;
-        call.leaveLine?.();
-        this.reject(call, rejection);
+        const exhausted = limits.find((limit) => isOverBudget(call, limit));
+        if (exhausted && call.leaveLine) call.onRejected(overBudget(call, exhausted));
       });
     }
   }

@@ -1,5 +1,6 @@
 import type { Awaitable, Denial, Ledger } from '../../stores/store.js';
 import type { Clock } from '../../time/clock.js';
+import { Repeats } from '../engine/repeats.js';
 import { RetryRation } from '../engine/retry.js';
 import type { ProviderSnapshot } from '../engine/types.js';
 import { Mirror } from '../mirror/mirror.js';
@@ -27,6 +28,7 @@ export class ProviderStop implements Stop {
   readonly isOpen = false;
   readonly key: string;
   readonly ration: RetryRation;
+  readonly repeats: Repeats;
   /** Calls that wait for it or are in flight. */
   calls = 0;
   inFlight = 0;
@@ -44,6 +46,7 @@ export class ProviderStop implements Stop {
     const { ledger, clock } = surroundings;
     this.key = key;
     this.ration = new RetryRation(clock);
+    this.repeats = new Repeats(clock);
     this.#id = id;
     this.#ledger = ledger;
     this.#clock = clock;
@@ -88,7 +91,7 @@ export class ProviderStop implements Stop {
 
   hopeless(call: Applicant, { code, limitedBy, retryAfterMs }: Denial): Rejection | undefined {
     if (code !== undefined) return this.tooLarge(call);
-    if (limitedBy !== 'pause' || retryAfterMs <= LONG_WAIT_MS) return undefined;
+    if (retryAfterMs <= LONG_WAIT_MS || retryAfterMs === Infinity) return undefined;
     return { ...waitTooLong({ scope: this.name, limitedBy }, retryAfterMs), retry: false };
   }
 

@@ -12,6 +12,8 @@ interface Size {
   requested: number;
 }
 
+const BUDGET_PRECISION = 1e-9;
+
 function amountText(amount: number, unit: string | undefined): string {
   return unit === 'usd' ? `$${Number(amount.toFixed(6))}` : `${Math.ceil(amount)} ${unit}`;
 }
@@ -29,15 +31,15 @@ export function neverFits(
   return { status: 413, code: 'COST_TOO_LARGE', message, limitedBy: name };
 }
 
-/** The refusal of a call that would pass this budget even if every open hold came back. */
-export function overBudget(
-  { quote, spec }: Applicant,
-  { scope, name, limit, status }: OwnLimit,
-): Rejection | undefined {
+/** Whether the call would pass this budget even if every open hold came back. */
+export function isOverBudget({ quote }: Applicant, { limit, status }: OwnLimit): boolean {
+  return quote.most[limit.unit as keyof Units] + (status.spent ?? 0) > status.limit + BUDGET_PRECISION;
+}
+
+export function overBudget({ quote, spec }: Applicant, { scope, name, limit, status }: OwnLimit): Rejection {
   const { unit } = limit;
   const needed = quote.most[unit as keyof Units];
   const left = Math.max(0, status.limit - (status.spent ?? 0));
-  if (needed <= left + 1e-10) return undefined;
   const renews = limit.perMs !== undefined && needed <= status.limit;
   const cap = unit === 'usd' ? quote.capThatFits(left) : 0;
   const sentences = [

@@ -48,7 +48,7 @@ export class Stance {
       const turnstile = this.#lobby.turnstiles.get(stop.key);
       if (!turnstile || this.#won.has(stop)) continue;
       if (!this.#standAt(stop, turnstile, first))
-        return { ...turnstile.denial, wakeInMs: Infinity, leastWaitMs: 0 };
+        return { ...turnstile.denial, code: undefined, wakeInMs: Infinity, leastWaitMs: 0 };
       this.#won.add(stop);
     }
     this.#won.clear();

@@ -9,6 +9,8 @@ export class Ticket extends Waiter {
   /** Set when the call is tried, since its limits may not be known when it joins. */
   declare share: number;
   readonly call: Applicant;
+  /** A retry, or a call that had stepped aside. It stands ahead of its user's other calls. */
+  isReturning = false;
 
   constructor(call: Applicant, nowMs: number) {
     const { priority, tenant, weight, user } = call.spec;

@@ -3,7 +3,7 @@ import type { Clock, Timer } from '../../time/clock.js';
 import { Leases } from '../admission/leases.js';
 import type { Lobby } from '../admission/lobby.js';
 import type { ProviderStop } from '../admission/provider-stop.js';
-import { addSpend, NOTHING_SPENT, Quote, type Spend } from '../admission/quote.js';
+import { Quote, type Spend } from '../admission/quote.js';
 import type { ScopeStop } from '../admission/scope-stop.js';
 import type { Applicant, Rejection } from '../admission/types.js';
 import { refusal } from '../wire/refusal.js';
@@ -11,7 +11,9 @@ import { type Answer, Attempt, type AttemptOwner, type Failure } from './attempt
 import { emit } from './events.js';
 import { Payload } from './payload.js';
 import { Recovery } from './recovery.js';
-import type { Admission, CallRecord, CallSpec, OwnLimit, Transport, WaitReason } from './types.js';
+import { digestOf } from './repeats.js';
+import { Tab } from './tab.js';
+import type { CallSpec, OwnLimit, Transport, WaitReason } from './types.js';
 
 /** The engine, as its calls see it. */
 export interface Host {
@@ -21,7 +23,6 @@ export interface Host {
   onClosed(call: Call): void;
 }
 
-const CALLER_LEFT = 499;
 let arrivals = 0;
 
 /** One call from start to end: wait, send, perhaps wait and send again, relay, settle. */
@@ -37,17 +38,11 @@ export class Call implements Applicant, AttemptOwner {
   deadlineMs = Infinity;
   leaveLine: (() => void) | undefined;
   readonly #host: Host;
-  readonly #startedAtMs: number;
+  readonly #tab: Tab;
   #attempt: Attempt | undefined;
   #recovery: Recovery | undefined;
   #backoff: Timer | undefined;
   #inLineSinceMs: number | undefined;
-  #waitedMs = 0;
-  #attempts = 0;
-  #spent = NOTHING_SPENT;
-  #feedback: Feedback | undefined;
-  #limits: readonly OwnLimit[] = [];
-  #status: number | undefined;
   #isOver = false;
 
   constructor(host: Host, spec: CallSpec, transport: Transport, provider: ProviderStop) {
@@ -62,7 +57,7 @@ export class Call implements Applicant, AttemptOwner {
     const price =
       model === undefined ? undefined : spec.policy.prices.find(spec.origin, model, this.clock.now());
     this.quote = new Quote(request, price, spec.maxOutputTokens);
-    this.#startedAtMs = this.clock.steadyNow();
+    this.#tab = new Tab(this.clock.steadyNow());
   }
 
   start(): void {
@@ -79,15 +74,15 @@ export class Call implements Applicant, AttemptOwner {
 
   /** Ends the call wherever it is: with this refusal, or by cutting an answer that has begun. */
   onRejected(rejection: Rejection): void {
-    if (this.#status !== undefined) {
+    if (this.#tab.status !== undefined) {
       this.abort(new Error(rejection.message));
       return;
     }
     if (!this.#halt()) return;
-    this.#status = rejection.status;
+    this.#tab.status = rejection.status;
     const refuse = (limits: OwnLimit[][]): void => {
-      this.#limits = limits.flat();
-      this.transport.refuse(refusal(this.spec.request.dialect, rejection), this.#admission);
+      this.#tab.limits = limits.flat();
+      this.transport.refuse(refusal(this.spec.request.dialect, rejection), this.#tab.admission);
       this.#close(rejection.code, rejection.limitedBy);
     };
     const stops = rejection.status < 500 ? this.#reportedStops : [];
@@ -101,9 +96,9 @@ export class Call implements Applicant, AttemptOwner {
 
   onAdmitted(): void {
     this.#stopWaiting();
-    this.#attempts++;
+    this.#tab.attempts++;
     this.provider.inFlight++;
-    this.#limits = this.leases.limitsAt(this.#reportedStops);
+    this.#tab.limits = this.leases.limitsAt(this.#reportedStops);
     const asksForUsage = this.spec.request.lacksStreamUsage && !this.provider.refusesStreamUsage;
     const attempt = new Attempt(this, this.leases.flight, asksForUsage);
     this.#attempt = attempt;
@@ -112,7 +107,7 @@ export class Call implements Applicant, AttemptOwner {
     } catch (error) {
       attempt.onError(error);
     }
-    emit(this, { type: 'send', attempt: this.#attempts, waitedMs: this.#waitedMs });
+    emit(this, { type: 'send', attempt: this.#tab.attempts, waitedMs: this.#tab.waitedMs });
   }
 
   onRelay(answer: Answer): void {
@@ -133,8 +128,17 @@ export class Call implements Applicant, AttemptOwner {
   }
 
   onFailed(failure: Failure, spend: Spend): void {
-    this.#recovery ??= new Recovery(this.spec.policy, this.provider);
-    const leftMs = this.spec.policy.maxWaitMs - this.#waitedMs;
+    if (failure.outcome?.status === 429) {
+      this.#tab.throttled++;
+      this.provider.throttled++;
+    }
+    const { policy, ignoresShouldRetry } = this.spec;
+    this.#recovery ??= new Recovery(
+      policy,
+      this.provider,
+      ignoresShouldRetry ? digestOf(this.payload.body(false)) : undefined,
+    );
+    const leftMs = policy.maxWaitMs - this.#tab.waitedMs;
     const { outcome, delayMs } = this.#recovery.judge(failure, this.#attempt?.asksForUsage ?? false, leftMs);
     this.#endAttempt(spend, outcome);
     this.#retryAfter(delayMs, failure);
@@ -152,10 +156,10 @@ export class Call implements Applicant, AttemptOwner {
         return;
       }
       this.#startWaiting();
-      this.#host.lobby.lineUp(this);
+      this.#host.lobby.comeBack(this);
     };
     const status = failure.outcome ? failure.outcome.status : failure.reason.status;
-    emit(this, { type: 'retry', attempt: this.#attempts, status, delayMs });
+    emit(this, { type: 'retry', attempt: this.#tab.attempts, status, delayMs });
     if (this.#isOver) return;
     if (recovery.waitsInLine) retry();
     else this.#backoff = this.clock.setTimer(retry, delayMs);
@@ -176,9 +180,9 @@ export class Call implements Applicant, AttemptOwner {
   }
 
   #respond({ status, headers, chunks }: Answer): void {
-    this.#status = status;
+    this.#tab.status = status;
     this.payload.release();
-    this.transport.respond(status, headers, this.#admission);
+    this.transport.respond(status, headers, this.#tab.admission);
     for (const chunk of chunks) if (!this.#isOver) this.transport.write(chunk);
   }
 
@@ -190,24 +194,22 @@ export class Call implements Applicant, AttemptOwner {
 
   #startWaiting(): void {
     this.#inLineSinceMs = this.clock.steadyNow();
-    this.deadlineMs = this.#inLineSinceMs + this.spec.policy.maxWaitMs - this.#waitedMs;
+    this.deadlineMs = this.#inLineSinceMs + this.spec.policy.maxWaitMs - this.#tab.waitedMs;
     this.#host.startsWaiting(this);
   }
 
   #stopWaiting(): void {
     if (this.#inLineSinceMs === undefined) return;
-    this.#waitedMs += this.clock.steadyNow() - this.#inLineSinceMs;
+    this.#tab.waitedMs += this.clock.steadyNow() - this.#inLineSinceMs;
     this.#inLineSinceMs = undefined;
     this.#host.stopsWaiting(this);
   }
 
   #endAttempt(spend: Spend, outcome: Feedback['outcome']): void {
     const feedback = { outcome, latencyMs: this.#attempt?.latencyMs };
-    // A tenant's lease spans all attempts, and hears the first trouble.
-    if ((this.#feedback?.outcome ?? 'ok') === 'ok') this.#feedback = feedback;
     this.#attempt = undefined;
     this.provider.inFlight--;
-    this.#spent = addSpend(this.#spent, spend);
+    this.#tab.addAttempt(spend, feedback);
     this.leases.endAttempt(spend, feedback);
   }
 
@@ -219,35 +221,17 @@ export class Call implements Applicant, AttemptOwner {
     this.#stopWaiting();
     this.#host.lobby.withdraw(this);
     if (this.#attempt) this.#endAttempt(this.#attempt.abort(), 'ok');
-    if (this.#feedback) this.leases.endCall(this.#spent, this.#feedback);
+    if (this.#tab.feedback) this.leases.endCall(this.#tab.spent, this.#tab.feedback);
     else this.leases.cancelEntry();
     return true;
   }
 
   #close(code: string | undefined, limitedBy?: string): void {
-    const { usage, usd, basis } = this.#spent;
-    const record: CallRecord = {
-      model: this.spec.request.model,
-      tenant: this.spec.tenant,
-      status: this.#status ?? CALLER_LEFT,
-      code,
-      limitedBy,
-      usage,
-      usd,
-      estimated: basis === 'bound',
-      attempts: this.#attempts,
-      throttled: this.#recovery?.throttled ?? 0,
-      waitedMs: this.#waitedMs,
-      durationMs: this.clock.steadyNow() - this.#startedAtMs,
-    };
+    const record = this.#tab.record(this.spec, this.clock.steadyNow(), code, limitedBy);
     this.payload.release();
     this.transport.close(record);
     emit(this, { type: 'done', ...record });
     this.#host.onClosed(this);
-  }
-
-  get #admission(): Admission {
-    return { waitedMs: this.#waitedMs, retries: Math.max(0, this.#attempts - 1), limits: this.#limits };
   }
 
   get #reportedStops(): ScopeStop[] {

@@ -14,16 +14,19 @@ interface Verdict {
 
 /** Decides whether and when one call is sent again, and tells the provider's other calls what they must know. */
 export class Recovery {
-  /** The 429s that the call has drawn. */
-  throttled = 0;
   /** Whether the retry goes back in line at once, where a pause holds it in its place. */
   waitsInLine = false;
   readonly #policy: Policy;
   readonly #provider: ProviderStop;
+  readonly #digest: string | undefined;
+  readonly #mostRetries: number;
   #retries = 0;
   #isRationed = false;
 
-  constructor(policy: Policy, provider: ProviderStop) {
+  /** `digest` identifies a call whose client may repeat it after we have given up. */
+  constructor(policy: Policy, provider: ProviderStop, digest: string | undefined) {
+    this.#digest = digest;
+    this.#mostRetries = digest && provider.repeats.has(digest) ? 0 : policy.retry.retries;
     this.#policy = policy;
     this.#provider = provider;
   }
@@ -31,13 +34,9 @@ export class Recovery {
   /** `leftMs` is what remains of the call's longest wait. */
   judge({ outcome }: Failure, askedForUsage: boolean, leftMs: number): Verdict {
     const provider = this.#provider;
-    const { kind = 'retryable', status, waitMs } = outcome ?? {};
+    const { kind = 'retryable', waitMs } = outcome ?? {};
     const isThrottled = kind === 'throttled' || kind === 'longWait';
     const isLong = (waitMs ?? 0) > LONG_WAIT_MS && (isThrottled || kind === 'retryable');
-    if (status === 429) {
-      this.throttled++;
-      provider.throttled++;
-    }
     // Where no wait is stated, the mirror slows the others down, which costs less than stopping them.
     if (waitMs && (isThrottled || isLong)) provider.pause(waitMs);
     this.#isRationed = kind === 'retryable';
@@ -66,10 +65,13 @@ export class Recovery {
   }
 
   #nextDelayMs(statedMs: number | undefined): number | undefined {
-    const { retry } = this.#policy;
-    if (this.#retries >= retry.retries) return undefined;
+    if (this.#retries >= this.#mostRetries) {
+      if (this.#digest && this.#retries > 0) this.#provider.repeats.add(this.#digest);
+      return undefined;
+    }
     this.#retries++;
-    if (!statedMs) return backoffMs(retry, this.#retries);
+    if (!statedMs) return backoffMs(this.#policy.retry, this.#retries);
+    // A pause is lost while the store is down, so a call that may pass an outage keeps its own time.
     this.waitsInLine = !this.#isRationed && !this.#policy.allowsInOutage;
     return statedMs;
   }

@@ -49,6 +49,8 @@ export interface CallSpec {
   readonly maxOutputTokens?: number | undefined;
   /** Lets the call go under a budget even if it has no price, or is not metered. */
   readonly allowsUnknownCost?: boolean | undefined;
+  /** From `ignoresShouldRetry`. */
+  readonly ignoresShouldRetry?: boolean | undefined;
 }
 
 /** Hears one attempt. After `onEnd` or `onError`, or once the engine has cancelled it, all calls are ignored. */

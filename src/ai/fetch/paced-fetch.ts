@@ -3,6 +3,7 @@ import type { Store } from '../../stores/store.js';
 import { type Clock, systemClock } from '../../time/clock.js';
 import { hashCredential } from '../engine/credential-hash.js';
 import { Engine } from '../engine/engine.js';
+import { ignoresShouldRetry } from '../engine/repeats.js';
 import type { CallSpec } from '../engine/types.js';
 import { matchesPattern } from '../prices/pattern.js';
 import { credentialOf } from '../wire/credential.js';
@@ -41,7 +42,7 @@ function isAllowedByName({ metering, model = '' }: AiRequest, path: string, opti
 /** A `fetch` that sends calls to AI APIs as fast as their limits allow, and never faster. */
 export function pacedFetch(options: PacedOptions = {}): PacedFetch {
   const policy = readPolicy(options);
-  const { clock = systemClock, fetch = patientFetch } = options;
+  const { clock = systemClock, fetch = patientFetch() } = options;
   const engine = engineFor(options.store, clock);
   const scopes = new Scopes(engine.ledger, options);
   const tally = new StatsTally();
@@ -61,6 +62,7 @@ export function pacedFetch(options: PacedOptions = {}): PacedFetch {
       user: '',
       priority,
       allowsUnknownCost: isAllowedByName(request, path, options),
+      ignoresShouldRetry: ignoresShouldRetry(headers),
       ...scopes.place(tenant, request.model),
     };
     tally.start(spec);
@@ -68,6 +70,8 @@ export function pacedFetch(options: PacedOptions = {}): PacedFetch {
   }
 
   const pacedCall: Fetch = async (input, init) => {
+    // The OpenAI SDK fetches `data:,` to see what kind of fetch it was given.
+    if (typeof input === 'string' && /^(?:data|blob):/i.test(input)) return fetch(input, init);
     const outgoing = readOutgoing(input, init ?? {});
     return start(outgoing instanceof Promise ? await outgoing : outgoing);
   };

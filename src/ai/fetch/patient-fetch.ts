@@ -21,6 +21,12 @@ const withoutTimeouts: Dispatcher = {
     globalDispatcher().dispatch({ ...options, headersTimeout: 0, bodyTimeout: 0 }, handler),
 };
 
-/** The global `fetch` without Node's own limit of 300 s on a silence, which a reasoning model can pass. */
-export const patientFetch: Fetch = (input, init) =>
-  fetch(input, undiciVersion ? ({ dispatcher: withoutTimeouts, ...init } as RequestInit) : init);
+/**
+ * The global `fetch` without Node's own limit of 300 s on a silence, which a reasoning model can pass.
+ * It is the one of this moment, so that a paced fetch can itself be made the global one.
+ */
+export function patientFetch(): Fetch {
+  const { fetch } = globalThis;
+  return (input, init) =>
+    fetch(input, undiciVersion ? ({ dispatcher: withoutTimeouts, ...init } as RequestInit) : init);
+}
