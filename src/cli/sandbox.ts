@@ -1,5 +1,6 @@
 import { Command, InvalidArgumentError, Option } from 'commander';
 import { ERROR_FAMILIES, HEADER_FAMILIES, type SandboxOptions } from '../sandbox/options.js';
+import { port } from './port.js';
 
 interface Flags
   extends Pick<
@@ -81,9 +82,4 @@ function amount(text: string): number {
 function share(text: string): number {
   if (amount(text) <= 1) return amount(text);
   throw new InvalidArgumentError('Expected a share from 0 to 1.');
-}
-
-function port(text: string): number {
-  if (/^\d+$/.test(text) && Number(text) <= 65_535) return Number(text);
-  throw new InvalidArgumentError('Expected a port from 0 to 65535.');
 }
