@@ -1,4 +1,5 @@
 import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
+import { registerDashboard } from './dashboard/routes.js';
 import type { Directory } from './directory.js';
 import { Refused } from './refused.js';
 import type { Metrics } from './report/metrics.js';
@@ -23,7 +24,7 @@ export function registerAdmin(
 ): void {
   app.addHook('onRequest', async ({ headers, routeOptions }, reply) => {
     reply.header('cache-control', 'no-store').header('x-content-type-options', 'nosniff');
-    const objection = directory().guard.objection(headers, routeOptions.url === '/dashboard');
+    const objection = directory().guard.objection(headers, /^\/dashboard\/?$/.test(routeOptions.url ?? ''));
     if (objection !== undefined) throw new Refused(403, 'FORBIDDEN_ORIGIN', objection);
   });
   const forAdmin = {
@@ -42,6 +43,7 @@ export function registerAdmin(
     reply.type(metrics.contentType).send(await metrics.text(await overview.snapshot(directory()))),
   );
   app.get('/dashboard/data', forAdmin, () => overview.snapshot(directory()));
+  registerDashboard(app);
 }
 
 async function sendUsage(

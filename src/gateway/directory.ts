@@ -26,12 +26,12 @@ export class Directory {
   readonly tenants: readonly Tenant[];
   readonly #tenantKeys = new Keyring<Tenant>();
   readonly #adminKeys = new Keyring<true>();
-  readonly #isPrivate: boolean;
+  readonly #guest: Tenant | undefined;
+  readonly #trustsEveryone: boolean;
 
   constructor(config: Config, host: string, engine: Engine) {
     this.config = config;
     this.guard = new BrowserGuard(config, host);
-    this.#isPrivate = isPrivate(config, host);
     this.scope = engine.define('all calls', config.limits);
     this.upstreams = [...config.upstreams].map(
       ([name, upstream]) => new Upstream(name, upstream, config, engine),
@@ -46,6 +46,9 @@ export class Directory {
     );
     for (const tenant of this.tenants) for (const key of tenant.key) this.#tenantKeys.add(key, tenant);
     if (config.adminKey !== undefined) this.#adminKeys.add(config.adminKey, true);
+    const isLocal = isPrivate(config, host);
+    this.#guest = isLocal ? this.tenants.find(({ name }) => name === config.guestTenant) : undefined;
+    this.#trustsEveryone = isLocal && (!this.hasTenants || this.#guest !== undefined);
   }
 
   get hasTenants(): boolean {
@@ -59,7 +62,7 @@ export class Directory {
       const tenant = headers[name] && this.#tenantKeys.ownerOf(credentialOf('', { [name]: headers[name] }));
       if (tenant) return tenant;
     }
-    const tenant = this.#tenantKeys.ownerOf(credentialOf(url, {}));
+    const tenant = this.#tenantKeys.ownerOf(credentialOf(url, {})) ?? this.#guest;
     if (tenant) return tenant;
     throw new Refused(401, 'INVALID_API_KEY', "Send a tenant's key, where the SDK expects the provider's");
   }
@@ -67,7 +70,7 @@ export class Directory {
   /** With no `adminKey`, usage is shown only where every caller is the operator. */
   checkAdmin({ authorization }: HeaderRecord): void {
     if (this.config.adminKey === undefined) {
-      if (this.#isPrivate && !this.hasTenants) return;
+      if (this.#trustsEveryone) return;
       throw new Refused(403, 'ADMIN_KEY_UNSET', "Set adminKey in the gateway's file to see this");
     }
     if (this.#adminKeys.ownerOf(credentialOf('', { authorization }))) return;

@@ -2,6 +2,7 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Dispatcher } from 'undici';
 import { hashCredential } from '../ai/engine/credential-hash.js';
 import type { Engine } from '../ai/engine/engine.js';
+import { ignoresShouldRetry } from '../ai/engine/repeats.js';
 import type { CallSpec } from '../ai/engine/types.js';
 import { credentialOf, withoutKeyParameter } from '../ai/wire/credential.js';
 import { readRequest } from '../ai/wire/request.js';
@@ -143,6 +144,7 @@ function specOf(
       ? [directory.scope, upstream.scope, modelScope]
       : [directory.scope, upstream.scope],
     pricedAs: names && upstream.pricedAs(names),
+    ignoresShouldRetry: ignoresShouldRetry(headers),
     allowsUnknownCost: isAllowedByName(upstream, draft),
   };
 }

@@ -66,7 +66,8 @@ export interface Gauge {
   /** `requests`, `tokens`, `inputTokens`, `outputTokens`, `usd` or `concurrency`. */
   unit: string;
   limit: number;
-  remaining: number;
+  /** `null` where a provider has told only the size. */
+  remaining: number | null;
   /** Until it is whole again, or renews; `null` for never. */
   resetMs: number | null;
   /** Budgets only: what is settled, and what calls in flight hold. */
@@ -75,6 +76,7 @@ export interface Gauge {
 }
 
 export interface LimitView extends Gauge {
+  remaining: number;
   scope: 'all' | 'upstream' | 'tenant';
   /** The upstream's or tenant's name; empty for `all`. */
   owner: string;
@@ -99,8 +101,10 @@ export interface WaitingGroup {
   tenant: string;
   /** Empty where calls wait for a tenant's or a user's own limits. */
   model: string;
-  /** For people, such as `provider: tokens` or `tenant support: requests per 1m`. */
-  reason: string;
+  /** `provider`, `all calls`, `upstream NAME`, `PATTERN on UPSTREAM`, `tenant NAME` or `each user of NAME`. */
+  scope: string;
+  /** The limit's name, or `pause` after a 429. */
+  limitedBy: string;
   calls: number;
   /** Roughly how long until the first of the line goes; `null` if it waits for a call to end. */
   nextInMs: number | null;

@@ -177,7 +177,7 @@ describe('the line', () => {
         { name: 'team', waiting: 2, inFlight: 1 },
         { name: 'other', waiting: 0 },
       ],
-      waiting: [{ tenant: 'team', calls: 2, reason: 'upstream main: concurrency' }],
+      waiting: [{ tenant: 'team', calls: 2, scope: 'upstream main', limitedBy: 'concurrency' }],
       limits: [{ scope: 'upstream', owner: 'main', name: 'concurrency', limit: 1, remaining: 0 }],
     });
     await answerAll();

@@ -110,6 +110,8 @@ export const fileSchema = field.section({
 export type Config = z.output<typeof fileSchema> & {
   /** The file's folder, from which a relative SQLite path starts. */
   folder?: string;
+  /** For demonstrations on loopback: the tenant of callers with no known key, who may also see the dashboard. */
+  guestTenant?: string;
 };
 export type UpstreamConfig = z.output<typeof upstream>;
 export type TenantConfig = z.output<typeof tenant>;

@@ -1,9 +1,8 @@
 import type { Scope } from '../../ai/admission/scope.js';
 import type { Engine } from '../../ai/engine/engine.js';
-import type { LineSnapshot, ProviderSnapshot } from '../../ai/engine/types.js';
+import type { LineSnapshot, OwnLimit, ProviderSnapshot } from '../../ai/engine/types.js';
 import type { LearnedLimit } from '../../ai/mirror/types.js';
 import { TokenweirError } from '../../errors.js';
-import type { LimitStatus } from '../../limits/rule.js';
 import { formatDuration } from '../../time/duration.js';
 import type { Directory } from '../directory.js';
 import type { Gauge, LimitView, ProviderView, Snapshot, UsageTotals, WaitingGroup } from '../snapshot.js';
@@ -12,6 +11,7 @@ import { monthOf, totalsBy, type UsageBook, type UsageRow } from './usage.js';
 
 const MOST_WAITING_GROUPS = 100;
 
+type StatedGauge = Omit<LimitView, 'scope' | 'owner'>;
 type Stored = [UsageRow[], LimitView[], ProviderView[]];
 
 /** Gathers how the gateway stands now. */
@@ -80,9 +80,8 @@ export class Overview {
     return views.flat();
   }
 
-  async #gauges(scope: Scope | undefined): Promise<Gauge[]> {
-    const limits = scope === undefined ? [] : await this.#engine.limitsOf(scope);
-    return limits.map(({ name, limit, status }) => gaugeOf(name, limit.unit ?? 'concurrency', status));
+  async #gauges(scope: Scope | undefined): Promise<StatedGauge[]> {
+    return scope === undefined ? [] : (await this.#engine.limitsOf(scope)).map(statedGauge);
   }
 
   async #providers({ upstreams }: Directory): Promise<ProviderView[]> {
@@ -108,26 +107,37 @@ function finite(ms: number): number | null {
   return Number.isFinite(ms) ? Math.ceil(ms) : null;
 }
 
-function gaugeOf(name: string, unit: string, { limit, remaining, resetMs, spent, held }: LimitStatus): Gauge {
-  return { name, unit, limit, remaining, resetMs: finite(resetMs), spent, held };
+function statedGauge({ name, limit: { unit = 'concurrency' }, status }: OwnLimit): StatedGauge {
+  return { name, unit, ...status, resetMs: finite(status.resetMs) };
 }
 
-function learnedGauge({ unit, limit, perMs, remaining = limit, source }: LearnedLimit): Gauge {
+function learnedGauge({ unit, limit, perMs, remaining, source }: LearnedLimit): Gauge {
   const name = perMs === undefined ? unit : `${unit} per ${formatDuration(perMs)}`;
-  const resetMs = (1 - remaining / limit) * (perMs ?? 0);
-  return gaugeOf(source === 'trial' ? `${name} (by trial)` : name, unit, { limit, remaining, resetMs });
+  return {
+    name: source === 'trial' ? `${name} (by trial)` : name,
+    unit,
+    limit,
+    remaining: remaining ?? null,
+    resetMs: Math.ceil((1 - (remaining ?? limit) / limit) * (perMs ?? 0)),
+  };
 }
 
 /** Each of a tenant's users may have a line, so lines with one reason are added up. */
 function waitingGroups(lines: readonly LineSnapshot[]): WaitingGroup[] {
   const groups = new Map<string, WaitingGroup>();
   for (const { scope, limitedBy, model = '', waitingByTenant, nextInMs } of lines) {
-    const reason = `${scope}: ${limitedBy}`;
     for (const [tenant, calls] of waitingByTenant) {
-      const id = JSON.stringify([tenant, model, reason]);
+      const id = JSON.stringify([tenant, model, scope, limitedBy]);
       const known = groups.get(id);
       const soonestMs = finite(Math.min(nextInMs, known?.nextInMs ?? Infinity));
-      groups.set(id, { tenant, model, reason, calls: calls + (known?.calls ?? 0), nextInMs: soonestMs });
+      groups.set(id, {
+        tenant,
+        model,
+        scope,
+        limitedBy,
+        calls: calls + (known?.calls ?? 0),
+        nextInMs: soonestMs,
+      });
     }
   }
   return [...groups.values()].sort((a, b) => b.calls - a.calls);

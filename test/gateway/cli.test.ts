@@ -1,0 +1,123 @@
+import { existsSync, mkdtempSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { expect, onTestFinished, test } from 'vitest';
+import { configTemplate } from '../../src/gateway/config/template.js';
+import { runCli, startCli } from '../support/cli.js';
+import {
+  ADMIN_KEY,
+  answer,
+  bearer,
+  CHAT,
+  chatBody,
+  mockFor,
+  send,
+  TEAM_KEY,
+  teamFile,
+  until,
+} from './support.js';
+
+function scratchFile() {
+  const folder = mkdtempSync(join(tmpdir(), 'tokenweir-'));
+  onTestFinished(() => rmSync(folder, { recursive: true }));
+  return { folder, path: join(folder, 'tokenweir.yaml') };
+}
+
+async function serve(...args: string[]) {
+  const cli = startCli(['serve', '--port', '0', ...args]);
+  onTestFinished(async () => void (await cli.stop('SIGKILL')));
+  const [, url] = await cli.printed(/listening on (http\S+)\n/);
+  return {
+    ...cli,
+    url,
+    chat: (key = TEAM_KEY) => send(url, CHAT, { headers: bearer(key), body: JSON.stringify(chatBody()) }),
+    admin: async (path: string) => (await send(url, path, { headers: bearer(ADMIN_KEY) })).json,
+  };
+}
+
+test('serve --upstream relays, logs only JSON on stdout, and finishes its calls on SIGTERM', async () => {
+  const upstream = await mockFor(() => {});
+  const gateway = await serve('--upstream', upstream.url);
+  const reply = gateway.chat();
+  await until(() => expect(upstream.seen).toHaveLength(1));
+  gateway.child.kill('SIGTERM');
+  await gateway.printed(/finishing/);
+  expect((await gateway.chat()).status).toBe(503);
+  expect((await send(gateway.url, '/healthz')).json).toEqual({ status: 'draining' });
+  answer(upstream.seen[0].response);
+
+  expect((await reply).status).toBe(200);
+  const { code, stdout } = await gateway.exited;
+  expect(code).toBe(0);
+  expect(
+    stdout
+      .trim()
+      .split('\n')
+      .map((line) => JSON.parse(line).status),
+  ).toEqual([503, 200]);
+});
+
+test('serve --config reloads on SIGHUP, survives a bad file, and keeps its spend through kill -9', async () => {
+  const upstream = await mockFor();
+  const { folder, path } = scratchFile();
+  const fields = { upstream: { prices: { '*': 1000 } }, limits: [{ usd: 5, per: 'month' }] };
+  const write = (team: object) =>
+    writeFileSync(path, JSON.stringify(teamFile(upstream.url, { ...fields, team })));
+  write({});
+  const first = await serve('--config', path);
+  expect(existsSync(join(folder, 'tokenweir.db'))).toBe(true);
+
+  write({ key: 'new-key', wieght: 2 });
+  first.child.kill('SIGHUP');
+  await first.printed(/not reloaded.*\n.*tenants\.team\.wieght/);
+  expect((await first.chat()).status).toBe(200);
+  write({ key: 'new-key' });
+  first.child.kill('SIGHUP');
+  await first.printed(/reloaded its settings/);
+  expect([(await first.chat()).status, (await first.chat('new-key')).status]).toEqual([401, 200]);
+  await first.stop('SIGKILL');
+
+  const second = await serve('--config', path);
+  const [{ spent, held }] = (await second.admin('/dashboard/data')).limits;
+  expect(spent + held).toBeGreaterThanOrEqual(0.06);
+  expect((await second.admin('/usage')).tenants.team).toMatchObject({ requests: 2, usd: 0.06 });
+});
+
+test('init writes a private file that check accepts, and never replaces one', async () => {
+  const { folder: cwd, path } = scratchFile();
+  expect((await runCli(['init'], { cwd })).code).toBe(0);
+  const text = readFileSync(path, 'utf8');
+  expect(statSync(path).mode & 0o077).toBe(0);
+  expect(new Set((text + configTemplate()).match(/tw-\w+-\S{32}/g)).size).toBe(4);
+
+  const [again, unset, valid] = await Promise.all([
+    runCli(['init'], { cwd }),
+    runCli(['check'], { cwd }),
+    runCli(['check', '--config', path], { env: { OPENAI_API_KEY: 'dummy' } }),
+  ]);
+  expect(again).toMatchObject({ code: 1, stderr: expect.stringContaining('already exists') });
+  expect(readFileSync(path, 'utf8')).toBe(text);
+  expect(unset).toMatchObject({
+    code: 1,
+    stderr: expect.stringMatching(/line \d+: upstreams.openai.key .* OPENAI_API_KEY/),
+  });
+  expect(valid).toMatchObject({ code: 0, stdout: expect.stringContaining('100 usd per month') });
+  expect(valid.stdout).not.toMatch(/tw-|dummy/);
+});
+
+test('serve says why it cannot start', async () => {
+  const { url } = await mockFor();
+  const { folder: cwd } = scratchFile();
+  const failures = await Promise.all(
+    [[], ['--upstream', url, '--port', new URL(url).port], ['--upstream', url, '--store', 'mongo']].map(
+      (args) => runCli(['serve', ...args], { cwd }),
+    ),
+  );
+  expect(failures).toMatchObject(
+    ['needs --upstream', 'is in use', 'store must be'].map((cause) => ({
+      code: 1,
+      stdout: '',
+      stderr: expect.stringContaining(cause),
+    })),
+  );
+});
