@@ -54,6 +54,8 @@ function twins.learnedBucket(rule)
   end
 
   function rule.refund(state, amount)
+    state[CHARGED] = max(0, state[CHARGED] - amount)
+    state[OWED] = max(0, state[OWED] - amount)
     state[LEVEL] = min(state[SIZE], state[LEVEL] + amount)
   end
 

@@ -39,7 +39,7 @@ const SIZE = 2;
 const PERIOD_MS = 3;
 const RESERVE = 4;
 const LEVEL = 5;
-/** All that was ever charged. It never falls, so two marks tell what the whole fleet took between them. */
+/** All that was ever charged, so that two marks tell what the whole fleet took between them. */
 const CHARGED = 6;
 /** What the next reset will not bring back. */
 const OWED = 7;
@@ -88,6 +88,8 @@ export class LearnedBucket extends Rule {
   }
 
   refund(state: State, amount: number): void {
+    state.set(CHARGED, Math.max(0, state.get(CHARGED) - amount));
+    state.set(OWED, Math.max(0, state.get(OWED) - amount));
     state.set(LEVEL, Math.min(state.get(SIZE), state.get(LEVEL) + amount));
   }
 

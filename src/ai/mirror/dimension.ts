@@ -38,6 +38,8 @@ export class Dimension {
   #basis: Sighting | undefined;
   /** When the first was sent of the calls, too close together to be put in order, that `#basis` is the best of. */
   #groupAtMs = -Infinity;
+  /** The lowest of the latest readings. */
+  #lowest: Sighting | undefined;
   #knownSinceMs = Infinity;
   /** Whether ordinary responses say what remains. */
   #isWatched = false;
@@ -94,6 +96,14 @@ export class Dimension {
     if (entry.sentAtMs + TRANSIT_MS < this.#groupAtMs) return false;
     const { size } = this.shape;
     this.shape.note(reading, this.#tariff.cost(entry.load));
+    const lowest = this.#lowest;
+    if (
+      !lowest ||
+      leastOf(sighting) <= leastOf(lowest) ||
+      entry.sentAtMs > lowest.entry.sentAtMs + TRANSIT_MS ||
+      entry.arrived.calls > lowest.entry.place.calls
+    )
+      this.#lowest = sighting;
     const isResized = this.shape.size !== size;
     const isRoomy = !isRefusal && !isResized && (reading.remaining ?? size) > size / 2;
     if (basis && isRoomy && sighting.heardAtMs - basis.heardAtMs < GLANCE_MS) return false;
@@ -107,7 +117,7 @@ export class Dimension {
     if (!basis || isRefusal || (isResized && this.shape.isSizeStated) || this.#isPastGroup(entry, basis)) {
       this.#basis = sighting;
       this.#groupAtMs = entry.sentAtMs;
-    } else if (!basis.isRefusal && this.#levelFrom(sighting, 0) >= this.#levelFrom(basis, 0)) {
+    } else if (!basis.isRefusal && this.#leftOf(sighting) >= this.#leftOf(basis)) {
       // Each reading gives a level that is at worst too low, so the highest is the nearest.
       this.#basis = sighting;
     }
@@ -194,11 +204,21 @@ export class Dimension {
     return { ...NO_LOAD, calls: Math.max(sent.calls, later.calls + entry.writing) };
   }
 
+  /** The least that is left of what the reading showed, with no refill. */
+  #leftOf(sighting: Sighting): number {
+    return leastOf(sighting) - this.cost(this.#uncountedBy(sighting));
+  }
+
   /** The lowest that the level can be, that long after the reading. */
   #levelFrom(sighting: Sighting, elapsedMs: number): number {
-    const { remaining = 0, rounding } = sighting.reading;
-    const refilled = this.#refill === Refill.continuous ? elapsedMs * this.#ownRatePerMs : 0;
-    return remaining - (rounding > 1 ? rounding / 2 : 0) + refilled - this.cost(this.#uncountedBy(sighting));
+    const ratePerMs = this.#refill === Refill.continuous ? this.#ownRatePerMs : 0;
+    const level = this.#leftOf(sighting) + elapsedMs * ratePerMs;
+    if (this.unit === 'outputTokens') return level;
+    // The lowest reading has counted every call that is answered, in whatever order they arrived.
+    const lowest = this.#lowest ?? sighting;
+    const afterAll = leastOf(lowest) - this.cost(this.#logbook.unheardSince(lowest.entry));
+    // Only output runs into debt. Any other limit refuses the calls that it has no room for.
+    return Math.max(level, ratePerMs === 0 ? afterAll : -Infinity, -TRANSIT_MS * ratePerMs);
   }
 
   /** By when all that the reading counted is back, at the latest. */
@@ -208,7 +228,7 @@ export class Dimension {
     // A window leaves no room for error, so here a call is allowed longer to arrive.
     const periodOverAtMs = Math.min(heardAtMs, countedByMs(sighting) + 1000) + this.shape.periodMs;
     if (reading.resetMs === undefined) return periodOverAtMs;
-    const statedAtMs = heardAtMs + reading.resetMs + reading.resetRoundingMs;
+    const statedAtMs = heardAtMs + (reading.resetMs || reading.resetRoundingMs);
     if (reading.resetMs > this.shape.periodMs) return statedAtMs;
     return this.shape.trustsReset ? Math.min(statedAtMs, periodOverAtMs) : periodOverAtMs;
   }
@@ -216,7 +236,9 @@ export class Dimension {
   /** In a bucket, a reserve costs its size once and no throughput after that. */
   #reserve({ entry, heardAtMs }: Sighting, nowMs: number): number {
     const { size, periodMs } = this.shape;
-    const least = size * Math.min(0.01, (2 * TRANSIT_MS) / periodMs);
+    // A window pays for its reserve in each period, and its requests can be counted exactly.
+    const isExact = this.unit === 'requests' && this.#refill !== Refill.continuous;
+    const least = isExact ? 0 : size * Math.min(0.01, (2 * TRANSIT_MS) / periodMs);
     const unforeseen = RESERVE_DEVIATIONS * this.#tariff.scatter(heardAtMs - entry.sentAtMs);
     return Math.floor(Math.min(LARGEST_RESERVE * size, least + unforeseen + this.#scarAt(nowMs)));
   }
@@ -224,6 +246,10 @@ export class Dimension {
   #scarAt(nowMs: number): number {
     return this.#scar.amount * 0.5 ** ((nowMs - this.#scar.atMs) / SCAR_HALF_LIFE_MS);
   }
+}
+
+function leastOf({ reading: { remaining = 0, rounding } }: Sighting): number {
+  return rounding > 1 ? remaining - rounding / 2 : remaining;
 }
 
 /** By when the provider had taken the reading. */

@@ -10,6 +10,9 @@ export interface Entry {
   /** The total that had surely reached the provider when this call left. */
   readonly arrived: Load;
   readonly struckBefore: Load;
+  /** What other processes had sent before this call, and before `arrived`. */
+  readonly othersBefore: Load;
+  readonly othersArrived: Load;
   /** Roughly how many calls, with this one, still had their output to write. */
   readonly writing: number;
   /** The total when no later call could overtake this one any more. */
@@ -27,12 +30,16 @@ export class Logbook {
   #oldestInTransit: Entry | undefined;
   #latest: Entry | undefined;
   #struck = NO_LOAD;
+  #others = NO_LOAD;
+  #unanswered = NO_LOAD;
 
   /** `counted` is the store's count before this call. `writeMs` is how long output typically stays unwritten. */
   add(load: Load, counted: Load | undefined, writeMs: number, nowMs: number): Entry {
     const oldest = this.#dropArrived(nowMs);
     const byOthers = counted && this.#counted ? minus(counted, this.#counted) : NO_LOAD;
     this.#counted = counted && plus(counted, load);
+    this.#others = plus(this.#others, byOthers);
+    this.#unanswered = plus(this.#unanswered, load);
     const place = plus(this.total, byOthers);
     const latest = this.#latest;
     const fading = latest ? (nowMs - latest.sentAtMs) / writeMs : 0;
@@ -44,6 +51,8 @@ export class Logbook {
       place,
       arrived: oldest ? minus(oldest.place, minus(this.#struck, oldest.struckBefore)) : place,
       struckBefore: this.#struck,
+      othersBefore: this.#others,
+      othersArrived: oldest?.othersBefore ?? this.#others,
       writing,
       overtakenBy: undefined,
       isAnswered: false,
@@ -56,9 +65,26 @@ export class Logbook {
     return entry;
   }
 
-  /** Leaves out a call that was refused or never sent. */
-  strike(entry: Entry): void {
+  answer(entry: Entry): void {
+    if (!entry.isAnswered) this.#unanswered = minus(this.#unanswered, entry.load);
     entry.isAnswered = true;
+  }
+
+  /** The calls that no reading here speaks for: ours with no answer yet, and others' since this one. */
+  unheardSince(entry: Entry): Load {
+    return plus(this.#unanswered, minus(this.#others, entry.othersArrived));
+  }
+
+  /** Leaves out a call that was never sent, and that the store no longer counts either. */
+  withdraw(entry: Entry): void {
+    this.strike(entry);
+    this.#counted &&= minus(this.#counted, entry.load);
+  }
+
+  /** Leaves out a call that was refused. */
+  strike(entry: Entry): void {
+    if (entry.isAnswered) return;
+    this.answer(entry);
     this.total = minus(this.total, entry.load);
     this.#struck = plus(this.#struck, entry.load);
   }

@@ -85,7 +85,7 @@ export class Mirror {
     let largest = 0;
     for (const dimension of this.#known())
       largest = Math.max(largest, dimension.cost(load) / dimension.shape.size);
-    return largest || 1e-3;
+    return largest || 1e-9;
   }
 
   learned(): LearnedLimit[] {
@@ -173,7 +173,10 @@ export class Mirror {
       cancel: () => {
         if (isOver) return;
         isOver = true;
-        this.#logbook.strike(entry);
+        this.#logbook.withdraw(entry);
+        this.#throttle.recall();
+        for (const dimension of layout.dimensions)
+          dimension.replica.refund(charge.amounts[layout.indexOf(dimension)] as number);
         const nothing = charge.amounts.map(() => 0);
         void this.#ledger.settle(this.#key, layout.plan, charge, nothing, undefined);
         this.#land(entry, undefined);
@@ -190,8 +193,8 @@ export class Mirror {
     const heardAtMs = this.#clock.steadyNow();
     const isRefusal = kind === 'throttled' || kind === 'longWait';
     const isUncharged = isRefusal || kind === 'neverFits';
-    if (isUncharged && !entry.isAnswered) this.#logbook.strike(entry);
-    entry.isAnswered = true;
+    if (isUncharged) this.#logbook.strike(entry);
+    else this.#logbook.answer(entry);
 
     let isExplained = kind === 'longWait';
     const changed: Dimension[] = [];
@@ -220,7 +223,7 @@ export class Mirror {
 
   #land(entry: Entry, usage: Usage | undefined): void {
     const nowMs = this.#clock.steadyNow();
-    entry.isAnswered = true;
+    this.#logbook.answer(entry);
     this.#throttle.land(entry.load);
     if (usage) {
       this.#habits.record(entry.load, usage, nowMs - entry.sentAtMs);

@@ -33,13 +33,18 @@ export class Replica implements State {
     return this.rule.status(this, nowMs).remaining;
   }
 
-  /** Copies a charge, and all that others were charged before it. Returns false if the store has lost its count. */
+  /** Copies a charge, and all that others were charged before it. Returns false if the store may have lost its count. */
   charge(amount: number, mark: number, nowMs: number): boolean {
     const isContinued = this.mark === Infinity || mark >= this.mark;
     this.rule.advance(this, nowMs);
     this.rule.charge(this, amount + Math.max(0, mark - this.mark), nowMs);
     this.mark = mark + amount;
     return isContinued;
+  }
+
+  refund(amount: number): void {
+    this.rule.refund(this, amount);
+    this.mark -= amount;
   }
 
   /** Makes the next correction count, whatever it says. */

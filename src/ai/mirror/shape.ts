@@ -62,7 +62,7 @@ export class Shape {
     this.isSizeStated = limit !== undefined;
     this.size = limit ?? Math.max(this.size, remaining + ownCharge, 1);
     if (resetMs !== undefined)
-      this.#longestResetMs = Math.max(this.#longestResetMs ?? 0, resetMs + resetRoundingMs);
+      this.#longestResetMs = Math.max(this.#longestResetMs ?? 0, resetMs, resetRoundingMs);
     this.#vote(reading);
     this.#said = refill;
     // A period that was inferred from a chance likeness to a bucket is no period.
@@ -81,7 +81,7 @@ export class Shape {
       const longestMs = (((resetMs + resetRoundingMs) * limit) / Math.max(1, used - rounding)) * TOLERANCE;
       const periodMs = windowMs ?? this.#periodImpliedBefore(used, (resetMs * limit) / used);
       // Whole seconds say nothing about a window of two.
-      if (periodMs === undefined || resetRoundingMs > periodMs / 10) return;
+      if (periodMs === undefined || resetRoundingMs > (windowMs ?? resetMs) / 10) return;
       agrees = periodMs >= shortestMs && periodMs <= longestMs;
     }
     this.#votes = Math.min(VOTES_REMEMBERED, this.#votes + 1);

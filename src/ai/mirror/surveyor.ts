@@ -42,8 +42,11 @@ export class Surveyor {
     const point = this.#pointOf(sighting, shape.size, ratePerMs);
     // All that is in use includes this call, so where that is little it shows what a call costs.
     const isOwnCharge = !isRefusal && shape.isSizeStated && point.used <= this.#tariff.cost(entry.load, 3);
-    if (isOwnCharge && this.#unit === 'tokens')
-      this.#tariff.learnFromCall(entry.load, point.used, reading.rounding);
+    if (isOwnCharge && this.#unit === 'tokens') {
+      // More than was expected may just as well be others' use.
+      const doubt = Math.max(0, point.used - this.#tariff.cost(entry.load));
+      this.#tariff.learnFromCall(entry.load, point.used, reading.rounding + 2 * doubt);
+    }
     if (!this.#start || this.#measure(this.#start, point, ratePerMs, reading.rounding)) this.#start = point;
   }
 

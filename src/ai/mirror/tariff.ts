@@ -69,8 +69,8 @@ export class Tariff {
     return Math.sqrt((Math.max(0, this.#squaredErrors) * blindMs) / this.#observedMs);
   }
 
-  learnFromCall(load: Load, charged: number, rounding: number): void {
-    this.#fit.observe([...this.#terms(load), 0], charged, Math.hypot(MODEL_ERROR * charged, rounding / 3));
+  learnFromCall(load: Load, charged: number, noise: number): void {
+    this.#fit.observe([...this.#terms(load), 0], charged, Math.hypot(MODEL_ERROR * charged, noise));
   }
 
   learnFromInterval({ load, elapsedMs, refilled, used, blur, rounding }: Interval): void {
@@ -81,7 +81,7 @@ export class Tariff {
     this.#fit.doubt(error > plausible ? 0.1 : Math.min(0.1, elapsedMs / MEMORY_MS));
     // An outlier is given little weight: if the change is real, the next intervals will show it too.
     const unexplained = this.#fit.observe(terms, used, error > plausible ? error : noise);
-    const squaredError = Math.min(unexplained ** 2, plausible ** 2) - rounding ** 2 / 3;
+    const squaredError = Math.min(unexplained ** 2, plausible ** 2) - rounding ** 2 / 3 - blur ** 2;
     this.#squaredErrors = SCATTER_MEMORY * this.#squaredErrors + squaredError;
     this.#observedMs = SCATTER_MEMORY * this.#observedMs + elapsedMs;
     this.#observations = SCATTER_MEMORY * this.#observations + 1;

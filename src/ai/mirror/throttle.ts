@@ -36,7 +36,8 @@ export class Throttle {
 
   /** Keeps room for a call, or says why there is none. `depart` or `release` must follow. */
   reserve(load: Load, releaseGapMs: number, nowMs: number): Denial | undefined {
-    if (this.open + this.#reserved >= this.#concurrency.limit) return denial('concurrency', Infinity);
+    const slotMs = this.#concurrency.waitMs(this.#reserved, nowMs);
+    if (slotMs > 0) return denial('concurrency', slotMs);
     const openingMs = this.#opening?.waitMs(load, nowMs) ?? 0;
     if (openingMs > 0) return denial('learning', openingMs);
     const rateMs = this.#rate.waitMs(nowMs);
@@ -68,6 +69,13 @@ export class Throttle {
     this.#concurrency.open--;
   }
 
+  /** The call departed, and was not sent after all. */
+  recall(): void {
+    this.#rate.countUnsent();
+    this.#release.spend(-1);
+    this.#rate.spacer.spend(-1);
+  }
+
   notePause(untilMs: number): void {
     this.#pausedUntilMs = untilMs;
     this.#release.restart(1, untilMs);
@@ -93,7 +101,7 @@ export class Throttle {
     this.#opening = undefined;
     if (!this.#rate.countRefusal(departure) || isExplained) return;
     const admitted = this.#rate.admittedBefore(departure);
-    if (this.#concurrency.explains(departure.othersOpen, admitted)) this.#rate.resumeSearch();
+    if (this.#concurrency.explains(departure.othersOpen, admitted, nowMs)) this.#rate.hasten();
     else this.#rate.cut(departure, nowMs);
   }
 
@@ -128,5 +136,11 @@ export class Throttle {
 
 /** The next answer may open any of these gates, so no wait for one is hopeless. */
 function denial(limitedBy: string, waitMs: number): Denial {
-  return denialBy(limitedBy, undefined, waitMs < Infinity ? waitMs : UNKNOWN_WAIT_HINT_MS, waitMs, 0);
+  return denialBy(
+    limitedBy,
+    undefined,
+    limitedBy === 'concurrency' ? Math.min(waitMs, UNKNOWN_WAIT_HINT_MS) : waitMs,
+    waitMs,
+    0,
+  );
 }

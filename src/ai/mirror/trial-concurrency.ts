@@ -1,69 +1,99 @@
-/** Our count of open calls and the provider's differ by those on their way, so "the same" is within this ratio. */
-const ALIKE = 0.9;
-/** A limit that refusals have pushed this far below where it was found was never one on open calls. */
-const DISPROVED = 0.7;
-const FIRST_PROBE_ANSWERS = 30;
-const MOST_PROBE_ANSWERS = 240;
+/** Under a real limit on open calls, a call that keeps to it is never refused. */
+const MOST_SURPRISES = 2;
+/** Long enough for a probe's refusal to come back. */
+const PROBE_MS = 1000;
+const LONGEST_REST_MS = 600_000;
 
-/** Finds a limit on open calls that nobody states. Its sign is refusals that keep coming at the most ever open. */
+/**
+ * Finds a limit on open calls that nobody states. Its sign is refusals that keep coming at the most ever open.
+ * A rate can look like that for a while, so the limit is probed: soon at first, and ever less often if it holds.
+ */
 export class TrialConcurrency {
   open = 0;
   limit = Infinity;
-  #isStated = false;
-  #foundAt = 0;
+  isStated = false;
+  /** The limit, without what probes have added. */
+  #believed = 0;
+  #surprises = 0;
+  /** The most that were open since the last refusal. */
   #mostAdmitted = 0;
   #previous: { open: number; admitted: number } | undefined;
   #matches = 0;
   #matchesNeeded = 1;
-  #answersUntilProbe = 0;
-  #probeAnswers = FIRST_PROBE_ANSWERS;
-
-  get isStated(): boolean {
-    return this.#isStated;
-  }
+  #probeAtMs = Infinity;
+  #restMs = PROBE_MS;
 
   state(limit: number): void {
     this.limit = limit;
-    this.#isStated = true;
+    this.isStated = true;
+    this.#probeAtMs = Infinity;
+  }
+
+  /** 0 if one more call may open beside those that are open and `reserved`. Otherwise, until the next probe. */
+  waitMs(reserved: number, nowMs: number): number {
+    if (this.open + reserved >= this.limit && nowMs >= this.#probeAtMs) this.#probe(nowMs);
+    return this.open + reserved < this.limit ? 0 : this.#probeAtMs - nowMs;
   }
 
   /** `othersOpen` is how many calls were open when this one was sent. */
   hearAnswer(othersOpen: number): void {
     this.#mostAdmitted = Math.max(this.#mostAdmitted, othersOpen + 1);
-    if (this.#isStated || othersOpen + 1 < this.limit || --this.#answersUntilProbe > 0) return;
-    // The limit may have gone up. Each probe that passes brings the next one sooner.
-    this.limit += Math.ceil(this.limit / 50);
-    this.#answersUntilProbe = this.#probeAnswers;
-    this.#probeAnswers = Math.max(1, this.#probeAnswers / 2);
   }
 
-  /** Returns whether the refusal is put down to open calls. `admitted` counts all the calls let in before it. */
-  explains(othersOpen: number, admitted: number): boolean {
-    if (this.#isStated) return false;
+  /** Returns whether a refusal is put down to open calls. `admitted` counts all the calls let in before it. */
+  explains(othersOpen: number, admitted: number, nowMs: number): boolean {
+    if (this.isStated) return false;
     if (this.limit === Infinity) {
       if (!this.#isSignOfLimit(othersOpen, admitted)) return false;
-      this.#foundAt = othersOpen;
-    } else if (othersOpen < DISPROVED * this.#foundAt) {
-      this.limit = Infinity;
-      this.#mostAdmitted = this.#matches = 0;
-      this.#matchesNeeded *= 2;
-      return false;
+      this.#believe(othersOpen);
+    } else if (othersOpen < this.#believed) {
+      if (++this.#surprises > MOST_SURPRISES || !areAlike(othersOpen, this.#believed) || othersOpen === 0) {
+        this.#giveUp();
+        return false;
+      }
+      this.#believe(othersOpen);
+    } else if (areAlike(othersOpen, this.#believed)) {
+      this.#surprises = 0;
+      this.#restMs = Math.min(LONGEST_REST_MS, 3 * this.#restMs);
+    } else {
+      this.#believe(othersOpen);
     }
-    this.limit = othersOpen >= this.#foundAt ? othersOpen : Math.max(1, Math.floor(ALIKE * (othersOpen + 1)));
-    this.#probeAnswers = Math.min(MOST_PROBE_ANSWERS, Math.max(FIRST_PROBE_ANSWERS, 4 * this.#probeAnswers));
-    this.#answersUntilProbe = this.#probeAnswers;
+    this.limit = this.#believed;
+    this.#probeAtMs = nowMs + this.#restMs;
     return true;
+  }
+
+  #believe(limit: number): void {
+    this.#believed = limit;
+    this.#restMs = PROBE_MS;
+  }
+
+  /** Each probe that passes doubles the excess, and a limit that gives way by half was never there. */
+  #probe(nowMs: number): void {
+    this.limit += Math.max(1, this.limit - this.#believed, Math.floor(this.#believed / 50));
+    this.#probeAtMs = nowMs + PROBE_MS;
+    if (this.limit > 1.5 * this.#believed + 2) this.#giveUp();
+  }
+
+  #giveUp(): void {
+    this.limit = this.#probeAtMs = Infinity;
+    this.#matches = this.#surprises = 0;
+    this.#matchesNeeded++;
   }
 
   #isSignOfLimit(open: number, admitted: number): boolean {
     const previous = this.#previous;
     // While nothing is let in, the count stays the same under any kind of limit.
     if (previous && admitted <= previous.admitted) return false;
+    const isAtPeak = open >= this.#mostAdmitted || areAlike(open, this.#mostAdmitted);
+    this.#matches = open > 0 && isAtPeak && previous && areAlike(open, previous.open) ? this.#matches + 1 : 0;
     this.#previous = { open, admitted };
-    const isAtPeak = open >= Math.max(1, Math.floor(ALIKE * this.#mostAdmitted));
-    const isLevel =
-      previous !== undefined && open <= previous.open && open >= Math.floor(ALIKE * previous.open);
-    this.#matches = isAtPeak && isLevel ? this.#matches + 1 : 0;
+    this.#mostAdmitted = 0;
     return this.#matches >= this.#matchesNeeded;
   }
+}
+
+/** Our count of open calls and the provider's differ by those on their way. */
+function areAlike(a: number, b: number): boolean {
+  return Math.abs(a - b) <= 1 + 0.04 * b;
 }

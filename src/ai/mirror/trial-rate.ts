@@ -18,12 +18,14 @@ const FIRST_PER_SECOND = 8;
 const LEAST_PER_SECOND = 0.1;
 /** Each answer adds one call for each round trip, with round trips taken to be between these. */
 const SHORTEST_TRIP_MS = 20;
-const LONGEST_TRIP_MS = 300;
+const LONGEST_TRIP_MS = 1000;
 /** After a refusal the rate starts this far below what was measured, and is cut no further than this at first. */
-const HEADROOM = 0.92;
-const DEEPEST_CUT = 0.7;
+const HEADROOM = 0.94;
+const DEEPEST_CUT = 0.8;
 /** A measurement is good to a call or so, so it should span this many. */
 const CALLS_TO_MEASURE = 12;
+/** Under a real limit the measurements agree. If they only fall with each cut, by this ratio, cuts are no cure. */
+const FUTILE = 3;
 const LOWS_KEPT = 16;
 const FORGET_MS = 300_000;
 
@@ -35,9 +37,11 @@ export class TrialRate {
   readonly spacer = new Spacer();
   #goalPerSecond = FIRST_PER_SECOND;
   #lows: Low[] = [];
-  /** Refusals with nothing admitted in between. Each halves the rate, and each answer takes one back. */
+  /** Refusals with nothing admitted in between. Each halves the rate, and each answer takes half of them back. */
   #strikes = 0;
   #answersSinceCut = 0;
+  #bestMeasured = 0;
+  #isMeasured = false;
   #sent = 0;
   #refused = 0;
   /** Calls before this one were sent at a rate that has since been cut. */
@@ -51,14 +55,15 @@ export class TrialRate {
     return this.#lows.length > 0;
   }
 
-  /** It creeps past the measured rate in some 40 calls, and then ever faster, in case the limit has gone up. */
+  /** It creeps past a measured rate in some 30 calls, and then ever faster. A guessed one it leaves quickly. */
   get perSecond(): number {
-    const growth = 1 + this.#answersSinceCut / 500 + (this.#answersSinceCut / 150) ** 3;
+    const answers = this.#answersSinceCut;
+    const growth = this.#isMeasured ? 1 + answers / 500 + (answers / 150) ** 3 : 1 + answers / 20;
     return Math.max(LEAST_PER_SECOND, (this.#goalPerSecond * growth) / 2 ** this.#strikes);
   }
 
   waitMs(nowMs: number): number {
-    if (this.isFound && nowMs - this.#lastRefusedAtMs > FORGET_MS) this.resumeSearch();
+    if (this.isFound && nowMs - this.#lastRefusedAtMs > FORGET_MS) this.#forget();
     return this.spacer.waitMs(1000 / this.perSecond, nowMs);
   }
 
@@ -74,21 +79,32 @@ export class TrialRate {
     if (this.#lastRefusedAtMs === -Infinity) this.#goalPerSecond = Infinity;
   }
 
-  resumeSearch(): void {
+  /** Something else is what limits the calls, so the rate should get out of its way. */
+  hasten(): void {
+    this.#goalPerSecond = this.perSecond;
+    this.#answersSinceCut = this.#strikes = 0;
+    this.#isMeasured = false;
+  }
+
+  #forget(): void {
     this.#goalPerSecond = Math.max(FIRST_PER_SECOND, this.perSecond);
     this.#lows = [];
-    this.#strikes = this.#answersSinceCut = 0;
+    this.#strikes = this.#answersSinceCut = this.#bestMeasured = 0;
   }
 
   hearAnswer({ atMs, serial }: Sending, nowMs: number): void {
     if (this.#strikes > 0) {
-      if (serial >= this.#firstSinceCut) this.#strikes--;
+      if (serial >= this.#firstSinceCut) this.#strikes >>= 1;
       return;
     }
     // A rate that holds nobody back has not been tried, and must not grow.
     if (this.spacer.heldAtMs < atMs - 1000) return;
     if (this.isFound) this.#answersSinceCut++;
     else this.#goalPerSecond += 1000 / Math.min(LONGEST_TRIP_MS, Math.max(SHORTEST_TRIP_MS, nowMs - atMs));
+  }
+
+  countUnsent(): void {
+    this.#refused++;
   }
 
   /** Counts a refusal. Returns whether it is news, and not one more from before the last cut. */
@@ -114,11 +130,13 @@ export class TrialRate {
       // The refusal of calls that went together shows that the burst was too large, and nothing about the rate.
       this.#goalPerSecond = sending.wasPaced ? DEEPEST_CUT * actual : actual;
       if (sending.wasPaced) this.#lows.push(low);
+      this.#isMeasured = false;
       return;
     }
     if (!sending.wasPaced) return;
     const isDry = low.admitted <= previous.admitted;
-    const measured = this.#measure(low);
+    const from = this.#lows.findLast(({ admitted }) => low.admitted - admitted >= CALLS_TO_MEASURE);
+    const measured = rateBetween(from ?? (this.#lows[0] as Low), low);
     if (isDry) {
       if (this.perSecond > LEAST_PER_SECOND) this.#strikes++;
       if (measured !== undefined) this.#goalPerSecond = Math.min(this.#goalPerSecond, HEADROOM * measured);
@@ -128,18 +146,23 @@ export class TrialRate {
       this.#goalPerSecond = Math.max(HEADROOM * (measured ?? 0), isLong ? DEEPEST_CUT * this.perSecond : 0);
       this.#strikes = 0;
       this.#lows = [...this.#lows.slice(1 - LOWS_KEPT), low];
+      if (isLong) this.#bestMeasured = Math.max(this.#bestMeasured, measured ?? 0);
     }
     this.#answersSinceCut = 0;
-  }
-
-  #measure(low: Low): number | undefined {
-    const from =
-      this.#lows.findLast(({ admitted }) => low.admitted - admitted >= CALLS_TO_MEASURE) ?? this.#lows[0];
-    if (!from || low.admitted <= from.admitted) return undefined;
-    return (1000 * (low.admitted - from.admitted)) / Math.max(1, low.atMs - from.atMs);
+    this.#isMeasured = from !== undefined;
+    if (!isDry && FUTILE * this.#goalPerSecond < this.#bestMeasured) {
+      this.#goalPerSecond = FUTILE * this.#bestMeasured;
+      this.#bestMeasured = 0;
+      this.#lows = [low];
+    }
   }
 
   #recentCalls(nowMs: number): number {
     return this.#recent.calls * Math.exp((this.#recent.atMs - nowMs) / 1000);
   }
+}
+
+function rateBetween(from: Low, to: Low): number | undefined {
+  const admitted = to.admitted - from.admitted;
+  return admitted > 0 ? (1000 * admitted) / Math.max(1, to.atMs - from.atMs) : undefined;
 }
