@@ -1,0 +1,26 @@
+// npm run bench:gateway -- [throughput] [sale] [streams] [crash] [--seconds N] [--streams N]
+import { parseArgs } from 'node:util';
+import { printMachine } from '../support/table.js';
+import { crash } from './crash.js';
+import { flashSale } from './flash-sale.js';
+import { dispatcher } from './rig.js';
+import { streams } from './streams.js';
+import { throughput } from './throughput.js';
+
+const { values, positionals } = parseArgs({
+  allowPositionals: true,
+  options: { seconds: { type: 'string' }, streams: { type: 'string', default: '2000' } },
+});
+const parts: Record<string, () => Promise<void>> = {
+  throughput: () => throughput(Number(values.seconds ?? 4)),
+  sale: () => flashSale(Number(values.seconds ?? 30)),
+  streams: () => streams(Number(values.streams), Number(values.seconds ?? 12)),
+  crash,
+};
+
+printMachine();
+for (const name of positionals.length > 0 ? positionals : Object.keys(parts)) {
+  if (!Object.hasOwn(parts, name)) throw new Error(`The parts are ${Object.keys(parts).join(', ')}`);
+  await parts[name]();
+}
+await dispatcher.destroy();

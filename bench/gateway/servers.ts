@@ -1,0 +1,86 @@
+// The servers of the benchmark. Each runs compiled, in a process of its own, and answers any message with its usage.
+import { once } from 'node:events';
+import { createServer, type RequestListener, type ServerResponse } from 'node:http';
+import type { AddressInfo } from 'node:net';
+import { Pool } from 'undici';
+import { loadConfig } from '../../src/gateway/config/load.js';
+import { startGateway } from '../../src/gateway/server.js';
+
+const ANSWER = JSON.stringify({
+  id: 'chatcmpl-1',
+  object: 'chat.completion',
+  model: 'gpt-4.1',
+  choices: [{ index: 0, message: { role: 'assistant', content: 'Hello there.' }, finish_reason: 'stop' }],
+  usage: { prompt_tokens: 12, completion_tokens: 4, total_tokens: 16 },
+});
+/** Limits that are read and mirrored like any others, and never reached. */
+const LIMIT_HEADERS = {
+  'x-ratelimit-limit-requests': '6000000',
+  'x-ratelimit-remaining-requests': '5999999',
+  'x-ratelimit-reset-requests': '0s',
+  'x-ratelimit-limit-tokens': '900000000',
+  'x-ratelimit-remaining-tokens': '899999990',
+  'x-ratelimit-reset-tokens': '0s',
+};
+const EVENT = 'data: {"id":"chatcmpl-1","choices":[{"index":0,"delta":{"content":"a few more words"}}]}\n\n';
+
+async function listen(listener: RequestListener) {
+  const server = createServer({ keepAliveTimeout: 60_000 }, listener).listen({
+    port: 0,
+    host: '127.0.0.1',
+    backlog: 4096,
+  });
+  await once(server, 'listening');
+  return `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
+}
+
+function stream(response: ServerResponse, isFlood: boolean) {
+  response.writeHead(200, { ...LIMIT_HEADERS, 'content-type': 'text/event-stream' }).write(EVENT);
+  const burst = EVENT.repeat(isFlood ? 5000 : 10);
+  const timer = setInterval(() => response.writableNeedDrain || response.write(burst), 500);
+  response.on('close', () => clearInterval(timer));
+}
+
+const servers = {
+  /** As cheap as a provider can be, so that the proxy is what is measured. Its streams never end. */
+  provider: () =>
+    listen((request, response) => {
+      request.resume().on('end', () => {
+        const pace = request.headers['x-stream'];
+        if (pace) stream(response, pace === 'flood');
+        else
+          response
+            .writeHead(200, {
+              ...LIMIT_HEADERS,
+              'content-type': 'application/json',
+              'content-length': ANSWER.length,
+            })
+            .end(ANSWER);
+      });
+    }),
+
+  /** node:http and undici's `stream`: no framework, no parsing, no log. */
+  bare(upstream: string) {
+    const pool = new Pool(upstream);
+    return listen((request, response) => {
+      const chunks: Buffer[] = [];
+      const { host: _host, connection: _connection, ...headers } = request.headers;
+      request.on('data', (chunk) => chunks.push(chunk));
+      request.on('end', () => {
+        const options = { path: request.url as string, method: 'POST', headers, body: Buffer.concat(chunks) };
+        pool.stream(
+          options,
+          (head) => response.writeHead(head.statusCode, head.headers),
+          (error) => error && response.destroy(),
+        );
+      });
+    });
+  },
+
+  gateway: async (file: string) => (await startGateway({ config: await loadConfig(file), port: 0 })).url,
+};
+
+const [name, argument] = process.argv.slice(2);
+process.on('message', () => process.send?.(process.resourceUsage()));
+process.on('disconnect', () => process.exit());
+process.send?.(await servers[name as keyof typeof servers](argument));
