@@ -3,6 +3,7 @@ function twins.fixedWindow(rule)
   local USED = FIRST_COUNTER
   local limit, slack = rule.limit, roundingSlack(rule.limit)
   local renewsInMs = makePeriodic(rule)
+  rule.addsUp = true
 
   function rule.waitMs(state, amount, nowMs, refunded)
     local used = state[USED] - (refunded and state[OPEN] or 0)

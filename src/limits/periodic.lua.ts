@@ -9,21 +9,25 @@ local SINCE_MS, FIRST_COUNTER = 3, 4
 local function makePeriodic(rule)
   local SEEN_MS = 2
   local perMs, edges, width = rule.perMs, rule.edges, rule.width
+  -- The period of the latest advance, which is also that of every state in use.
+  local startMs, endMs = 0, perMs and 0 or INFINITY
 
-  local function periodAt(atMs)
-    if not perMs then return 0, INFINITY end
+  local function findPeriod(atMs)
     if not edges then
-      local startMs = floor(atMs / perMs) * perMs
-      return startMs, startMs + perMs
+      startMs = floor(atMs / perMs) * perMs
+      endMs = startMs + perMs
+      return
     end
     for index = 2, #edges do
-      if edges[index - 1] <= atMs and atMs < edges[index] then return edges[index - 1], edges[index] end
+      startMs, endMs = edges[index - 1], edges[index]
+      if startMs <= atMs and atMs < endMs then return end
     end
     error({ needsPeriodsAtMs = atMs })
   end
 
   function rule.advance(state, nowMs)
-    if state[SEEN_MS] < periodAt(nowMs) then
+    if nowMs < startMs or nowMs >= endMs then findPeriod(nowMs) end
+    if state[SEEN_MS] < startMs then
       for field = FIRST_COUNTER, width do state[field] = 0 end
       state[SINCE_MS] = nowMs
     end
@@ -32,16 +36,10 @@ local function makePeriodic(rule)
 
   function rule.idleAtMs(state)
     for field = FIRST_COUNTER, width do
-      if state[field] > 0 then
-        local _, endMs = periodAt(state[SEEN_MS])
-        return endMs
-      end
+      if state[field] > 0 then return endMs end
     end
     return 0
   end
 
-  return function(nowMs)
-    local _, endMs = periodAt(nowMs)
-    return endMs - nowMs
-  end
+  return function(nowMs) return endMs - nowMs end
 end`;

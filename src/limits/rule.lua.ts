@@ -1,6 +1,7 @@
 /**
  * What every Lua twin may use. A twin is `twins.KIND(rule)`: given the public fields of its TypeScript rule, it adds
  * the same methods. A state is an array that starts at 1, so each field's number is one more than in TypeScript.
+ * A twin sets `rule.addsUp` if several asks fit exactly when their sum does, so that they can be charged as one.
  */
 export const RULE_LUA = /* lua */ `
 local twins = {}

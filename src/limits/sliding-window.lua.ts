@@ -9,6 +9,7 @@ function twins.slidingWindow(rule, fields)
   local limit, perMs, slack = rule.limit, rule.perMs, roundingSlack(rule.limit)
   local pack, unpack = struct.pack, struct.unpack
   rule.width, rule.endsInText = NEWEST_MS, true
+  rule.addsUp = true
 
   local function pageField(entry)
     return 'log:' .. floor(entry / PAGE_ENTRIES) .. ':' .. rule.field

@@ -3,6 +3,7 @@ function twins.tokenBucket(rule)
   local USED, SEEN_MS, RATE_PER_MS = 2, 3, 4
   local capacity, ratePerMs = rule.capacity, rule.limit / rule.perMs
   local slack = roundingSlack(capacity, ratePerMs)
+  rule.addsUp = true
 
   function rule.advance(state, nowMs)
     local used = state[USED] - (nowMs - state[SEEN_MS]) * state[RATE_PER_MS]

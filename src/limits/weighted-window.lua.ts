@@ -3,6 +3,7 @@ function twins.weightedWindow(rule)
   local CURRENT, PREVIOUS, SEEN_MS = 2, 3, 4
   local limit, perMs = rule.limit, rule.perMs
   local slack = roundingSlack(limit, limit / perMs)
+  rule.addsUp = true
 
   local function startOf(atMs)
     return floor(atMs / perMs) * perMs

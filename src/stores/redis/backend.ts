@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto';
 import type { Cluster } from 'ioredis';
 import { type Backend, type BackendContext, type Batch, Failure, type Outcome } from '../shared/backend.js';
 import { Connection } from './connection.js';
-import { APPLIED, KEY_PREFIX, NEEDS_PERIODS } from './protocol.js';
+import { FAILED, FREED, KEY_PREFIX, NEEDS_PERIODS } from './protocol.js';
 import { type RawReply, Reply } from './reply.js';
 import { Request } from './request.js';
 import { SCRIPT } from './script.js';
@@ -11,7 +11,7 @@ import { Subscriber } from './subscriber.js';
 
 const SCRIPT_SHA = createHash('sha1').update(SCRIPT).digest('hex');
 /** Enough to spread the script's setup thin, and few enough that the server starts while the client still writes. */
-const KEYS_PER_CALL = 64;
+const KEYS_PER_CALL = 128;
 /** Refusals from a server that is starting, stepping down or moving a slot. */
 const PASSING = /^(LOADING|READONLY|MASTERDOWN|CLUSTERDOWN|TRYAGAIN|BUSY|CROSSSLOT)\b/;
 const PASSING_RETRY_MS = 25;
@@ -77,10 +77,9 @@ export class RedisBackend implements Backend {
     const status = reply.number();
     if (status === NEEDS_PERIODS)
       return this.run([batch], reply.number()).then(([outcome]) => outcome as Outcome);
-    if (status !== APPLIED) return this.#refusal(client, reply.text() as string);
-    const answers = batch.orders.map((order) => reply.answer(order));
-    if (reply.number() === 1) queueMicrotask(() => this.#context.onFreed(batch.id));
-    return answers;
+    if (status === FAILED) return this.#refusal(client, reply.text() as string);
+    if (status === FREED) queueMicrotask(() => this.#context.onFreed(batch.id));
+    return batch.orders.map((order) => reply.answer(order));
   }
 
   #refusal(client: Client | undefined, reason: string): Failure {

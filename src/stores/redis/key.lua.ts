@@ -1,6 +1,6 @@
 /** The key in hand, which is one hash. Nothing is written before `saveKey`, so an error leaves it as it was. */
 export const KEY_LUA = /* lua */ `
-local FORMAT_VERSION, HEAD = 1, '<ddddddd'
+local FORMAT_VERSION, HEAD = 1, '<Bdddddd'
 -- A key outlasts its need by up to this much, so that most decisions need not move its expiry.
 local EXPIRY_SLACK_MS = 1000
 
@@ -18,9 +18,10 @@ local knownFields, changedFields
 local function readHead(head)
   isLoaded, exists = true, head and true
   if head then
-    local version = unpackBytes('<d', head)
+    local version = head:byte()
     if version ~= FORMAT_VERSION then
-      error({ err = 'a key is in format ' .. version .. ', from a newer tokenweir, and this one reads format ' .. FORMAT_VERSION })
+      local problem = 'a key is in format %d, from a newer tokenweir, and this one reads format %d'
+      error({ err = problem:format(version, FORMAT_VERSION) })
     end
     version, generation, nowMs, pausedUntilMs, keptUntilMs, expiresAtMs, auditAtMs = unpackBytes(HEAD, head)
   else
@@ -70,23 +71,23 @@ function fields.under(prefix)
   return found
 end
 
-local function unpackState(rule, stored)
-  local state = { unpackBytes(rule.format, stored or rule.unused) }
-  if rule.endsInText then state[rule.width + 1] = stored and stored:sub(8 * rule.width + 1) or '' end
-  return state
-end
-
--- Also keeps the key for as long as the state matters. A budget has no expiry, so that volatile eviction spares it.
-local function packState(rule, state)
-  local idleAtMs = rule.kind == 'budget' and INFINITY or rule.idleAtMs(state)
-  if idleAtMs > keptUntilMs then keptUntilMs = idleAtMs end
-  if rule.endsInText then return pack(rule.format .. 'c0', unpack(state)) end
-  return pack(rule.format, unpack(state))
+-- Fills in the plan's list of fields and values, and keeps the key for as long as any state matters.
+local function packStates()
+  local values = plan.namesAndValues
+  for index = 1, #plan do
+    local rule, state = plan[index], states[index]
+    -- A budget has no expiry, so that volatile eviction spares it.
+    local idleAtMs = rule.isBudget and INFINITY or rule.idleAtMs(state)
+    if idleAtMs > keptUntilMs then keptUntilMs = idleAtMs end
+    values[2 * index] = pack(rule.packFormat, unpack(state))
+  end
+  return values
 end
 
 local function putPlanAway()
   if not plan then return end
-  for index, rule in ipairs(plan) do fields.set(rule.field, packState(rule, states[index])) end
+  local values = packStates()
+  for index = 1, #values, 2 do fields.set(values[index], values[index + 1]) end
   plan = nil
 end
 
@@ -105,33 +106,34 @@ end
 
 local function usePlan(wanted)
   if plan == wanted then return end
-  putPlanAway()
+  if plan then putPlanAway() end
   local stored = not isLoaded and call('HMGET', key, 'head', unpack(wanted.fields))
   if stored then readHead(stored[1]) end
-  plan, states = wanted, {}
+  plan, states = wanted, wanted.states
   for index = 1, #plan do
     local rule = plan[index]
     local bytes
     if stored then bytes = stored[index + 1] else bytes = fields.get(rule.field) end
-    if rule.kind == 'budget' and (request.isFirstBudget or not bytes) then checkEvictionPolicy() end
-    states[index] = unpackState(rule, bytes)
-    rule.advance(states[index], nowMs)
+    if rule.isBudget and (request.isFirstBudget or not bytes) then checkEvictionPolicy() end
+    bytes = bytes or rule.unused
+    local state = { unpackBytes(rule.format, bytes) }
+    if rule.endsInText then state[rule.width + 1] = bytes:sub(8 * rule.width + 1) end
+    states[index] = state
+    rule.advance(state, nowMs)
   end
 end
 
 local function saveKey()
   if wasReset then call('DEL', key) end
   if not exists then return end
-  local size, values = plan and #plan or 0, plan and plan.namesAndValues or {}
-  for index = 1, size do values[2 * index] = packState(plan[index], states[index]) end
-
+  local values = plan and packStates() or {}
   local mustExtend = keptUntilMs > expiresAtMs or nowMs > expiresAtMs
   if mustExtend then expiresAtMs = ceil(max(keptUntilMs, nowMs) + EXPIRY_SLACK_MS) end
   local head = pack(HEAD, FORMAT_VERSION, generation, nowMs, pausedUntilMs, keptUntilMs, expiresAtMs, auditAtMs)
   -- A full server refuses only a script's first write, so the key is never left half written.
   call('HSET', key, 'head', head, unpack(values))
   if changedFields then
-    for index = 1, size do changedFields[plan[index].field] = nil end
+    for index = 1, #values, 2 do changedFields[values[index]] = nil end
     for name, value in pairs(changedFields) do
       if value then call('HSET', key, name, value) else call('HDEL', key, name) end
     end

@@ -1,19 +1,21 @@
-import { APPLIED, FAILED, NEEDS_PERIODS, OPS, OUTCOMES } from './protocol.js';
+import { APPLIED, FAILED, FREED, NEEDS_PERIODS, OPS, OUTCOMES } from './protocol.js';
 
 const quoted = (names: readonly string[]): string => names.map((name) => `'${name}'`).join(', ');
 
 /** Reads each key's steps as request.ts wrote them, applies them, and answers as reply.ts expects. */
 export const MAIN_LUA = /* lua */ `
 local OPS, OUTCOMES = { ${quoted(OPS)} }, { ${quoted(OUTCOMES)} }
-local APPLIED, FAILED, NEEDS_PERIODS = ${APPLIED}, ${FAILED}, ${NEEDS_PERIODS}
+local APPLIED, FREED, FAILED, NEEDS_PERIODS = ${APPLIED}, ${FREED}, ${FAILED}, ${NEEDS_PERIODS}
 -- Debt can drain in a moment, but its receipt must outlast a resend.
 local DEBT_RECEIPT_MS = 60000
 
 for _, each in ipairs(request.plans) do
-  each.fields, each.kinds, each.namesAndValues, each.format = {}, {}, {}, doubles(#each)
+  each.fields, each.kinds, each.states, each.namesAndValues, each.format = {}, {}, {}, {}, doubles(#each)
+  each.askFormat = doubles(#each + 2)
   for index, rule in ipairs(each) do
     twins[rule.kind](rule, fields)
     rule.format, rule.unused = doubles(rule.width), string.rep('\\0', 8 * rule.width)
+    rule.packFormat, rule.isBudget = rule.format .. (rule.endsInText and 'c0' or ''), rule.kind == 'budget'
     each.fields[index], each.kinds[index] = rule.field, rule.kind
     each.namesAndValues[2 * index - 1], each.namesAndValues[2 * index] = rule.field, ''
     each.recordsLeases = each.recordsLeases or rule.holds
@@ -28,28 +30,32 @@ local steps = {}
 
 function steps.take(serial, askCount)
   if serverMs >= auditAtMs then audit() end
-  local endsAt = cursor + askCount * 8 * (#plan + 2)
+  local size, format = #plan, plan.askFormat
+  local endsAt = cursor + askCount * 8 * (size + 2)
   write(generation)
   for ask = 1, askCount do
-    local lateMs, withStatus
-    lateMs, withStatus, cursor = unpackBytes('<dd', input, cursor)
-    local amounts = readAmounts()
-    local isGranted = fits(amounts)
-    write(isGranted and 1 or 0)
-    if isGranted then
-      exists = true
-      charge(amounts, lateMs)
-      if plan.recordsLeases then
-        openLease(serial + ask - 1, amounts, { unpack(output, outputSize - #plan + 1, outputSize) })
-      end
-    else
-      local blamed = writeWaits(amounts)
-      if blamed and plan[blamed].heldBack then plan[blamed].heldBack(states[blamed]) end
+    local amounts = { unpackBytes(format, input, cursor) }
+    local lateMs, withStatus = amounts[size + 1], amounts[size + 2]
+    cursor = amounts[size + 3]
+    local isGranted = decide(amounts, lateMs)
+    if isGranted and plan.recordsLeases then
+      openLease(serial + ask - 1, amounts, { unpack(output, outputSize - size + 1, outputSize) })
     end
     if withStatus == 1 then writeStatuses() end
     if not isGranted then break end
   end
   cursor = endsAt
+end
+
+function steps.takeAlike(_, count)
+  if serverMs >= auditAtMs then audit() end
+  local amounts, total, addsUp = readAmounts(), {}, count > 1
+  for index, rule in ipairs(plan) do
+    total[index], addsUp = count * amounts[index], addsUp and rule.addsUp
+  end
+  write(generation)
+  if addsUp and fits(total) then return charge(total, 0, count) end
+  while count > 0 and decide(amounts, 0) do count = count - 1 end
 end
 
 function steps.settle(serial, lease)
@@ -129,39 +135,40 @@ function steps.counters()
   write(0)
 end
 
-local function applyBatch(endsAt)
-  while cursor < endsAt do
-    local op, serial, planNumber, argument
-    op, serial, planNumber, argument, cursor = unpackBytes('<dddd', input, cursor)
-    if planNumber > 0 then usePlan(request.plans[planNumber]) else loadHead() end
-    if generation == 0 then generation = serial end
-    steps[OPS[op]](serial, argument)
+local keyIndex, endsAt, sizeBefore, fault = 0, 0, 0, nil
+
+local function applyBatches()
+  while keyIndex < #KEYS do
+    keyIndex, sizeBefore, wasFreed = keyIndex + 1, outputSize, false
+    endsAt, cursor = unpackBytes('<d', input, cursor)
+    openKey(KEYS[keyIndex])
+    write(APPLIED)
+    while cursor < endsAt do
+      local op, serial, planNumber, argument
+      op, serial, planNumber, argument, cursor = unpackBytes('<dddd', input, cursor)
+      if planNumber > 0 then usePlan(request.plans[planNumber]) else loadHead() end
+      if generation == 0 then generation = serial end
+      steps[OPS[op]](serial, argument)
+    end
+    saveKey()
+    if wasFreed then
+      output[sizeBefore + 1] = FREED
+      -- A user who may not publish still gets exact limits.
+      redis.pcall('PUBLISH', key, request.owner)
+    end
   end
-  saveKey()
-  -- A user who may not publish still gets exact limits.
-  if wasFreed then redis.pcall('PUBLISH', key, request.owner) end
-  write(wasFreed and 1 or 0)
 end
 
-local fault
-local function noteFault(thrown) fault = thrown end
-
-for index = 1, #KEYS do
-  local endsAt, sizeBefore = readNumber(), outputSize
-  openKey(KEYS[index])
-  wasFreed = false
-  write(APPLIED)
-  -- Redis's pcall turns a thrown table into text; xpcall sees it as it is.
-  if not xpcall(function() applyBatch(endsAt) end, noteFault) then
-    cursor, outputSize = endsAt, sizeBefore
-    local isTable = type(fault) == 'table'
-    if isTable and fault.needsPeriodsAtMs then
-      write(NEEDS_PERIODS)
-      write(fault.needsPeriodsAtMs)
-    else
-      write(FAILED)
-      writeText(isTable and fault.err or tostring(fault))
-    end
+-- A fault ends one key's batch, and the next goes on. Redis's pcall would turn a thrown table into text.
+while not xpcall(applyBatches, function(thrown) fault = thrown end) do
+  cursor, outputSize = endsAt, sizeBefore
+  local isTable = type(fault) == 'table'
+  if isTable and fault.needsPeriodsAtMs then
+    write(NEEDS_PERIODS)
+    write(fault.needsPeriodsAtMs)
+  else
+    write(FAILED)
+    writeText(isTable and fault.err or tostring(fault))
   end
 end
 return reply()`;

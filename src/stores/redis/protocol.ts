@@ -4,6 +4,7 @@ import type { Step } from '../shared/backend.js';
 
 export const OPS: readonly Step['op'][] = [
   'take',
+  'takeAlike',
   'settle',
   'abandon',
   'renew',
@@ -20,8 +21,10 @@ export const OUTCOMES: readonly Outcome[] = ['ok', 'throttled', 'error'];
 
 // How a key's batch went.
 export const APPLIED = 0;
-export const FAILED = 1;
-export const NEEDS_PERIODS = 2;
+/** Applied, and the key may now have more room. */
+export const FREED = 1;
+export const FAILED = 2;
+export const NEEDS_PERIODS = 3;
 
 /** Starts the name of every key and channel. */
 export const KEY_PREFIX = 'tokenweir:';

@@ -29,6 +29,7 @@ export class Reply {
   answer({ step, serial }: Order): unknown {
     switch (step.op) {
       case 'take':
+      case 'takeAlike':
         return this.#decisions(step.plan, step.asks, serial);
       case 'inspect':
         return this.#inspection(step.plan, step.amounts);
@@ -50,8 +51,10 @@ export class Reply {
   #decisions(plan: Plan, asks: readonly Ask[], serial: number): (SharedCharge | Denial)[] {
     const generation = this.number();
     const decisions: (SharedCharge | Denial)[] = [];
-    for (const { amounts, withStatus } of asks) {
-      if (this.number() === 0) {
+    while (decisions.length < asks.length) {
+      const { amounts, withStatus } = asks[decisions.length] as Ask;
+      let granted = this.number();
+      if (granted === 0) {
         const denial = this.#denial(plan, amounts) as Denial;
         if (withStatus) denial.statuses = this.#statuses(plan);
         decisions.push(denial);
@@ -60,7 +63,8 @@ export class Reply {
       const marks = this.#numbers(amounts.length);
       const lease = recordsLeases(plan) ? serial + decisions.length : 0;
       const statuses = withStatus ? this.#statuses(plan) : undefined;
-      decisions.push({ allowed: true, amounts, marks, generation, lease, statuses });
+      const charge = { allowed: true, amounts, marks, generation, lease, statuses } as const;
+      while (granted-- > 0) decisions.push(charge);
     }
     return decisions;
   }

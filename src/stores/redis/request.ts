@@ -1,5 +1,6 @@
 import type { Plan } from '../../limits/plan.js';
 import type { BackendContext, Batch, Order } from '../shared/backend.js';
+import type { Ask } from '../store.js';
 import { planJson } from './plan-json.js';
 import { KEY_PREFIX, OPS, OUTCOMES } from './protocol.js';
 
@@ -34,7 +35,10 @@ export class Request {
       case 'take':
         numbers.push(step.asks.length);
         for (const { lateMs, withStatus, amounts } of step.asks)
-          numbers.push(lateMs, Number(withStatus), ...amounts);
+          numbers.push(...amounts, lateMs, Number(withStatus));
+        break;
+      case 'takeAlike':
+        numbers.push(step.asks.length, ...(step.asks[0] as Ask).amounts);
         break;
       case 'settle': {
         const { charge, feedback, actual } = step;
@@ -83,7 +87,7 @@ export class Request {
     const plans = this.#plans.map((plan) => planJson(plan, periodsAtMs));
     const bytes = Buffer.allocUnsafe(8 * this.#numbers.length);
     const view = new DataView(bytes.buffer, bytes.byteOffset);
-    for (const [index, number] of this.#numbers.entries()) view.setFloat64(8 * index, number, true);
+    this.#numbers.forEach((number, index) => void view.setFloat64(8 * index, number, true));
     return [
       String(this.#keys.length),
       ...this.#keys,

@@ -39,21 +39,34 @@ local function writeStatuses()
     write(limit)
     write(remaining)
     write(resetMs > 0 and resetMs + ceil(nowMs - clockMs) or resetMs)
-    if rule.kind == 'budget' then
+    if rule.isBudget then
       write(spent)
       write(held)
     end
   end
 end
 
--- Charges every limit, and writes their marks.
-local function charge(amounts, lateMs)
+-- Charges every limit. Writes how many asks that grants, and their marks.
+local function charge(amounts, lateMs, granted)
+  local at = outputSize + 1
+  exists, output[at], outputSize = true, granted, at + #plan
   for index = 1, #plan do
     local state, amount = states[index], amounts[index]
     state[OPEN] = state[OPEN] + amount
-    output[outputSize + index] = plan[index].charge(state, amount, nowMs, lateMs)
+    output[at + index] = plan[index].charge(state, amount, nowMs, lateMs)
   end
-  outputSize = outputSize + #plan
+end
+
+-- Grants or denies one ask, and returns which.
+local function decide(amounts, lateMs)
+  if fits(amounts) then
+    charge(amounts, lateMs, 1)
+    return true
+  end
+  write(0)
+  local blamed = writeWaits(amounts)
+  if blamed and plan[blamed].heldBack then plan[blamed].heldBack(states[blamed]) end
+  return false
 end
 
 local function release(amounts, marks)

@@ -12,6 +12,8 @@ export interface SharedCharge extends Charge {
 /** A `Ledger` call as data, or one of two steps that keep the record of open leases true. */
 export type Step =
   | { op: 'take'; plan: Plan; asks: readonly Ask[] }
+  /** A take of equal asks, which want no status and hold nothing. */
+  | { op: 'takeAlike'; plan: Plan; asks: Ask[] }
   | { op: 'settle'; plan: Plan; charge: SharedCharge; actual: Amounts; feedback: Feedback | undefined }
   | { op: 'inspect'; plan: Plan; amounts: Amounts | undefined }
   | { op: 'adjust'; plan: Plan; index: number; values: readonly number[] }

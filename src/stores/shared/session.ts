@@ -25,6 +25,11 @@ export interface Internals {
 /** With one more heartbeat to notice, a dead process's leases are back within 25 s. */
 const LEASE_MS = 20_000;
 const LONGEST_TIMEOUT_MS = 3_600_000;
+const MOST_ALIKE = 256;
+
+function costsTheSame({ amounts }: Ask, other: Ask): boolean {
+  return amounts === other.amounts || amounts.every((amount, index) => amount === other.amounts[index]);
+}
 
 function readTimeoutMs(timeout: Duration = 1000): number {
   const what = "The store's timeout";
@@ -75,15 +80,35 @@ export class Session implements Store {
   }
 
   take(id: string, plan: Plan, asks: readonly Ask[]): Promise<Decision[]> {
-    const taken = this.submit<(SharedCharge | Denial)[]>(id, { op: 'take', plan, asks });
-    if (!recordsLeases(plan)) return taken;
-    return taken.then((decisions) => {
+    if (!recordsLeases(plan)) {
+      const ask = asks[0] as Ask;
+      const isPlain = asks.length === 1 && !ask.withStatus && ask.lateMs === 0;
+      return isPlain ? this.#takePlain(id, plan, ask) : this.submit(id, { op: 'take', plan, asks });
+    }
+    return this.submit<(SharedCharge | Denial)[]>(id, { op: 'take', plan, asks }).then((decisions) => {
       for (const decision of decisions) {
         if (decision.allowed) this.#heartbeat.add(id, decision.lease);
         else this.#heartbeat.contest(id);
       }
       return decisions;
     });
+  }
+
+  /** Equal calls on a hot key travel as one step. Once one of them is denied, so are all that follow it. */
+  #takePlain(id: string, plan: Plan, ask: Ask): Promise<Decision[]> {
+    const job = this.#dispatcher.unsent(id);
+    if (!job) return this.submit(id, { op: 'take', plan, asks: [ask] });
+    const { step } = job;
+    const joins =
+      step.op === 'takeAlike' &&
+      step.plan === plan &&
+      step.asks.length < MOST_ALIKE &&
+      costsTheSame(step.asks[0] as Ask, ask);
+    const place = joins ? step.asks.push(ask) - 1 : 0;
+    const taken = joins
+      ? (job.answer as Promise<Decision[]>)
+      : this.submit<Decision[]>(id, { op: 'takeAlike', plan, asks: [ask] });
+    return taken.then((decisions) => [decisions[place] ?? (decisions.at(-1) as Decision)]);
   }
 
   settle(id: string, step: Step & { op: 'settle' }): Promise<void> {
@@ -108,7 +133,7 @@ export class Session implements Store {
 
   /** Gives back what a take was granted after its caller was told that it failed. */
   #undo({ lane: { id }, step, serial }: Job, answer: unknown): void {
-    if (step.op !== 'take') return;
+    if (step.op !== 'take' && step.op !== 'takeAlike') return;
     const { plan, asks } = step;
     if (answer === undefined) {
       const leases = asks.map((_, index) => serial + index);

@@ -1,8 +1,8 @@
 import { type Backend, type BackendContext, type Batch, Failure, type Outcome } from '../shared/backend.js';
 import { StoreFile } from './file.js';
 import { announceFreed, FreedLog } from './freed-log.js';
-import { KEYS_PER_SWEEP, sweep } from './sweep.js';
-import { applyBatches } from './transaction.js';
+import { ADDITIONS_PER_SWEEP, sweep } from './sweep.js';
+import { type Applied, applyBatches } from './transaction.js';
 
 const BUSY_RETRY_MS = 1;
 
@@ -14,7 +14,7 @@ export class SqliteBackend implements Backend {
   readonly #context: BackendContext;
   readonly #freedLog: FreedLog;
   #file: StoreFile | undefined;
-  #keysUntilSweep = 0;
+  #additionsUntilSweep = 0;
 
   /** Throws for a file that cannot be used. One that is only busy is opened by the first step. */
   constructor(path: string, fsync: boolean, context: BackendContext) {
@@ -45,17 +45,15 @@ export class SqliteBackend implements Backend {
   }
 
   /** The time is read under the lock, so that it follows the order of transactions. */
-  #apply(file: StoreFile, batches: readonly Batch[]): ReturnType<typeof applyBatches> {
+  #apply(file: StoreFile, batches: readonly Batch[]): Applied {
     const { now, leaseMs } = this.#context;
     const hostMs = Date.now();
     const applied = applyBatches(batches, { file, nowMs: now ? now() : hostMs, hostMs, leaseMs });
     announceFreed(file, applied.freed);
-    for (
-      this.#keysUntilSweep -= batches.length;
-      this.#keysUntilSweep < 0;
-      this.#keysUntilSweep += KEYS_PER_SWEEP / 2
-    ) {
-      sweep(file, now ? -Infinity : hostMs);
+    // A transaction counts as an addition too, so that a file with no new keys is still swept.
+    this.#additionsUntilSweep -= applied.added + 1;
+    for (; this.#additionsUntilSweep < 0; this.#additionsUntilSweep += ADDITIONS_PER_SWEEP) {
+      sweep(file, now ? 0 : hostMs);
     }
     return applied;
   }

@@ -8,15 +8,15 @@ const APPLICATION_ID = 0x544b5752;
 const FORMAT_VERSION = 1;
 
 const SCHEMA = `
-  CREATE TABLE keys (id TEXT PRIMARY KEY, record TEXT NOT NULL) WITHOUT ROWID;
+  CREATE TABLE keys (id TEXT PRIMARY KEY, record TEXT NOT NULL);
   CREATE TABLE leases (key TEXT, lease INTEGER, expires_ms REAL NOT NULL, charge TEXT NOT NULL,
     PRIMARY KEY (key, lease)) WITHOUT ROWID;
   CREATE TABLE log_pages (key TEXT, state TEXT, page INTEGER, numbers TEXT NOT NULL,
-    PRIMARY KEY (key, state, page)) WITHOUT ROWID;
+    PRIMARY KEY (key, state, page));
   CREATE TABLE counters (sheet TEXT, name TEXT, total REAL NOT NULL, PRIMARY KEY (sheet, name)) WITHOUT ROWID;
   CREATE TABLE freed (sequence INTEGER PRIMARY KEY, keys TEXT NOT NULL);
-  CREATE TABLE sweep (after_key TEXT NOT NULL);
-  INSERT INTO sweep VALUES ('');
+  CREATE TABLE sweep (after_row INTEGER NOT NULL);
+  INSERT INTO sweep VALUES (0);
   PRAGMA application_id = ${APPLICATION_ID};
   PRAGMA user_version = ${FORMAT_VERSION};`;
 
@@ -42,8 +42,8 @@ export class StoreFile {
     try {
       // Another program's file must be left as it is, so this comes before any change of mode.
       const isBlank = this.#isBlank();
-      this.#database.exec(`PRAGMA journal_mode = WAL; PRAGMA synchronous = ${fsync ? 'FULL' : 'NORMAL'};
-        PRAGMA wal_autocheckpoint = 4000; PRAGMA cache_size = -16000`);
+      this.#database.exec(`PRAGMA page_size = 2048; PRAGMA journal_mode = WAL;
+        PRAGMA synchronous = ${fsync ? 'FULL' : 'NORMAL'}; PRAGMA wal_autocheckpoint = 10000; PRAGMA cache_size = -16000`);
       if (isBlank) this.transact(() => this.#isBlank() && this.#database.exec(SCHEMA));
     } catch (error) {
       this.#database.close();

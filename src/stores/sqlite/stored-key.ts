@@ -75,6 +75,7 @@ export class StoredKey {
     this.#record.generation ||= serial;
     switch (step.op) {
       case 'take':
+      case 'takeAlike':
         return this.#take(step.plan, step.asks, serial);
       case 'settle':
         return this.#settle(step);

@@ -1,0 +1,121 @@
+// Makes decisions for a while, in a process of its own, and prints their rate and median latency.
+import { Redis } from 'ioredis';
+import Database from 'libsql';
+import { RateLimiterRedis, RateLimiterUnion } from 'rate-limiter-flexible';
+import {
+  budget,
+  concurrency,
+  createLimiter,
+  fixedWindow,
+  type Limits,
+  slidingWindow,
+  tokenBucket,
+} from 'tokenweir';
+import { openStore } from '../../src/stores/open.js';
+import { median } from '../support/table.js';
+
+const { entrant, address, keyCount, inFlight, seconds } = JSON.parse(process.argv[2]);
+/** Never reached, so that every decision is a grant and a write. */
+const limit = 1e9;
+const PERIODS_S = [1, 60, 3600];
+const keys = Array.from({ length: keyCount }, (_, index) => `user-${index}`);
+
+let seed = 1;
+
+/** A fixed cycle would visit rows in the order that they were stored, which flatters SQLite. */
+function randomKey() {
+  seed = (seed * 48_271) % 2_147_483_647;
+  return keys[seed % keyCount];
+}
+
+type Decide = (key: string) => unknown;
+
+async function limiterOf(limits: Limits) {
+  return createLimiter({ name: `bench-${process.pid}`, store: await openStore(address), limits });
+}
+
+async function deciding(limits: Limits): Promise<Decide> {
+  const limiter = await limiterOf(limits);
+  return async (key) => {
+    if (!(await limiter.tryAcquire(key)).allowed) throw new Error('A call under the limit was refused');
+  };
+}
+
+const three = (make: typeof fixedWindow) =>
+  Object.fromEntries(PERIODS_S.map((periodS) => [periodS, make({ limit, per: 1000 * periodS })]));
+
+const ENTRANTS: Record<string, () => Decide | Promise<Decide>> = {
+  /** The peer's own algorithm. */
+  fixedWindows: () => deciding(three(fixedWindow)),
+  tokenBuckets: () => deciding(three(tokenBucket)),
+  mixed: () =>
+    deciding({
+      second: tokenBucket({ limit, per: '1s' }),
+      minute: slidingWindow({ limit, per: '1m' }),
+      hour: fixedWindow({ limit, per: '1h' }),
+    }),
+  /** A slot and a budget's hold, taken and settled. */
+  async leases() {
+    const limiter = await limiterOf({
+      rate: tokenBucket({ limit, per: '1m' }),
+      slots: concurrency({ limit }),
+      spend: budget({ limit: 1e6, per: 'month' }),
+    });
+    return async (key) => (await limiter.acquire(key, { usd: 0.002 })).settle({ usd: 0.001 });
+  },
+  union() {
+    const storeClient = new Redis(address);
+    const limiters = PERIODS_S.map(
+      (duration) =>
+        new RateLimiterRedis({ storeClient, points: limit, duration, keyPrefix: `peer-${duration}` }),
+    );
+    const union = new RateLimiterUnion(...limiters);
+    return (key) => union.consume(key);
+  },
+  ping() {
+    const client = new Redis(address);
+    return () => client.ping();
+  },
+  /** One update a transaction, or as many as are in flight. */
+  bareUpdates() {
+    const database = new Database(address.slice('sqlite:'.length));
+    database.exec('PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL');
+    database.exec('CREATE TABLE usage (key TEXT PRIMARY KEY, used INTEGER) WITHOUT ROWID; BEGIN');
+    const update = database.prepare(
+      'INSERT INTO usage VALUES (?, 1) ON CONFLICT DO UPDATE SET used = used + 1',
+    );
+    let updates = 0;
+    return (key) => {
+      update.run(key);
+      if (++updates % inFlight === 0) database.exec('COMMIT; BEGIN');
+    };
+  },
+};
+
+async function run(decide: Decide, durationMs: number) {
+  const startMs = performance.now();
+  const latenciesMs: number[] = [];
+  let decisions = 0;
+  async function decideUntilDone(_: unknown, worker: number) {
+    for (let nowMs = startMs; nowMs < startMs + durationMs; ) {
+      await decide(randomKey());
+      decisions++;
+      const beforeMs = nowMs;
+      nowMs = performance.now();
+      if (worker === 0) latenciesMs.push(nowMs - beforeMs);
+    }
+  }
+  await Promise.all(Array.from({ length: inFlight }, decideUntilDone));
+  return {
+    decisions,
+    perSecond: (1000 * decisions) / (performance.now() - startMs),
+    medianMs: median(latenciesMs),
+  };
+}
+
+const decide = await ENTRANTS[entrant]();
+const warmUp = await run(decide, 500 * seconds);
+const result = await run(decide, 1000 * seconds);
+process.stdout.write(JSON.stringify({ ...result, decisions: warmUp.decisions + result.decisions }), () =>
+  process.exit(),
+);

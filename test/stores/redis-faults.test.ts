@@ -1,0 +1,153 @@
+import { budget, concurrency, createLimiter, type LimiterOptions, slidingWindow } from 'tokenweir';
+import { redisStore } from 'tokenweir/redis';
+import { afterEach, beforeEach, expect, it, onTestFinished, vi } from 'vitest';
+import { systemClock } from '../../src/time/clock.js';
+import { describeRedis, type RedisServer, startRedis } from '../support/redis.js';
+import { lossyLink } from './lossy-link.js';
+import { closedAfterTest, eventually, PATIENT, UNAVAILABLE } from './support.js';
+
+const RATE = { rate: slidingWindow({ limit: 10, per: '1h' }) };
+const ALL = { ...RATE, slots: concurrency({ limit: 5 }), spend: budget({ limit: 100 }) };
+const UNTOUCHED = { rate: { remaining: 10 }, slots: { remaining: 5 }, spend: { spent: 0, held: 0 } };
+
+describeRedis('when Redis fails', () => {
+  let redis: RedisServer;
+  beforeEach(async () => {
+    redis = await startRedis(['--appendonly', 'yes', '--appendfsync', 'always']);
+    // Registered first, so that it runs after the stores have closed.
+    onTestFinished(() => redis.stop());
+  });
+  afterEach(() => redis.thaw());
+
+  async function connected({
+    url = redis.url,
+    timeout = PATIENT,
+    ...options
+  }: Partial<LimiterOptions & { url: string; timeout: string }> = {}) {
+    const store = closedAfterTest(redisStore({ url, timeout }));
+    const limiter = createLimiter({ name: 'test', store, limits: ALL, ...options });
+    await eventually(() => limiter.peek('key'));
+    return { limiter, ledger: store.ledger('test', systemClock) };
+  }
+
+  it('fails calls to a frozen server, sends no more for the key, and gives back what lands late', async () => {
+    const { limiter } = await connected({ timeout: '200ms' });
+    await redis.client.config('RESETSTAT');
+    redis.freeze();
+    for (let count = 0; count < 3; count++) {
+      const message = expect.stringContaining('did not answer within 200ms');
+      await expect(limiter.acquire('key', { usd: 1 })).rejects.toMatchObject({ ...UNAVAILABLE, message });
+    }
+    redis.thaw();
+    // The first take, and its cancellation.
+    await eventually(async () =>
+      expect(await redis.client.info('commandstats')).toContain('evalsha:calls=2,'),
+    );
+    expect(await (await connected()).limiter.peek('key')).toMatchObject(UNTOUCHED);
+  });
+
+  it('does not blame the server for time that this process was blocked', async () => {
+    const { limiter } = await connected({ timeout: '500ms' });
+    const pending = limiter.peek('key');
+    await new Promise(setImmediate);
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 1000);
+    expect(await pending).toMatchObject(UNTOUCHED);
+  });
+
+  it('fails calls to a dead server, keeps settles and counts, and applies them unaided when it is back', async () => {
+    const { limiter, ledger } = await connected();
+    const lease = await limiter.acquire('key', { usd: 3 });
+    await redis.kill();
+    await expect(limiter.tryAcquire('key', { usd: 1 })).rejects.toMatchObject(UNAVAILABLE);
+    await expect(limiter.peek('key')).rejects.toThrow(/cannot be reached: connect ECONNREFUSED/);
+    await lease.settle({ usd: 1 });
+    for (let count = 0; count < 3; count++) await ledger.count('sheet', new Map([['calls', 1]]));
+    await redis.restart();
+    const other = await connected();
+    await eventually(async () => {
+      expect((await other.limiter.peek('key')).spend).toMatchObject({ spent: 1, held: 0 });
+      expect(await other.ledger.counters('sheet')).toEqual(new Map([['calls', 3]]));
+    });
+  });
+
+  it("lets calls through with onStoreError: 'allow', but never past a budget", async () => {
+    const rated = await connected({ limits: RATE, onStoreError: 'allow' });
+    const budgeted = await connected({ onStoreError: 'allow' });
+    await redis.kill();
+    expect((await rated.limiter.tryAcquire('key')).allowed).toBe(true);
+    await expect(budgeted.limiter.tryAcquire('key', { usd: 1 })).rejects.toMatchObject(UNAVAILABLE);
+  });
+
+  it('loads its script again, and keeps the order of steps', async () => {
+    const { limiter } = await connected();
+    await redis.client.script('FLUSH');
+    const pausing = limiter.pause('key', '1h');
+    await new Promise(setImmediate);
+    expect(await limiter.tryAcquire('key', { usd: 1 })).toMatchObject({ limitedBy: 'pause' });
+    await pausing;
+  });
+
+  it('applies a settle or a count once, though its reply is lost', async () => {
+    const link = await lossyLink(redis.port);
+    const { limiter, ledger } = await connected({ url: link.url });
+    const [first, second] = await Promise.all(
+      [1, 2].map(() => limiter.acquire('key', { requests: 2, usd: 3 })),
+    );
+    link.loseNextReply();
+    await first.settle({ requests: 1, usd: 4 });
+    expect(await limiter.peek('key')).toMatchObject({
+      rate: { remaining: 7 },
+      slots: { remaining: 4 },
+      spend: { spent: 4, held: 3 },
+    });
+    await second.cancel();
+    expect((await limiter.peek('key')).spend).toMatchObject({ spent: 4, held: 0 });
+    link.loseNextReply();
+    await ledger.count('sheet', new Map([['calls', 1]]));
+    await ledger.count('sheet', new Map([['calls', 10]]));
+    expect(await ledger.counters('sheet')).toEqual(new Map([['calls', 11]]));
+  });
+
+  it('never resends a take whose reply is lost, and cancels it if it holds anything', async () => {
+    const link = await lossyLink(redis.port);
+    const { limiter } = await connected({ url: link.url });
+    link.loseNextReply();
+    await expect(limiter.tryAcquire('key', { usd: 3 })).rejects.toMatchObject(UNAVAILABLE);
+    expect(await limiter.peek('key')).toMatchObject(UNTOUCHED);
+    await limiter.setLimits(RATE);
+    link.loseNextReply();
+    await expect(limiter.tryAcquire('key')).rejects.toMatchObject(UNAVAILABLE);
+    expect((await limiter.peek('key')).rate.remaining).toBe(9);
+  });
+
+  it('calls its watchers after a restart, and listens again', async () => {
+    const { ledger } = await connected();
+    const onFreed = vi.fn();
+    onTestFinished(ledger.watch('key', onFreed));
+    await eventually(() => expect(onFreed).toHaveBeenCalledTimes(1));
+    await redis.restart();
+    await eventually(() => expect(onFreed).toHaveBeenCalledTimes(2));
+    await (await connected()).limiter.resume('key');
+    await eventually(() => expect(onFreed).toHaveBeenCalledTimes(3));
+  });
+
+  it('waits out a master that has become a replica', async () => {
+    const { limiter } = await connected();
+    const master = await startRedis(['--repl-diskless-sync-delay', '600']);
+    onTestFinished(() => master.stop());
+    await redis.client.replicaof('127.0.0.1', master.port);
+    const pending = limiter.tryAcquire('key', { usd: 1 });
+    await eventually(async () => expect(await redis.client.info('errorstats')).toContain('READONLY'));
+    await redis.client.replicaof('NO', 'ONE');
+    expect((await pending).allowed).toBe(true);
+    expect((await limiter.peek('key')).spend.held).toBe(1);
+  });
+
+  it('charges nothing on a server that is out of memory', async () => {
+    const { limiter } = await connected();
+    await redis.client.config('SET', 'maxmemory', '1');
+    await expect(limiter.tryAcquire('key', { usd: 1 })).rejects.toThrow(/OOM/);
+    await redis.client.config('SET', 'maxmemory', '0');
+    expect(await limiter.peek('key')).toMatchObject(UNTOUCHED);
+  });
+});
