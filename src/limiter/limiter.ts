@@ -26,6 +26,11 @@ export class Limiter {
     this.hall = new Hall(options);
   }
 
+  /** Whether usage is in this process's memory, so that `tryAcquireSync` can be used. */
+  get isInMemory(): boolean {
+    return this.hall.ledger.takeSync !== undefined;
+  }
+
   /** A lease if the cost fits now and nobody waits on the key, and otherwise a refusal. */
   tryAcquire(key: string, cost?: Cost, options?: TryOptions): Promise<Lease | Refusal> {
     if (this.hall.ledger.takeSync === undefined) return this.tryShared(key, cost, options);

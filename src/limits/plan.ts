@@ -48,7 +48,7 @@ export class Plan {
         limits,
       );
     }
-    this.limits = Object.freeze({ ...limits });
+    this.limits = { ...limits };
     this.names = Object.keys(limits);
     this.rules = Object.entries(limits).map(([name, limit]) => {
       if (limit instanceof Rule) return limit;
@@ -118,7 +118,11 @@ export class Plan {
   }
 
   byName(statuses: readonly LimitStatus[]): Record<string, LimitStatus> {
-    return Object.fromEntries(statuses.map((status, index) => [this.names[index], status]));
+    // Copying the names is far quicker than `Object.fromEntries`, and as safe for one such as `__proto__`.
+    const named: Record<string, unknown> = { ...this.limits };
+    for (let index = 0; index < statuses.length; index++)
+      named[this.names[index] as string] = statuses[index];
+    return named as Record<string, LimitStatus>;
   }
 
   /** The same limits in the same order, each with the numbers that `newer` gives it. */
