@@ -1,8 +1,4 @@
-import type { Departures } from './replay.js';
-import type { Traffic } from './traffic.js';
-
-/** Amounts that passed, in order of time. */
-export type Flow = Pick<Traffic, 'timesMs' | 'amounts'>;
+import type { Flow } from './traffic.js';
 
 /** Drops the binary noise that sums of fractions gather. */
 export function tidy(value: number): number {
@@ -11,23 +7,13 @@ export function tidy(value: number): number {
 
 /** Leaves out NaN, which stands for what is not known. */
 export function sum(values: Float64Array): number {
-  return tidy(values.reduce((total, value) => total + (value || 0), 0));
+  let total = 0;
+  for (let index = 0; index < values.length; index++) total += values[index] || 0;
+  return tidy(total);
 }
 
 export function largest(values: Float64Array): number {
   return values.reduce((most, value) => Math.max(most, value), 0);
-}
-
-/** The calls that went, at the times when they did. */
-export function flowOf({ amounts }: Traffic, departures: Departures): Flow {
-  const went: number[] = [];
-  for (let index = 0; index < departures.length; index++) {
-    if (!Number.isNaN(departures[index])) went.push(index);
-  }
-  went.sort((a, b) => (departures[a] as number) - (departures[b] as number));
-  const pick = (column: Float64Array): Float64Array =>
-    new Float64Array(went.length).map((_, place) => column[went[place] as number] as number);
-  return { timesMs: pick(departures), amounts: pick(amounts) };
 }
 
 /** A span of `perMs` that slides forward over a flow. A call leaves it exactly `perMs` after it entered. */
@@ -68,11 +54,6 @@ export class Span {
 /** The most that passed in any span of `perMs`. */
 export function worstWindow(flow: Flow, perMs: number): number {
   return new Span(flow, perMs).slideTo(Infinity);
-}
-
-/** Each call's wait in whole milliseconds; NaN for one that never went. */
-export function waitsOf({ timesMs }: Traffic, departures: Departures): Float64Array {
-  return departures.map((atMs, index) => Math.round(atMs - (timesMs[index] as number)));
 }
 
 /** How many of `count` values lie at or below a percentile, by the nearest rank. */

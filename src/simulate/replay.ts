@@ -1,140 +1,142 @@
-// Replays run the real limits on the manual clock. They move it with `stall`, and wake the line themselves,
+// Replays run the real limits on the manual clock. They move it with `stall` and keep the line themselves,
 // since a promise and a timer for each call would make a long file take minutes.
+import { FairQueue } from '../limiter/fair-queue.js';
 import { createLimiter } from '../limiter/limiter.js';
-import { type Gate, Line, Waiter } from '../limiter/line.js';
+import { Waiter } from '../limiter/line.js';
 import { Plan } from '../limits/plan.js';
 import type { Limit } from '../limits/rule.js';
 import { MemoryLedger } from '../stores/memory/ledger.js';
-import type { Charge, Decision } from '../stores/store.js';
 import { type ManualClock, manualClock } from '../time/manual-clock.js';
-import type { Traffic } from './traffic.js';
-
-/** When each call went, in order of arrival; NaN for one that never did. */
-export type Departures = Float64Array;
+import type { Flow, Traffic } from './traffic.js';
 
 const KEY = 'traffic';
 
+/** What became of each call. */
+export class Replay {
+  /** Whole milliseconds, in order of arrival; NaN for a call that never went. */
+  readonly waitsMs: Float64Array;
+  readonly #traffic: Traffic;
+  readonly #flow: Flow;
+  #gone = 0;
+
+  constructor(traffic: Traffic) {
+    const { length } = traffic.timesMs;
+    this.waitsMs = new Float64Array(length).fill(Number.NaN);
+    this.#traffic = traffic;
+    this.#flow = { timesMs: new Float64Array(length), amounts: new Float64Array(length) };
+  }
+
+  /** The calls that went, at the times when they did. */
+  get flow(): Flow {
+    const { timesMs, amounts } = this.#flow;
+    return { timesMs: timesMs.subarray(0, this.#gone), amounts: amounts.subarray(0, this.#gone) };
+  }
+
+  record(index: number, wentAtMs: number): void {
+    this.waitsMs[index] = Math.max(0, Math.round(wentAtMs - (this.#traffic.timesMs[index] as number)));
+    this.#flow.timesMs[this.#gone] = wentAtMs;
+    this.#flow.amounts[this.#gone++] = this.#traffic.amounts[index] as number;
+  }
+}
+
 function moveTo(clock: ManualClock, atMs: number): void {
-  clock.stall(Math.max(0, atMs - clock.steadyNow()));
+  if (atMs > clock.steadyNow()) clock.stall(atMs - clock.steadyNow());
 }
 
 /** What `tryAcquire` does: a call goes when it arrives, or never. */
-export function replayRefusing({ timesMs, amounts }: Traffic, limit: Limit): Departures {
+export function replayRefusing(traffic: Traffic, limit: Limit): Replay {
+  const { timesMs, amounts } = traffic;
   const clock = manualClock();
   const limiter = createLimiter({ limits: { limit }, clock });
-  return timesMs.map((timeMs, index) => {
-    moveTo(clock, timeMs);
-    return limiter.tryAcquireSync(KEY, amounts[index]).allowed ? timeMs : Number.NaN;
-  });
+  const replay = new Replay(traffic);
+  for (let index = 0; index < timesMs.length; index++) {
+    moveTo(clock, timesMs[index] as number);
+    if (limiter.tryAcquireSync(KEY, amounts[index]).allowed) replay.record(index, clock.steadyNow());
+  }
+  return replay;
 }
 
 /** What `acquire` does, with no timeout and no bound on the line: every call goes, unless it can never fit. */
-export function replayWaiting(traffic: Traffic, limit: Limit): Departures {
-  const weir = new Weir(limit);
-  const hasRivals = traffic.tenants !== undefined && traffic.tenants.names.length > 1;
-  return hasRivals ? new FairReplay(traffic, weir).run() : replayInOrder(traffic, weir);
+export function replayWaiting(traffic: Traffic, limit: Limit): Replay {
+  const front = new Front(traffic, limit);
+  if (traffic.tenants && traffic.tenants.names.length > 1) serveFairly(traffic, traffic.tenants, front);
+  else serveInOrder(traffic, front);
+  return front.replay;
 }
 
-/** One limit on the memory store, asked as a waiting line asks it. */
-class Weir {
+/** The front of a waiting line. It asks the memory store as the limiter's own line does. */
+class Front {
   readonly clock = manualClock();
   readonly plan: Plan;
+  readonly replay: Replay;
+  /** When to ask again for the call that was last denied: a whole number of milliseconds after it was. */
+  wakeAtMs = 0;
+  /** When that call fits, exactly. The store makes up the difference, so a leaky bucket keeps its full rate. */
+  #dueAtMs = Infinity;
+  readonly #traffic: Traffic;
   readonly #ledger = new MemoryLedger(this.clock);
 
-  constructor(limit: Limit) {
+  constructor(traffic: Traffic, limit: Limit) {
     this.plan = new Plan({ limit });
-  }
-
-  /** A line wakes on whole milliseconds. Saying when the call was due keeps a leaky bucket at its full rate. */
-  take(amount: number, arrivalMs: number, dueAtMs: number): Decision {
-    const lateMs = Math.max(0, this.clock.steadyNow() - Math.max(dueAtMs, arrivalMs));
-    return this.#ledger.takeSync(KEY, this.plan, [amount], false, lateMs);
-  }
-}
-
-/** With one tenant, each call has only to wait for the one before it, so no line need be kept. */
-function replayInOrder({ timesMs, amounts }: Traffic, weir: Weir): Departures {
-  const { clock } = weir;
-  let dueAtMs = Infinity;
-  return timesMs.map((arrivalMs, index) => {
-    moveTo(clock, arrivalMs);
-    for (;;) {
-      const decision = weir.take(amounts[index] as number, arrivalMs, dueAtMs);
-      if (decision.allowed) return clock.steadyNow();
-      if (decision.code) return Number.NaN;
-      dueAtMs = clock.steadyNow() + decision.wakeInMs;
-      clock.stall(decision.retryAfterMs);
-    }
-  });
-}
-
-/** Tenants take turns in the limiter's own line. A waiter's `order` is the index of its call. */
-class FairReplay implements Gate<Waiter, Charge> {
-  readonly #traffic: Traffic;
-  readonly #weir: Weir;
-  readonly #departures: Departures;
-  #line: Line<Waiter, Charge> | undefined;
-
-  constructor(traffic: Traffic, weir: Weir) {
+    this.replay = new Replay(traffic);
     this.#traffic = traffic;
-    this.#weir = weir;
-    this.#departures = new Float64Array(traffic.timesMs.length).fill(Number.NaN);
   }
 
-  run(): Departures {
-    this.#traffic.timesMs.forEach((arrivalMs, index) => {
-      this.#serveUntil(arrivalMs);
-      moveTo(this.#weir.clock, arrivalMs);
-      this.#arrive(index, arrivalMs);
-    });
-    this.#serveUntil(Infinity);
-    return this.#departures;
+  amountsOf(index: number): number[] {
+    return [this.#traffic.amounts[index] as number];
   }
 
-  #serveUntil(untilMs: number): void {
-    const { clock } = this.#weir;
-    while (this.#line && clock.steadyNow() + this.#line.wakeInMs <= untilMs) {
-      clock.stall(this.#line.wakeInMs);
-      this.#line.wake();
+  /** Lets a call go if it fits now. */
+  admits(index: number): boolean {
+    const nowMs = this.clock.steadyNow();
+    const lateMs = Math.max(0, nowMs - Math.max(this.#dueAtMs, this.#traffic.timesMs[index] as number));
+    const decision = this.#ledger.takeSync(KEY, this.plan, this.amountsOf(index), false, lateMs);
+    if (decision.allowed) {
+      this.replay.record(index, nowMs);
+    } else {
+      this.#dueAtMs = nowMs + decision.wakeInMs;
+      // Thousands of centuries on, a double can no longer tell one millisecond from the next.
+      this.wakeAtMs = nowMs + Math.max(decision.retryAfterMs, nowMs * Number.EPSILON);
     }
+    return decision.allowed;
   }
+}
 
-  #arrive(order: number, arrivalMs: number): void {
-    const { clock, plan } = this.#weir;
-    const { amounts, tenants } = this.#traffic;
-    const amount = amounts[order] as number;
-    if (plan.isTooLarge([amount])) return;
-    if (!this.#line && this.#weir.take(amount, arrivalMs, Infinity).allowed) {
-      this.#departures[order] = arrivalMs;
-      return;
+/** With one tenant, a call has only to wait for the one before it, so no queue need be kept. */
+function serveInOrder({ timesMs }: Traffic, front: Front): void {
+  for (let index = 0; index < timesMs.length; index++) {
+    if (front.plan.isTooLarge(front.amountsOf(index))) continue;
+    moveTo(front.clock, timesMs[index] as number);
+    while (!front.admits(index)) moveTo(front.clock, front.wakeAtMs);
+  }
+}
+
+/** Tenants take turns in the limiter's own queue. A waiter's `order` is the index of its call. */
+function serveFairly({ timesMs }: Traffic, tenants: NonNullable<Traffic['tenants']>, front: Front): void {
+  const { clock, plan } = front;
+  const queue = new FairQueue<Waiter>();
+  let denied: Waiter | undefined;
+  const move = (): void => {
+    for (denied = queue.first(); denied && front.admits(denied.order); denied = queue.first())
+      queue.serve(denied);
+  };
+  const moveUntil = (untilMs: number): void => {
+    while (denied && front.wakeAtMs <= untilMs) {
+      moveTo(clock, front.wakeAtMs);
+      move();
     }
-    const tenant = tenants?.names[tenants.ofCall[order] as number] as string;
-    const place = { priority: 0, tenant, weight: 1, user: '', share: plan.share([amount]) || 1e-9, order };
-    this.#line ??= new Line(clock, this);
-    this.#line.join(new Waiter(place, arrivalMs, Infinity, undefined));
-  }
+  };
 
-  attempt(calls: readonly Waiter[], dueAtMs: number): Decision[] {
-    const decisions: Decision[] = [];
-    for (const { order, joinedAtMs } of calls) {
-      const decision = this.#weir.take(this.#traffic.amounts[order] as number, joinedAtMs, dueAtMs);
-      decisions.push(decision);
-      if (!decision.allowed) break;
-    }
-    return decisions;
+  for (let order = 0; order < timesMs.length; order++) {
+    const arrivalMs = timesMs[order] as number;
+    const amounts = front.amountsOf(order);
+    moveUntil(arrivalMs);
+    moveTo(clock, arrivalMs);
+    if (plan.isTooLarge(amounts) || (!denied && front.admits(order))) continue;
+    const tenant = tenants.names[tenants.ofCall[order] as number] as string;
+    const place = { priority: 0, tenant, weight: 1, user: '', share: plan.share(amounts) || 1e-9, order };
+    queue.add(new Waiter(place, arrivalMs, Infinity, undefined));
+    if (queue.first() !== denied) move();
   }
-
-  admit({ order }: Waiter): void {
-    this.#departures[order] = this.#weir.clock.steadyNow();
-  }
-
-  onEmpty(): void {
-    this.#line = undefined;
-  }
-
-  // No call leaves this line but by going.
-  turnAway(): void {}
-  giveBack(): void {}
-  errorFor(): void {}
-  onBlocked(): void {}
+  moveUntil(Infinity);
 }

@@ -1,5 +1,5 @@
 import type { Limit } from '../limits/rule.js';
-import { largest, rankOf, waitsOf } from './measures.js';
+import { largest, rankOf } from './measures.js';
 import { replayWaiting } from './replay.js';
 import type { Traffic } from './traffic.js';
 
@@ -24,9 +24,9 @@ export function isShortWait(waitMs: number, maxWaitMs: number): boolean {
 export function smallestLimit(traffic: Traffic, { limitOf, maxWaitMs, stepsPerUnit, guess }: Search): number {
   const calls = traffic.timesMs.length;
   const isEnough = (steps: number): boolean => {
-    const waitsMs = waitsOf(traffic, replayWaiting(traffic, limitOf(steps / stepsPerUnit)));
+    const { waitsMs, flow } = replayWaiting(traffic, limitOf(steps / stepsPerUnit));
     const short = waitsMs.reduce((count, waitMs) => count + Number(isShortWait(waitMs, maxWaitMs)), 0);
-    return short >= rankOf(99, calls) && !waitsMs.includes(Number.NaN);
+    return short >= rankOf(99, calls) && flow.timesMs.length === calls;
   };
 
   let tooFew = 0;

@@ -1,13 +1,13 @@
-import { flowOf, largest, rankOf, sum, tidy, waitsOf, worstWindow } from './measures.js';
-import type { Departures } from './replay.js';
+import { largest, rankOf, sum, tidy, worstWindow } from './measures.js';
+import type { Replay } from './replay.js';
 import type { AlgorithmResult, Offered, TenantResult } from './results.js';
 import type { Traffic } from './traffic.js';
 
 /** One algorithm's two replays. */
 export interface Replays {
   readonly limit: number;
-  readonly refusing: Departures;
-  readonly waiting: Departures;
+  readonly refusing: Replay;
+  readonly waiting: Replay;
 }
 
 export function summariseOffered(traffic: Traffic, perMs: number): Offered {
@@ -15,7 +15,7 @@ export function summariseOffered(traffic: Traffic, perMs: number): Offered {
   const startMs = timesMs[0] as number;
   const durationMs = (timesMs.at(-1) as number) - startMs;
   const amount = sum(amounts);
-  const tenants = byTenant(traffic, timesMs, new Float64Array(timesMs.length));
+  const tenants = byTenant(traffic, () => true);
   return {
     startMs,
     durationMs: Math.round(durationMs),
@@ -37,14 +37,14 @@ export function summarise(
   perMs: number,
 ): AlgorithmResult {
   const calls = traffic.timesMs.length;
-  const admitted = flowOf(traffic, refusing);
-  const waited = flowOf(traffic, waiting);
-  const waitsMs = waitsOf(traffic, waiting);
+  const isAdmitted = (index: number): boolean => refusing.waitsMs[index] === 0;
+  const admitted = refusing.flow;
+  const waited = waiting.flow;
   // NaN sorts last, so the calls that never went lie beyond every rank.
-  const sortedWaitsMs = waitsMs.toSorted();
+  const sortedWaitsMs = waiting.waitsMs.toSorted();
   const waitAt = (percent: number): number | null =>
     sortedWaitsMs[rankOf(percent, waited.timesMs.length) - 1] ?? null;
-  const tenants = byTenant(traffic, refusing, waitsMs);
+  const tenants = byTenant(traffic, isAdmitted, waiting.waitsMs);
   return {
     limit,
     neverFit: calls - waited.timesMs.length,
@@ -52,7 +52,7 @@ export function summarise(
     refused: calls - admitted.timesMs.length,
     admittedAmount: sum(admitted.amounts),
     worstWindow: worstWindow(admitted, perMs),
-    usd: traffic.usd && sum(traffic.usd.map((usd, index) => (Number.isNaN(refusing[index]) ? 0 : usd))),
+    usd: traffic.usd && sum(traffic.usd.map((usd, index) => (isAdmitted(index) ? usd : 0))),
     p50WaitMs: waitAt(50),
     p99WaitMs: waitAt(99),
     longestWaitMs: waitAt(100),
@@ -64,8 +64,8 @@ export function summarise(
 /** In order of name. */
 function byTenant(
   { tenants, amounts, usd }: Traffic,
-  departures: Departures,
-  waitsMs: Float64Array,
+  isAdmitted: (index: number) => boolean,
+  waitsMs?: Float64Array,
 ): [name: string, TenantResult][] | undefined {
   if (!tenants) return undefined;
   const tallies = tenants.names.map((name) => ({
@@ -78,13 +78,14 @@ function byTenant(
   }));
   tenants.ofCall.forEach((id, index) => {
     const tally = tallies[id] as (typeof tallies)[number];
-    if ((waitsMs[index] as number) > tally.waitMs) tally.waitMs = waitsMs[index] as number;
-    if (Number.isNaN(departures[index])) {
-      tally.refused++;
-    } else {
+    const waitMs = waitsMs?.[index] ?? Number.NaN;
+    if (waitMs > tally.waitMs) tally.waitMs = waitMs;
+    if (isAdmitted(index)) {
       tally.admitted++;
       tally.amount += amounts[index] as number;
       tally.usd += usd?.[index] || 0;
+    } else {
+      tally.refused++;
     }
   });
   tallies.sort((a, b) => (a.name < b.name ? -1 : 1));

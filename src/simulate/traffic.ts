@@ -10,10 +10,14 @@ export interface Call {
   readonly usd: number | undefined;
 }
 
-/** Calls in order of arrival, kept as columns so that a million of them take tens of megabytes. */
-export interface Traffic {
+/** Amounts in order of time. */
+export interface Flow {
   readonly timesMs: Float64Array;
   readonly amounts: Float64Array;
+}
+
+/** Calls in order of arrival, kept as columns so that a million of them take tens of megabytes. */
+export interface Traffic extends Flow {
   readonly tenants: { readonly names: readonly string[]; readonly ofCall: Float64Array } | undefined;
   /** NaN for a call whose cost is not known. */
   readonly usd: Float64Array | undefined;
@@ -43,7 +47,7 @@ export class TrafficBuilder {
   build(): Traffic {
     const order = arrivalOrder(this.#timesMs);
     const inOrder = (column: readonly number[]): Float64Array =>
-      new Float64Array(column.length).map((_, place) => column[order[place] as number] as number);
+      new Float64Array(order ? order.map((row) => column[row] as number) : column);
     const names = [...this.#idsByTenant.keys()];
     return {
       timesMs: inOrder(this.#timesMs),
@@ -54,11 +58,15 @@ export class TrafficBuilder {
   }
 }
 
-/** Calls at the same moment keep the order of their rows, read from the bottom if the newest row comes first. */
-function arrivalOrder(timesMs: readonly number[]): number[] {
+/**
+ * The rows by time; `undefined` if they are so already. Calls at the same moment keep the order of their rows,
+ * read from the bottom if the newest comes first.
+ */
+function arrivalOrder(timesMs: readonly number[]): number[] | undefined {
   const gapMs = (from: number, to: number): number => (timesMs[to] as number) - (timesMs[from] as number);
+  const runs = (direction: 1 | -1): boolean =>
+    timesMs.every((_, row) => row === 0 || direction * gapMs(row - 1, row) >= 0);
+  if (runs(1)) return undefined;
   const rows = timesMs.map((_, row) => row);
-  const isNewestFirst =
-    gapMs(0, rows.length - 1) < 0 && rows.every((row) => row === 0 || gapMs(row - 1, row) <= 0);
-  return isNewestFirst ? rows.reverse() : rows.sort((a, b) => gapMs(b, a));
+  return runs(-1) ? rows.reverse() : rows.sort((a, b) => gapMs(b, a));
 }

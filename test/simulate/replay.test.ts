@@ -3,7 +3,7 @@ import { createLimiter, type Limit } from 'tokenweir';
 import { manualClock } from 'tokenweir/testing';
 import { describe, expect, test } from 'vitest';
 import { ALGORITHMS, limitOf } from '../../src/simulate/algorithms.js';
-import { flowOf, worstWindow } from '../../src/simulate/measures.js';
+import { worstWindow } from '../../src/simulate/measures.js';
 import { replayRefusing, replayWaiting } from '../../src/simulate/replay.js';
 import type { Traffic } from '../../src/simulate/traffic.js';
 import { NOON_MS, type Row, trafficOf } from './support.js';
@@ -52,20 +52,23 @@ describe.each(ALGORITHMS)('%s', (algorithm) => {
     ['three tenants', anyTraffic(['a', 'a', 'b', 'c'], LIMIT)],
   ])('with %s, each call goes just when acquire lets it', async (_, traffics) => {
     const property = fc.asyncProperty(traffics, async (traffic) => {
-      expect([...replayWaiting(traffic, limit)]).toEqual(await throughAcquire(traffic, limit));
+      const { waitsMs, flow } = replayWaiting(traffic, limit);
+      const wentAtMs = await throughAcquire(traffic, limit);
+      expect([...waitsMs]).toEqual(wentAtMs.map((atMs, index) => Math.round(atMs - traffic.timesMs[index])));
+      expect([...flow.timesMs]).toEqual(wentAtMs.filter((atMs) => atMs >= 0).sort((a, b) => a - b));
     });
     await fc.assert(property, { seed: 8, numRuns: 100 });
   });
 
   test('the worst span equals a count over every pair of calls', () => {
     const property = fc.property(anyTraffic(['a', 'b']), (traffic) => {
-      for (const departures of [replayRefusing(traffic, limit), replayWaiting(traffic, limit)]) {
+      for (const { flow } of [replayRefusing(traffic, limit), replayWaiting(traffic, limit)]) {
         const spanFrom = (startMs: number) =>
-          traffic.amounts
-            .filter((_, index) => departures[index] >= startMs && departures[index] < startMs + PER_MS)
+          flow.amounts
+            .filter((_, index) => flow.timesMs[index] >= startMs && flow.timesMs[index] < startMs + PER_MS)
             .reduce((a, b) => a + b, 0);
-        const worst = worstWindow(flowOf(traffic, departures), PER_MS);
-        expect(worst).toBe(Math.max(...departures.map(spanFrom)));
+        const worst = worstWindow(flow, PER_MS);
+        expect(worst).toBe(Math.max(0, ...flow.timesMs.map(spanFrom)));
         if (algorithm === 'slidingWindow') expect(worst).toBeLessThanOrEqual(LIMIT);
       }
     });
@@ -82,9 +85,9 @@ test('the sliding window admits what a naive replay does', () => {
         .reduce((sum, call) => sum + call.amount, 0);
       if (used + traffic.amounts[index] > LIMIT) return Number.NaN;
       admitted.push({ timeMs, amount: traffic.amounts[index] });
-      return timeMs;
+      return 0;
     });
-    expect([...replayRefusing(traffic, limitOf('slidingWindow', LIMIT, PER_MS))]).toEqual(naive);
+    expect([...replayRefusing(traffic, limitOf('slidingWindow', LIMIT, PER_MS)).waitsMs]).toEqual(naive);
   });
   fc.assert(property, { seed: 8, numRuns: 200 });
 });
@@ -95,14 +98,22 @@ test.each([1, 2])(
     const traffic = trafficOf(
       Array.from({ length: 30_001 }, (_, index): Row => [0, 1, `t${index % tenants}`]),
     );
-    const departures = replayWaiting(traffic, limitOf('leakyBucket', 3000, '1s'));
-    expect(Math.max(...departures) - NOON_MS).toBe(10_000);
+    const { waitsMs } = replayWaiting(traffic, limitOf('leakyBucket', 3000, '1s'));
+    expect(Math.max(...waitsMs)).toBe(10_000);
   },
 );
 
 test('a small tenant does not wait behind a flood', () => {
   const traffic = trafficOf([...Array.from({ length: 100 }, (): Row => [0, 1, 'flood']), [1, 1, 'small']]);
-  const departures = replayWaiting(traffic, limitOf('slidingWindow', 10, '1s'));
-  expect(departures[100] - NOON_MS).toBe(1000);
-  expect(departures[99] - NOON_MS).toBe(10_000);
+  const { waitsMs } = replayWaiting(traffic, limitOf('slidingWindow', 10, '1s'));
+  expect(waitsMs[100]).toBe(999);
+  expect(waitsMs[99]).toBe(10_000);
 });
+
+test.each(ALGORITHMS)(
+  '%s ends even when the line outlasts what a double can count in milliseconds',
+  (algorithm) => {
+    const traffic = trafficOf(Array.from({ length: 50 }, (_, index): Row => [0, 0.3 + index / 100]));
+    expect(replayWaiting(traffic, limitOf(algorithm, 1, 1e16)).flow.timesMs).toHaveLength(50);
+  },
+);

@@ -2,12 +2,12 @@ import { pipeline, Readable } from 'node:stream';
 import { CsvError, parse } from 'csv-parse';
 import { parse as parseAll } from 'csv-parse/sync';
 import { listed, matchColumns, type NamedColumns, rolesFound } from './columns.js';
-import { LINE_END, LONGEST_ROW, type Notes, type Row, type Table, unreadable } from './table.js';
+import { type Body, LONGEST_ROW, type Notes, type Row, type Table, unreadable } from './table.js';
 import { looksLikeTime } from './times.js';
 
 const DELIMITERS = [',', '\t', ';', '|'];
 const LONGEST_HEADER = 32_768;
-const LENIENT = { relax_quotes: true, relax_column_count: true, trim: true };
+const LENIENT = { relax_quotes: true, relax_column_count: true };
 
 export interface Header {
   /** How many lines stand above it. */
@@ -18,7 +18,7 @@ export interface Header {
 
 function cellsOf(line: string, delimiter: string): string[] {
   try {
-    return parseAll(line, { ...LENIENT, delimiter })[0] ?? [];
+    return parseAll(line, { ...LENIENT, trim: true, delimiter })[0] ?? [];
   } catch {
     return [];
   }
@@ -53,31 +53,21 @@ export function findHeader(lines: readonly string[], named: NamedColumns): Heade
   throw unreadable(`${sought}. Give --time-column one of ${listed(widest)}`);
 }
 
-/** `body` is the text from line `firstLine` on, which is below the header. */
-export function delimitedTable(
-  header: Header,
-  body: AsyncIterable<string>,
-  firstLine: number,
-  notes: Notes,
-): Table {
-  return { ...header, batches: batchesOf(header, body, firstLine, notes) };
+export function delimitedTable(header: Header, body: Body, notes: Notes): Table {
+  return { ...header, batches: batchesOf(header, body, notes) };
 }
 
 async function* batchesOf(
   header: Header,
-  body: AsyncIterable<string>,
-  firstLine: number,
+  { texts, opening, firstLine }: Body,
   notes: Notes,
 ): AsyncIterable<Row[]> {
+  // The parser's trimming is slow, and only a quote after a space needs it.
+  const trim = opening.includes(' "') || opening.includes('" ');
   const { delimiter } = header;
-  const parser = parse({
-    ...LENIENT,
-    delimiter,
-    record_delimiter: ['\r\n', '\n', '\r'],
-    max_record_size: LONGEST_ROW,
-  });
+  const parser = parse({ ...LENIENT, trim, delimiter, record_delimiter: '\n', max_record_size: LONGEST_ROW });
   // A failure on either side surfaces in the loop below.
-  pipeline(Readable.from(body), parser, () => {});
+  pipeline(Readable.from(texts), parser, () => {});
   const shaper = new RowShaper(header, firstLine, notes);
   try {
     for await (const first of parser) {
@@ -124,10 +114,13 @@ class RowShaper {
 
   #add(cells: string[], rows: Row[]): void {
     const line = this.#nextLine++ + this.extraLines;
-    for (const cell of cells) if (cell.includes('\n') || cell.includes('\r')) this.#countLines(cell, line);
+    for (const [index, cell] of cells.entries()) {
+      if (cell.includes('\n')) this.#countLines(cell, line);
+      cells[index] = cell.trim();
+    }
     const { names } = this.#header;
     if (cells.every((cell) => cell === '')) return;
-    if (names.every((name, index) => name === (cells[index] ?? '').replace('\ufeff', ''))) {
+    if (names.every((name, index) => name === cells[index])) {
       this.#notes.add('Repeated headers skipped', line);
     } else if (isComment(cells, names.length)) {
       this.#notes.add('Comments skipped', line);
@@ -148,7 +141,7 @@ class RowShaper {
   /** A stray quote runs on to the next one, and would take the rows between them with it. */
   #countLines(cell: string, line: number): void {
     const { names, delimiter } = this.#header;
-    const inner = cell.split(LINE_END).slice(1);
+    const inner = cell.split('\n').slice(1);
     this.extraLines += inner.length;
     const isRow = (parts: string[]): boolean =>
       parts.length <= names.length &&

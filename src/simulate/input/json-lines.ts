@@ -1,4 +1,4 @@
-import { type Cell, LINE_END, LONGEST_ROW, type Notes, type Row, type Table, unreadable } from './table.js';
+import { type Body, type Cell, LONGEST_ROW, type Notes, type Row, type Table, unreadable } from './table.js';
 
 const DEEPEST_FIELD = 4;
 const MOST_FIELDS = 2000;
@@ -37,11 +37,8 @@ class Fields {
 
 async function* linesOf(texts: AsyncIterable<string>): AsyncIterable<string[]> {
   let rest = '';
-  let endedInReturn = false;
   for await (const text of texts) {
-    if (text === '') continue;
-    const lines = text.slice(endedInReturn && text.startsWith('\n') ? 1 : 0).split(LINE_END);
-    endedInReturn = text.endsWith('\r');
+    const lines = text.split('\n');
     lines[0] = rest + lines[0];
     rest = lines.pop() as string;
     if (rest.length > LONGEST_ROW) throw unreadable('A line is longer than 16 MB');
@@ -58,19 +55,13 @@ function objectIn(text: string): object | undefined {
   }
 }
 
-/** `body` is the text from line `firstLine` on, and `opening` the start of it. */
-export function jsonLinesTable(
-  body: AsyncIterable<string>,
-  opening: string,
-  firstLine: number,
-  notes: Notes,
-): Table {
+export function jsonLinesTable({ texts, opening, firstLine }: Body, notes: Notes): Table {
   const fields = new Fields();
   const hasCalls = /"msg":\s*"call"/.test(opening);
 
   async function* batches(): AsyncIterable<Row[]> {
     let line = firstLine - 1;
-    for await (const lines of linesOf(body)) {
+    for await (const lines of linesOf(texts)) {
       const rows: Row[] = [];
       for (const padded of lines) {
         line++;

@@ -6,7 +6,7 @@ import type { NamedColumns } from './columns.js';
 import { delimitedTable, findHeader } from './delimited.js';
 import { jsonLinesTable } from './json-lines.js';
 import { describeLayout, layoutOf } from './layout.js';
-import { Ambiguous, BadRow, LINE_END, Notes, type Row, type Table, unreadable } from './table.js';
+import { Ambiguous, BadRow, type Body, Notes, type Row, type Table, unreadable } from './table.js';
 import type { TimeOptions } from './times.js';
 
 export interface ReadOptions extends TimeOptions {
@@ -35,7 +35,7 @@ const MOST_CALLS = 20_000_000;
 export async function readTraffic(bytes: AsyncIterable<Uint8Array>, options: ReadOptions): Promise<Reading> {
   const { unit, columns = {}, prices, skipBadRows } = options;
   const notes = new Notes();
-  const table = await openTable(decode(bytes, options.encoding), columns, notes);
+  const table = await openTable(withLineFeeds(decode(bytes, options.encoding)), columns, notes);
   const { head, all } = await peek(table.batches, SAMPLE_ROWS);
   const sample = head
     .flat()
@@ -84,17 +84,29 @@ async function* decode(bytes: AsyncIterable<Uint8Array>, encoding = 'utf-8'): As
   }
 }
 
+/** Makes every line end a line feed, also where a chunk stops between the two characters of one. */
+async function* withLineFeeds(texts: AsyncIterable<string>): AsyncIterable<string> {
+  let last = '';
+  for await (const text of texts) {
+    yield text.slice(last === '\r' && text.startsWith('\n') ? 1 : 0).replace(/\r\n?/g, '\n');
+    last = text.at(-1) ?? last;
+  }
+}
+
 /** Tells the format from the opening lines, and passes over a title above the table. */
 async function openTable(texts: AsyncIterable<string>, named: NamedColumns, notes: Notes): Promise<Table> {
   const { head, rest } = await peek(texts, OPENING_LENGTH);
   const opening = head.join('');
   if (opening.trim() === '') throw unreadable('The file has no calls in it');
-  if (/^\s*(\[\s*[{[]|\{\s*[\r\n])/.test(opening)) {
+  if (/^\s*(\[\s*[{[]|\{\s*\n)/.test(opening)) {
     throw unreadable("The file is JSON, but not one object a line. Convert it first, as with: jq -c '.[]'");
   }
-  const parts = opening.split(new RegExp(`(${LINE_END.source})`));
-  const lines = parts.filter((_, index) => index % 2 === 0);
-  const bodyFrom = (index: number): AsyncIterable<string> => chain([parts.slice(2 * index).join('')], rest);
+  const lines = opening.split('\n');
+  const bodyFrom = (index: number): Body => ({
+    texts: chain([lines.slice(index).join('\n')], rest),
+    opening,
+    firstLine: index + 1,
+  });
   const noteTitles = (end: number): void => {
     for (let index = 0; index < end; index++) {
       if (/[^\s,;|"]/.test(lines[index] as string)) notes.add('Lines above the table skipped', index + 1);
@@ -105,14 +117,14 @@ async function openTable(texts: AsyncIterable<string>, named: NamedColumns, note
   const isTitle = (line: string): boolean => !/[,;\t|{]/.test(line) || line.startsWith('#');
   if (firstJson >= 0 && lines.slice(0, firstJson).every((line) => isTitle(line) || line.trim() === '')) {
     noteTitles(firstJson);
-    return jsonLinesTable(bodyFrom(firstJson), opening, firstJson + 1, notes);
+    return jsonLinesTable(bodyFrom(firstJson), notes);
   }
   const header = findHeader(lines.slice(0, MOST_LINES_ABOVE_HEADER), named);
   noteTitles(header.index);
   // The parser is slow on every row whose width differs from its first, so that must not be a blank one.
   let start = header.index + 1;
   while (start < lines.length - 2 && lines[start] === '') start++;
-  return delimitedTable(header, bodyFrom(start), start + 1, notes);
+  return delimitedTable(header, bodyFrom(start), notes);
 }
 
 /** Reads pieces until their lengths add up to `length`. Then go on with either `rest` or `all`. */

@@ -19,7 +19,15 @@ export interface Table {
   readonly batches: AsyncIterable<readonly Row[]>;
 }
 
-export const LINE_END = /\r\n|\n|\r/;
+/** The part of a file that holds its rows. */
+export interface Body {
+  /** Its text in pieces, with a line feed at each line's end. */
+  readonly texts: AsyncIterable<string>;
+  /** The start of the file, to look ahead in. */
+  readonly opening: string;
+  readonly firstLine: number;
+}
+
 export const LONGEST_ROW = 2 ** 24;
 
 /** A fault of one row, which `--skip-bad-rows` can leave out. */

@@ -1,7 +1,7 @@
 import type { Algorithm } from '../algorithms.js';
-import { type Flow, flowOf, Span, waitsOf } from '../measures.js';
+import { Span } from '../measures.js';
 import type { Replays } from '../summary.js';
-import type { Traffic, Unit } from '../traffic.js';
+import type { Flow, Traffic, Unit } from '../traffic.js';
 import type { ChartData } from './chart-data.js';
 
 const POINTS = 720;
@@ -25,11 +25,11 @@ export class Charts {
   add(name: Algorithm, { limit, refusing, waiting }: Replays): void {
     const { startMs, stepMs, algorithms } = this.data;
     const waitsMs = new Array<number | null>(POINTS).fill(null);
-    waitsOf(this.#traffic, waiting).forEach((waitMs, index) => {
+    waiting.waitsMs.forEach((waitMs, index) => {
       const point = Math.floor(((this.#traffic.timesMs[index] as number) - startMs) / stepMs);
       if (waitMs >= (waitsMs[point] ?? 0)) waitsMs[point] = waitMs;
     });
-    algorithms.push({ name, limit, admitted: this.#peaks(flowOf(this.#traffic, refusing)), waitsMs });
+    algorithms.push({ name, limit, admitted: this.#peaks(refusing.flow), waitsMs });
   }
 
   #peaks(flow: Flow): number[] {
