@@ -35,14 +35,9 @@ export function rateLimit(options: RateLimitOptions): RequestHandler {
     const visit = Visit.resume(request.lease);
     const exchange = new NodeExchange(response);
     request.lease = visit;
-    guard
-      .admit([request, response], visit, exchange)
-      .then((verdict) => {
-        if (verdict === 'left') return;
-        exchange.apply(verdict, visit);
-        return verdict === 'pass' ? next() : refuse(request, response.status(verdict.status), verdict);
-      })
-      // To `next`, no error means that the request may go on.
-      .catch((error) => next(error || new Error('A rateLimit option threw')));
+    const verdict = guard.admit([request, response], visit, exchange);
+    exchange.follow(verdict, visit, next, (problem) =>
+      refuse(request, response.status(problem.status), problem),
+    );
   };
 }

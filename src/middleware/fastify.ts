@@ -49,15 +49,8 @@ function hookOf(
     // Headers go on the raw response, so that a handler which streams to it sends them too.
     const exchange = new NodeExchange(reply.raw);
     request.lease = visit;
-    guard
-      .admit([request, reply], visit, exchange)
-      .then((verdict) => {
-        if (verdict === 'left') return;
-        exchange.apply(verdict, visit);
-        return verdict === 'pass' ? done() : answer(request, reply, verdict);
-      })
-      // To `done`, no error means that the request may go on.
-      .catch((error) => done(error || new Error('A rateLimit option threw')));
+    const verdict = guard.admit([request, reply], visit, exchange);
+    exchange.follow(verdict, visit, done, (problem) => answer(request, reply, problem));
   };
 }
 

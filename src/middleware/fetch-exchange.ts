@@ -4,6 +4,8 @@ import type { SetHeader } from './headers.js';
 import { PROBLEM_CONTENT_TYPE, type Problem, writeRetryAfter } from './problem.js';
 import { outcomeOf, type Visit } from './visit.js';
 
+type Handler = () => Response | Promise<Response>;
+
 /** Reading this far ahead finds the end of a body that is already whole, even if nobody reads it. */
 const READ_AHEAD_CHUNKS = 2;
 
@@ -32,9 +34,21 @@ export class FetchExchange implements Client {
     return this.#request.signal;
   }
 
-  /** Runs the handler, and ends the visit when its body ends, it throws, or the client leaves. */
-  async serve(visit: Visit, handler: () => Response | Promise<Response>): Promise<Response> {
-    if (!visit.startWatching()) return handler();
+  /** Runs the handler, and adds the headers to its response. */
+  async serve(visit: Visit, handler: Handler): Promise<Response> {
+    try {
+      return withHeaders(
+        await (visit.startWatching() ? this.#watch(visit, handler) : handler()),
+        visit,
+        'pass',
+      );
+    } finally {
+      visit.isAnswered = true;
+    }
+  }
+
+  /** Ends the visit when the body ends, the handler throws, or the client leaves. */
+  async #watch(visit: Visit, handler: Handler): Promise<Response> {
     const onLeft = (): void => visit.end(undefined);
     const end: Visit['end'] = (outcome) => {
       this.signal.removeEventListener('abort', onLeft);
@@ -44,27 +58,25 @@ export class FetchExchange implements Client {
     try {
       const response = await handler();
       const { body, status } = response;
-      if (body && this.#request.method !== 'HEAD') {
-        return withHeaders(new Response(watched(body, status, end), response), visit, 'pass');
-      }
+      if (body && this.#request.method !== 'HEAD') return new Response(watched(body, status, end), response);
       end(outcomeOf(status));
-      // An upgrade or a network error cannot be copied.
-      return status < 200 ? response : withHeaders(new Response(body, response), visit, 'pass');
+      return response;
     } catch (error) {
       end((error as { status?: unknown } | undefined)?.status === 429 ? 'throttled' : 'error');
       throw error;
-    } finally {
-      visit.isAnswered = true;
     }
   }
 }
 
-/** The response's own headers must be open to change, which those of a fetched one are not. */
+/** A copy, since the headers of a fetched response are immutable, and a handler may reuse its own. */
 export function withHeaders(response: Response, visit: Visit, verdict: Exclude<Verdict, 'left'>): Response {
-  const set: SetHeader = (name, value) => response.headers.set(name, value);
+  // An upgrade or a network error cannot be copied.
+  if (response.status < 200) return response;
+  const copy = new Response(response.body, response);
+  const set: SetHeader = (name, value) => copy.headers.set(name, value);
   visit.headers.write(set);
   if (verdict !== 'pass') writeRetryAfter(verdict, set);
-  return response;
+  return copy;
 }
 
 function watched(

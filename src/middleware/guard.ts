@@ -3,9 +3,11 @@ import { TokenweirError } from '../errors.js';
 import type { Lease } from '../limiter/lease.js';
 import type { Limiter } from '../limiter/limiter.js';
 import type { LimitStatus } from '../limits/rule.js';
+import type { Awaitable } from '../stores/store.js';
 import type { HeaderChoice } from './headers.js';
 import { addressKey, userKey } from './keys.js';
 import { checkLimiter, type GuardOptions, PER_REQUEST } from './options.js';
+import { type Policy, policiesOf } from './policy.js';
 import { type Obstacle, type Problem, problemOf } from './problem.js';
 import type { Visit } from './visit.js';
 
@@ -46,28 +48,15 @@ export class Guard<Args extends unknown[]> {
     return this.#computed.length > 0;
   }
 
-  /** Adds a lease to the visit. A request that does not pass gets back what earlier limiters charged it. */
-  async admit(args: Args, visit: Visit, client: Client): Promise<Verdict> {
-    try {
-      const terms = this.readsRequest ? await this.#termsFor(args) : (this.#options as Terms);
-      if (terms.skip) return 'pass';
-      if (client.hasLeft) return turnAway(visit, 'left');
-      const limiter = checkLimiter(terms.limiter);
-      const key = userKey(terms.key) ?? addressKey(this.#addressOf(...args));
-      const answer = await this.#ask(limiter, key, terms, client).catch((error) =>
-        setbackOf(error, limiter, key),
-      );
-      if (answer.allowed) visit.add(answer);
-      if (client.hasLeft) return turnAway(visit, 'left');
-      const statuses = this.#headers && answer.status;
-      const refusedBy = answer.allowed ? undefined : answer.limitedBy;
-      if (statuses) visit.headers.add(limiter.limits(key), statuses, this.#headers, refusedBy);
-      return answer.allowed ? 'pass' : turnAway(visit, problemOf(answer));
-    } catch (error) {
-      void visit.cancel();
-      if (client.hasLeft) return 'left';
-      throw error;
-    }
+  /**
+   * Adds a lease to the visit, with no promise if nothing has to be awaited.
+   * A request that is refused, or whose client leaves, gets back what earlier limiters charged it.
+   */
+  admit(args: Args, visit: Visit, client: Client): Awaitable<Verdict> {
+    const verdict = this.readsRequest
+      ? this.#termsFor(args).then((terms) => this.#decide(terms, args, visit, client))
+      : this.#decide(this.#options as Terms, args, visit, client);
+    return verdict instanceof Promise ? verdict.catch((error) => fail(error, visit, client)) : verdict;
   }
 
   async #termsFor(args: Args): Promise<Terms> {
@@ -79,18 +68,48 @@ export class Guard<Args extends unknown[]> {
     return terms;
   }
 
-  #ask(limiter: Limiter, key: string, terms: Terms, client: Client): Promise<Lease | Setback> {
+  #decide(terms: Terms, args: Args, visit: Visit, client: Client): Awaitable<Verdict> {
+    if (terms.skip) return 'pass';
+    if (client.hasLeft) return turnAway(visit, 'left');
+    const limiter = checkLimiter(terms.limiter);
+    const key = userKey(terms.key) ?? addressKey(this.#addressOf(...args));
+    const answer = this.#ask(limiter, key, terms, client);
+    const policies = policiesOf(limiter.limits(key));
+    if (!(answer instanceof Promise)) return this.#record(answer, policies, visit);
+    return answer
+      .catch((error) => setbackOf(error, limiter, key))
+      .then((later) => {
+        const verdict = this.#record(later, policies, visit);
+        return client.hasLeft ? turnAway(visit, 'left') : verdict;
+      });
+  }
+
+  #ask(limiter: Limiter, key: string, terms: Terms, client: Client): Awaitable<Lease | Setback> {
     const { cost, wait, priority, tenant } = terms;
     const status = this.#headers !== false;
-    if (wait === undefined && priority === undefined) return limiter.tryAcquire(key, cost, { status });
-    return limiter.acquire(key, cost, {
-      status,
-      priority,
-      tenant,
-      timeout: wait ?? 0,
-      signal: client.signal,
-    });
+    if (wait !== undefined || priority !== undefined) {
+      const { signal } = client;
+      return limiter.acquire(key, cost, { status, priority, tenant, timeout: wait ?? 0, signal });
+    }
+    return limiter.isInMemory
+      ? limiter.tryAcquireSync(key, cost, { status })
+      : limiter.tryAcquire(key, cost, { status });
   }
+
+  #record(answer: Lease | Setback, policies: readonly Policy[], visit: Visit): Verdict {
+    const statuses = this.#headers && answer.status;
+    if (statuses)
+      visit.headers.add(policies, statuses, this.#headers, answer.allowed ? undefined : answer.limitedBy);
+    if (!answer.allowed) return turnAway(visit, problemOf(answer));
+    visit.add(answer, policies);
+    return 'pass';
+  }
+}
+
+/** Earlier charges stand, or a `key` that throws on a wrong password would make guessing free. */
+function fail(error: unknown, visit: Visit, client: Client): Verdict {
+  if (client.hasLeft) return turnAway(visit, 'left');
+  throw error;
 }
 
 function turnAway(visit: Visit, verdict: Verdict): Verdict {

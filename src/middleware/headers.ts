@@ -1,6 +1,5 @@
-import type { Limits } from '../limits/plan.js';
 import type { LimitStatus } from '../limits/rule.js';
-import { Policy } from './policy.js';
+import type { Policy } from './policy.js';
 
 /** `'ietf'` is `RateLimit` and `RateLimit-Policy`; `'legacy'` is `X-RateLimit-Limit`, `-Remaining` and `-Reset`. */
 export type HeaderChoice = boolean | 'ietf' | 'legacy';
@@ -14,17 +13,6 @@ interface Entry {
   readonly label: string;
   readonly shows: HeaderChoice;
   readonly hasRefused: boolean;
-}
-
-const policiesByLimits = new WeakMap<Limits, readonly Policy[]>();
-
-function policiesOf(limits: Limits): readonly Policy[] {
-  let policies = policiesByLimits.get(limits);
-  if (!policies) {
-    policies = Object.entries(limits).map(([name, limit]) => new Policy(name, limit));
-    policiesByLimits.set(limits, policies);
-  }
-  return policies;
 }
 
 /**
@@ -42,8 +30,13 @@ function legacyRank({ policy, status, hasRefused }: Entry): number {
 export class LimitHeaders {
   readonly #entries: Entry[] = [];
 
-  add(limits: Limits, statuses: Record<string, LimitStatus>, shows: HeaderChoice, refusedBy?: string): void {
-    for (const policy of policiesOf(limits)) {
+  add(
+    policies: readonly Policy[],
+    statuses: Record<string, LimitStatus>,
+    shows: HeaderChoice,
+    refusedBy?: string,
+  ): void {
+    for (const policy of policies) {
       const status = statuses[policy.name];
       if (!status) continue;
       const label = this.#unusedLabel(policy.label);

@@ -49,8 +49,7 @@ export function rateLimit<E extends Env = any>(options: RateLimitOptions<E>): Mi
     if (verdict === 'left') return clientLeft();
     if (verdict !== 'pass') {
       c.status(verdict.status);
-      const response = await refuse(c, verdict);
-      return withHeaders(new Response(response.body, response), visit, verdict);
+      return withHeaders(await refuse(c, verdict), visit, verdict);
     }
     if (exchange instanceof NodeExchange) {
       exchange.apply(verdict, visit);

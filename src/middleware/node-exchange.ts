@@ -2,8 +2,9 @@
 import type { ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import type { Outcome } from '../limits/rule.js';
+import type { Awaitable } from '../stores/store.js';
 import type { Client, Verdict } from './guard.js';
-import { writeRetryAfter } from './problem.js';
+import { type Problem, writeRetryAfter } from './problem.js';
 import { outcomeOf, type Visit } from './visit.js';
 
 const pipelinedBySocket = new WeakMap<Socket, Set<() => void>>();
@@ -39,6 +40,26 @@ export class NodeExchange implements Client {
     const controller = new AbortController();
     this.#onClose(() => controller.abort('closed'));
     return controller.signal;
+  }
+
+  /** Calls `next` or `refuse` when there is a verdict, and neither if the client has left. */
+  follow(
+    verdict: Awaitable<Verdict>,
+    visit: Visit,
+    next: (error?: Error) => void,
+    refuse: (problem: Problem) => unknown,
+  ): void {
+    const act = (known: Verdict): unknown => {
+      if (known === 'left') return;
+      this.apply(known, visit);
+      return known === 'pass' ? next() : refuse(known);
+    };
+    // To `next`, an error that is falsy means that the request may go on.
+    if (verdict === 'pass') act(verdict);
+    else
+      Promise.resolve(verdict)
+        .then(act)
+        .catch((error) => next(error || new Error('An option of rateLimit threw')));
   }
 
   /** Sets the headers, and for a request that passed, ends its visit with the response. */

@@ -1,4 +1,5 @@
 // One limit, in the terms of the IETF's RateLimit fields (draft 10), which take only ASCII and whole numbers.
+import type { Limits } from '../limits/plan.js';
 import type { Limit, LimitStatus } from '../limits/rule.js';
 
 const LARGEST_INTEGER = 999_999_999_999_999;
@@ -84,6 +85,17 @@ export class Policy {
     if (unit === 'requests') return '';
     return `;tokenweir-unit="${unit === 'usd' ? 'micro-usd' : headerText(unit)}"`;
   }
+}
+
+const policiesByLimits = new WeakMap<Limits, readonly Policy[]>();
+
+export function policiesOf(limits: Limits): readonly Policy[] {
+  let policies = policiesByLimits.get(limits);
+  if (!policies) {
+    policies = Object.entries(limits).map(([name, limit]) => new Policy(name, limit));
+    policiesByLimits.set(limits, policies);
+  }
+  return policies;
 }
 
 /** A time, rounded up past all but rounding dust. */

@@ -2,6 +2,7 @@ import type { Lease } from '../limiter/lease.js';
 import type { Cost } from '../limits/plan.js';
 import type { Feedback, Outcome } from '../limits/rule.js';
 import { LimitHeaders } from './headers.js';
+import type { Policy } from './policy.js';
 
 /**
  * A request's leases, from every limiter that it passed. The first `settle` or `cancel` counts,
@@ -20,7 +21,8 @@ export class Visit implements RequestLease {
   /** Once it is, the same `Request` object can only come again as a new visit. */
   isAnswered = false;
   readonly #leases: Lease[] = [];
-  #admittedAtMs = 0;
+  /** When the last lease that is still open was granted. */
+  #admittedAtMs: number | undefined;
   #isWatched = false;
   #hasEnded = false;
 
@@ -29,16 +31,18 @@ export class Visit implements RequestLease {
     return earlier instanceof Visit && !earlier.isAnswered ? earlier : new Visit();
   }
 
-  /** Whether the caller is the one to call `end`: the first to ask once there is a lease. */
+  /** Whether the caller is the one to call `end`: the first to ask once a lease is open. */
   startWatching(): boolean {
-    if (this.#isWatched || this.#leases.length === 0) return false;
+    if (this.#isWatched || this.#admittedAtMs === undefined) return false;
     this.#isWatched = true;
     return true;
   }
 
-  add(lease: Lease): void {
+  /** A lease that nothing holds open is released at once, so that its response needs no watching. */
+  add(lease: Lease, policies: readonly Policy[]): void {
     this.#leases.push(lease);
-    this.#admittedAtMs = performance.now();
+    if (policies.some(awaitsTheEnd)) this.#admittedAtMs = performance.now();
+    else void lease.release();
   }
 
   async settle(actual?: Cost, feedback?: Feedback): Promise<void> {
@@ -58,9 +62,14 @@ export class Visit implements RequestLease {
     for (const lease of this.#leases) void lease.release(feedback);
   }
 
-  #latencyMs(): number {
-    return performance.now() - this.#admittedAtMs;
+  #latencyMs(): number | undefined {
+    return this.#admittedAtMs && performance.now() - this.#admittedAtMs;
   }
+}
+
+/** Slots and holds last until the end, `adaptive` learns from it, and other units may yet be refunded. */
+function awaitsTheEnd({ limit: { kind, unit } }: Policy): boolean {
+  return unit !== 'requests' || kind === 'budget' || kind === 'adaptive';
 }
 
 /** How a response's status counts for `adaptive`. */

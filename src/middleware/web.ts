@@ -8,10 +8,13 @@ import { type RequestLease, Visit } from './visit.js';
 
 export type { Problem, RequestLease };
 
-/** `Rest` is whatever the host passes after the request, such as Next.js's `{ params }`. */
-export interface RateLimitOptions<Req extends Request = Request, Rest extends unknown[] = []>
-  extends GuardOptions<[request: Req, ...rest: Rest]>,
-    AddressOptions<[request: Req, ...rest: Rest]> {
+/** Whatever the host passes after the request, such as Next.js's `{ params }`. */
+// biome-ignore lint/suspicious/noExplicitAny: an option may annotate these as it likes, and need not.
+type HostArgs = any[];
+
+export interface RateLimitOptions<Req extends Request = Request>
+  extends GuardOptions<[request: Req, ...rest: HostArgs]>,
+    AddressOptions<[request: Req, ...rest: HostArgs]> {
   /** Answers a refused request. The headers are added. */
   refuse?: ((request: Req, problem: Problem) => Response | Promise<Response>) | undefined;
 }
@@ -37,18 +40,15 @@ function rereadable<Req extends Request>(request: Req): Req {
 }
 
 /** Guards a `Request → Response` handler, which finds its lease at `request.lease`. */
-export function rateLimit<Req extends Request = Request, Rest extends unknown[] = []>(
-  options: RateLimitOptions<Req, Rest>,
+export function rateLimit<Req extends Request = Request, Rest extends unknown[] = HostArgs>(
+  options: RateLimitOptions<Req>,
   handler: Handler<Req, Rest>,
 ): Guarded<Req, Rest>;
 /** Returns a function that guards any number of handlers alike. */
 export function rateLimit<Req extends Request = Request>(
   options: RateLimitOptions<Req>,
 ): <Rest extends unknown[] = []>(handler: Handler<Req, Rest>) => Guarded<Req, Rest>;
-export function rateLimit(
-  options: RateLimitOptions<Request, unknown[]>,
-  only?: Handler<Request, unknown[]>,
-): unknown {
+export function rateLimit(options: RateLimitOptions, only?: Handler<Request, unknown[]>): unknown {
   checkOptions(options, ['trustProxy', 'address']);
   const { refuse = (_request, problem) => problemResponse(problem) } = options;
   const guard = new Guard(
@@ -66,8 +66,7 @@ export function rateLimit(
       if (verdict === 'left') return clientLeft();
       if (verdict === 'pass')
         return exchange.serve(visit, () => handler(Object.assign(request, { lease: visit }), ...rest));
-      const response = await refuse(request, verdict);
-      return withHeaders(new Response(response.body, response), visit, verdict);
+      return withHeaders(await refuse(request, verdict), visit, verdict);
     };
   };
   return only === undefined ? wrap : wrap(only);

@@ -125,15 +125,16 @@ function adapterSuite(framework: string, store: () => Store) {
 
     test.each([
       ['a negative cost', { cost: () => -1 }],
+      ['a constant cost that is no number', { cost: 'one' }],
       ['a key that is an object', { key: () => ({}) }],
       ['a key that throws', { key: () => Promise.reject(new Error('no session')) }],
       ['a plan with no limiter', { limiter: () => undefined }],
-    ])('hands %s to the error handler, and charges nothing', async (_, options) => {
+    ])('hands %s to the error handler, and only an earlier limiter counts it', async (_, options) => {
       const [limiter, handler] = [limiterOf({ rph: hourly(2) }), vi.fn()];
       const { get } = await start([{ limiter }, { limiter, ...options }], { handler });
       expect((await get()).status).toBe(500);
       expect(handler).not.toHaveBeenCalled();
-      await comesTo(limiter, { rph: 2 });
+      expect(await remaining(limiter)).toEqual({ rph: 1 });
     });
   });
 
@@ -389,6 +390,25 @@ describeRedis('on Redis', () => {
   });
 
   describe.each(Object.keys(frameworks))('%s', (framework) => adapterSuite(framework, () => store));
+
+  test('a response that outlives its store ends well', async () => {
+    const [closing, stream] = [redisStore({ url: redis.url, timeout: '20s' }), openStream()];
+    const limiter = createLimiter({
+      name: 'closing',
+      store: closing,
+      limits: { open: concurrency({ limit: 1 }) },
+    });
+    const leases: RequestLease[] = [];
+    const handler = (lease: RequestLease) => {
+      leases.push(lease);
+      return stream;
+    };
+    const response = await fetch(await listen(await frameworks.web({ guards: [{ limiter }], handler })));
+    await closing.close();
+    stream.controller.close();
+    expect(await response.text()).toBe('first');
+    await expect(leases[0].settle()).resolves.toBeUndefined();
+  });
 
   test.each(Object.keys(frameworks))(
     '%s answers 503 when the store is down, unless told to allow',
