@@ -1,0 +1,55 @@
+// One entrant's server. It reports its port, and then its CPU time whenever it is asked.
+import type { AddressInfo } from 'node:net';
+import fastifyRateLimit from '@fastify/rate-limit';
+import { serve } from '@hono/node-server';
+import express from 'express';
+import { rateLimit as expressRateLimit } from 'express-rate-limit';
+import fastify from 'fastify';
+import { type Context, Hono } from 'hono';
+import { rateLimiter as honoRateLimiter } from 'hono-rate-limiter';
+import { createLimiter, fixedWindow } from '../../src/index.js';
+import { rateLimit as onExpress } from '../../src/middleware/express.js';
+import { rateLimit as onFastify } from '../../src/middleware/fastify.js';
+import { rateLimit as onHono } from '../../src/middleware/hono.js';
+
+const [framework, entrant] = process.argv.slice(2);
+const [limit, windowMs] = [1e9, 60_000];
+// Each peer counts in a fixed window, by the client's address.
+const limiter = createLimiter({ limits: { rpm: fixedWindow({ limit, per: windowMs }) } });
+const body = { hello: 'world' };
+const host = '127.0.0.1';
+
+const servers: Record<string, (ready: (port: number) => void) => unknown> = {
+  express(ready) {
+    const app = express();
+    if (entrant === 'peer')
+      app.use(expressRateLimit({ limit, windowMs, standardHeaders: 'draft-8', legacyHeaders: true }));
+    if (entrant === 'tokenweir') app.use(onExpress({ limiter }));
+    app.get('/', (_req, res) => res.json(body));
+    const server = app.listen(0, host, () => ready((server.address() as AddressInfo).port));
+  },
+  async fastify(ready) {
+    const app = fastify();
+    if (entrant === 'peer') await app.register(fastifyRateLimit, { max: limit, timeWindow: windowMs });
+    if (entrant === 'tokenweir') await app.register(onFastify, { limiter, headers: 'legacy' });
+    app.get('/', async () => body);
+    await app.listen({ port: 0, host });
+    ready((app.server.address() as AddressInfo).port);
+  },
+  hono(ready) {
+    const app = new Hono();
+    const keyGenerator = (c: Context) => c.env.incoming.socket.remoteAddress;
+    if (entrant === 'peer')
+      app.use(honoRateLimiter({ limit, windowMs, standardHeaders: 'draft-7', keyGenerator }));
+    if (entrant === 'tokenweir') app.use(onHono({ limiter, headers: 'ietf' }));
+    app.get('/', (c) => c.json(body));
+    serve({ fetch: app.fetch, port: 0, hostname: host }, ({ port }) => ready(port));
+  },
+};
+
+servers[framework]((port) => process.send?.(port));
+process.on('message', () => {
+  const { user, system } = process.cpuUsage();
+  process.send?.(user + system);
+});
+process.on('disconnect', () => process.exit());
