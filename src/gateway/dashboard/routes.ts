@@ -32,7 +32,8 @@ function policy(nonce: string): string {
 
 const ICON = encodeURIComponent(
   '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 24 24"><rect width="24" height="24" rx="6" fill="#0b6bcb"/>' +
-    '<path d="M4 8h5c4 0 2 8 6 8h5M4 12.5h4V17" fill="none" stroke="#fff" stroke-width="2" stroke-linecap="round" stroke-linejoin="round"/></svg>',
+    '<rect x="5" y="11" width="4.5" height="7" rx="1" fill="#9cc9f7"/>' +
+    '<path d="M5 7.5h4c5.5 0 2.5 9.5 8 9.5h2" fill="none" stroke="#fff" stroke-width="2.2" stroke-linecap="round"/></svg>',
 );
 
 function pageHtml({ script, style }: PageBundle, nonce: string): string {

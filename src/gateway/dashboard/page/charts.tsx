@@ -7,7 +7,7 @@ import { inSteps, type Step } from './history.js';
 import { Card } from './parts.js';
 
 const [SHORTEST_SPAN_MS, LONGEST_SPAN_MS] = [60_000, 300_000];
-const PLOT_HEIGHT = 68;
+const PLOT_HEIGHT = 72;
 const TIME_AXIS_HEIGHT = 24;
 
 interface Line {
@@ -30,7 +30,7 @@ export function Charts({ snapshot: { history, nowMs, startedAtMs } }: { snapshot
   const spanMs = Math.min(Math.max(nowMs - startedAtMs, SHORTEST_SPAN_MS), LONGEST_SPAN_MS);
   const shared = { steps, pointed, nowMs, spanMs, onPoint: setPointedIndex };
   return (
-    <Card title="Last five minutes" aside={pointed && <span class="note">{clockTime(pointed.atMs)}</span>}>
+    <Card title="Recent traffic" aside={pointed && <span class="note">{clockTime(pointed.atMs)}</span>}>
       <Chart title="Calls a second" lines={RATES} {...shared} />
       <Chart title="Calls in line" lines={LINE_LENGTH} hasTimeAxis {...shared} />
     </Card>
@@ -87,7 +87,8 @@ function Chart(props: ChartProps): VNode {
         <span>{title}</span>
         {lines.map(({ field, label, tone }) => (
           <span key={field} class={`key ${tone}`}>
-            {pointed && <b>{valueText(pointed[field])}</b>} {label}
+            {pointed && <b>{valueText(pointed[field])} </b>}
+            {label}
           </span>
         ))}
       </figcaption>
@@ -134,6 +135,7 @@ function plotOptions({ lines, hasTimeAxis = false, onPoint }: ChartProps): uPlot
         ...axis,
         show: hasTimeAxis,
         size: TIME_AXIS_HEIGHT,
+        gap: 10,
         incrs: [15, 60, 120],
         space: 44,
         grid: { show: false },

@@ -18,7 +18,11 @@ export function Figures({ snapshot: { totals, tenants, storeIsUp } }: { snapshot
         note={`99% within ${duration(totals.waitP99Ms)}`}
       />
       <Figure label="429s from providers" value={count(totals.throttled)} note="since the start" />
-      <Figure label="Refused" value={count(totals.refused)} note={`${count(totals.failed)} failed`} />
+      <Figure
+        label="Refused by the gateway"
+        value={count(totals.refused)}
+        note={`and ${count(totals.failed)} failed`}
+      />
       <Figure
         label="Spent this month"
         value={storeIsUp ? dollars(usd) : '–'}

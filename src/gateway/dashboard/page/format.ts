@@ -59,7 +59,7 @@ export function limitWords(text: string): string {
   return text
     .replace(/\b(input|output)(?:Tokens|-tokens)\b/g, '$1 tokens')
     .replace(/\busd\b/g, 'dollars')
-    .replace(/\bper (\d+)([smhd])\b/g, (_, size: string, unit: string) =>
+    .replace(/\bper ([\d.]+)([smhd])\b/g, (_, size: string, unit: string) =>
       size === '1' ? `per ${periods[unit]}` : `per ${size} ${periods[unit]}s`,
     );
 }

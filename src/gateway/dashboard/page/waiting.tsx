@@ -5,6 +5,7 @@ import { Card, Name, useShortlist } from './parts.js';
 import { reasonWords } from './reason.js';
 
 const MOST_GROUPS = 3;
+const MOVING_WITHIN_MS = 2000;
 
 /** Says in words why calls are waiting now. */
 export function Waiting({ snapshot: { totals, waiting } }: { snapshot: Snapshot }): VNode {
@@ -56,10 +57,14 @@ function Reason({ group }: { group: WaitingGroup }): VNode {
         </strong>{' '}
         is waiting for {reasonWords(group)}.{' '}
         <span class="note">
-          {model ? <Name text={model} /> : 'Any model'} · the line moves{' '}
-          {nextInMs === null ? 'when a call ends' : `in ${duration(nextInMs)}`}
+          {model ? <Name text={model} /> : 'Any model'} · {outlook(nextInMs)}
         </span>
       </p>
     </li>
   );
+}
+
+function outlook(nextInMs: number | null): string {
+  if (nextInMs === null) return 'the next goes when a call ends';
+  return nextInMs < MOVING_WITHIN_MS ? 'the line is moving' : `the next goes in ${duration(nextInMs)}`;
 }
