@@ -5,7 +5,7 @@ import { matchesPattern } from '../ai/prices/pattern.js';
 import { TokenweirError } from '../errors.js';
 import type { Config } from './config/schema.js';
 
-export function isLoopback(host: string): boolean {
+function isLoopback(host: string): boolean {
   return host === 'localhost' || (isIP(host) !== 0 && ipaddr.process(host).range() === 'loopback');
 }
 

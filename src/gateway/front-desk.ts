@@ -82,9 +82,10 @@ export class FrontDesk {
   #start(spec: CallSpec, errand: Errand, response: ServerResponse, visit: Visit): void {
     if (response.destroyed) throw new Refused(499, 'ABORTED', 'The caller has left');
     this.#reporter.entered(visit, spec);
-    const relay = new Relay(this.#dispatcher, errand, response, (record) =>
-      this.#reporter.ended(visit, record),
-    );
+    const relay = new Relay(this.#dispatcher, errand, response, {
+      onThrottled: () => this.#reporter.throttled(visit),
+      onClose: (record) => this.#reporter.ended(visit, record),
+    });
     const call = this.#engine.start(spec, relay);
     response.on('close', () => call.abort(CALLER_LEFT));
   }

@@ -66,6 +66,8 @@ export interface Gauge {
   /** `requests`, `tokens`, `inputTokens`, `outputTokens`, `usd` or `concurrency`. */
   unit: string;
   limit: number;
+  /** A token bucket's amount each period, since its `limit` is its burst. */
+  rate?: number | undefined;
   /** `null` where a provider has told only the size. */
   remaining: number | null;
   /** Until it is whole again, or renews; `null` for never. */

@@ -16,13 +16,15 @@ const CANCELLED = new Error('The attempt was cancelled');
 /** One request to an upstream. It hands on plain bytes, even from one that compresses unasked. */
 export class Attempt implements Dispatcher.DispatchHandler {
   readonly #providerKey: string | undefined;
+  readonly #onThrottled: () => void;
   #receiver: Receiver;
   #controller: Dispatcher.DispatchController | undefined;
   #createDecoder: (() => Transform) | undefined;
   #decoder: Transform | undefined;
   #isCancelled = false;
 
-  constructor(receiver: Receiver, providerKey: string | undefined) {
+  constructor(receiver: Receiver, providerKey: string | undefined, onThrottled: () => void) {
+    this.#onThrottled = onThrottled;
     this.#receiver = receiver;
     this.#providerKey = providerKey;
   }
@@ -52,6 +54,7 @@ export class Attempt implements Dispatcher.DispatchHandler {
     headers: IncomingHttpHeaders,
   ): void {
     if (status < 200) return;
+    if (status === 429) this.#onThrottled();
     if (status >= 300 && this.#providerKey !== undefined)
       this.#receiver = maskingKey(this.#providerKey, this.#receiver);
     const encoding = headers['content-encoding'];

@@ -21,30 +21,31 @@ export interface Errand {
   hidesAccount: boolean;
 }
 
+export interface Witness {
+  /** A 429 has come, which a retry may yet make good. */
+  onThrottled(): void;
+  onClose(record: CallRecord): void;
+}
+
 /** Carries one call between a caller's socket and an upstream's, no faster than the caller reads. */
 export class Relay implements Transport {
-  readonly close: (record: CallRecord) => void;
+  readonly #witness: Witness;
   readonly #dispatcher: Dispatcher;
   readonly #errand: Errand;
   readonly #response: ServerResponse;
   #attempt: Attempt | undefined;
   #isPaused = false;
 
-  constructor(
-    dispatcher: Dispatcher,
-    errand: Errand,
-    response: ServerResponse,
-    onClose: (record: CallRecord) => void,
-  ) {
+  constructor(dispatcher: Dispatcher, errand: Errand, response: ServerResponse, witness: Witness) {
     this.#dispatcher = dispatcher;
     this.#errand = errand;
     this.#response = response;
-    this.close = onClose;
+    this.#witness = witness;
   }
 
   send(body: string | Uint8Array | undefined, receiver: Receiver): void {
     const { upstream, method, path, headers } = this.#errand;
-    this.#attempt = new Attempt(receiver, upstream.config.key);
+    this.#attempt = new Attempt(receiver, upstream.config.key, this.#witness.onThrottled);
     this.#dispatcher.dispatch({ origin: upstream.origin, method, path, headers, body }, this.#attempt);
   }
 
@@ -83,5 +84,9 @@ export class Relay implements Transport {
   /** What came so far is delivered, and then the caller sees a broken body and not a short one. */
   fail(): void {
     this.#response.socket?.setTimeout(LAST_BYTES_MS).destroySoon();
+  }
+
+  close(record: CallRecord): void {
+    this.#witness.onClose(record);
   }
 }

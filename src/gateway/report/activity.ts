@@ -4,22 +4,22 @@ import type { Activity, Second } from '../snapshot.js';
 const RECENT_WAITS = 1000;
 const HISTORY_SECONDS = 300;
 
-export type Ending = 'answered' | 'refused' | 'failed';
+type Ending = 'answered' | 'refused' | 'failed';
 
-export function endingOf({ status, code, attempts }: CallRecord): Ending {
+function endingOf({ status, code, attempts }: CallRecord): Ending {
   if (code === undefined) return status < 400 ? 'answered' : 'failed';
   return attempts === 0 && code !== 'ABORTED' ? 'refused' : 'failed';
 }
 
 class Tally {
   open = 0;
-  readonly #counts = { answered: 0, refused: 0, failed: 0, throttled: 0 };
+  throttled = 0;
+  readonly #counts = { answered: 0, refused: 0, failed: 0 };
   readonly #recentWaitsMs: number[] = [];
   #waitsSeen = 0;
 
   add(record: CallRecord): void {
     this.#counts[endingOf(record)]++;
-    this.#counts.throttled += record.throttled;
     if (record.attempts > 0) this.#recentWaitsMs[this.#waitsSeen++ % RECENT_WAITS] = record.waitedMs;
   }
 
@@ -28,7 +28,14 @@ class Tally {
     const percentile = (share: number): number =>
       Math.round(waitsMs[Math.ceil(waitsMs.length * share) - 1] ?? 0);
     const inFlight = Math.max(0, this.open - waiting);
-    return { ...this.#counts, waiting, inFlight, waitP50Ms: percentile(0.5), waitP99Ms: percentile(0.99) };
+    return {
+      ...this.#counts,
+      throttled: this.throttled,
+      waiting,
+      inFlight,
+      waitP50Ms: percentile(0.5),
+      waitP99Ms: percentile(0.99),
+    };
   }
 }
 
@@ -44,6 +51,12 @@ export class LiveActivity {
     this.#tallyOf(tenant).open++;
   }
 
+  throttled(tenant: string): void {
+    this.#all.throttled++;
+    this.#tallyOf(tenant).throttled++;
+    this.#second.throttled++;
+  }
+
   closed(tenant: string): void {
     this.#all.open--;
     this.#tallyOf(tenant).open--;
@@ -54,7 +67,6 @@ export class LiveActivity {
     this.#tallyOf(record.tenant).add(record);
     const ending = endingOf(record);
     if (ending !== 'failed') this.#second[ending]++;
-    this.#second.throttled += record.throttled;
     this.#second.tokens += tokens;
   }
 

@@ -20,7 +20,7 @@ export class Metrics {
   ]);
   readonly #tokens = this.#counter('tokens_total', 'Tokens used.', ['tenant', 'upstream', 'model', 'kind']);
   readonly #usd = this.#counter('usd_total', 'Dollars charged.', ['tenant', 'upstream', 'model']);
-  readonly #throttled = this.#counter('upstream_429s_total', '429s from providers.', ['upstream', 'model']);
+  readonly #throttled = this.#counter('upstream_429s_total', '429s from providers.', ['upstream']);
   readonly #waits = this.#histogram('wait_seconds', 'Time in line, of calls that were sent.');
   readonly #durations = this.#histogram(
     'duration_seconds',
@@ -48,9 +48,12 @@ export class Metrics {
     if (usage.cacheReadTokens > 0)
       this.#tokens.inc({ tenant, upstream, model, kind: 'cached' }, usage.cacheReadTokens);
     this.#usd.inc({ tenant, upstream, model }, record.usd);
-    if (record.throttled > 0) this.#throttled.inc({ upstream, model }, record.throttled);
     this.#waits.observe({ tenant }, record.waitedMs / 1000);
     this.#durations.observe({ tenant }, record.durationMs / 1000);
+  }
+
+  throttled(upstream: string): void {
+    this.#throttled.inc({ upstream });
   }
 
   text({ tenants, limits, storeIsUp }: Snapshot): Promise<string> {

@@ -107,8 +107,9 @@ function finite(ms: number): number | null {
   return Number.isFinite(ms) ? Math.ceil(ms) : null;
 }
 
-function statedGauge({ name, limit: { unit = 'concurrency' }, status }: OwnLimit): StatedGauge {
-  return { name, unit, ...status, resetMs: finite(status.resetMs) };
+function statedGauge({ name, limit: { unit = 'concurrency', kind, limit }, status }: OwnLimit): StatedGauge {
+  const rate = kind === 'tokenBucket' ? limit : undefined;
+  return { name, unit, rate, ...status, resetMs: finite(status.resetMs) };
 }
 
 function learnedGauge({ unit, limit, perMs, remaining, source }: LearnedLimit): Gauge {

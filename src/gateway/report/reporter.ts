@@ -66,6 +66,11 @@ export class Reporter {
     this.#sinks.activity.opened(tenant);
   }
 
+  throttled({ tenant = '', upstream = '' }: Visit): void {
+    this.#sinks.activity.throttled(tenant);
+    this.#sinks.metrics.throttled(upstream);
+  }
+
   ended(visit: Visit, record: CallRecord): void {
     this.#sinks.activity.closed(record.tenant);
     this.#report(visit, record);
@@ -130,6 +135,7 @@ export class Reporter {
         waitedMs: Math.round(record.waitedMs),
         durationMs: Math.round(record.durationMs),
         attempts: record.attempts,
+        throttled: record.throttled || undefined,
       },
       'call',
     );
