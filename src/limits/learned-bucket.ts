@@ -11,22 +11,30 @@ export const Refill = {
   cautious: 2,
 } as const;
 
-/** What one reading says of a bucket, in the order in which `adjust` takes it. */
-export type Correction = readonly [
-  refill: number,
-  size: number,
-  periodMs: number,
+/** What one reading says of a bucket. */
+export interface Correction {
+  readonly refill: number;
+  readonly size: number;
+  readonly periodMs: number;
   /** Kept in hand against errors. */
-  reserve: number,
+  readonly reserve: number;
   /** What is left, or NaN if the reading gives only the bucket's shape. */
-  level: number,
+  readonly level: number;
   /** What has been charged since the reading. `level` allows for it. */
-  since: number,
+  readonly since: number;
   /** The count of all charges up to which `level` and `since` go; `Infinity` for all of them. */
-  mark: number,
-  ageMs: number,
-  resetInMs: number,
-];
+  readonly mark: number;
+  readonly ageMs: number;
+  readonly resetInMs: number;
+}
+
+type Values = readonly [number, number, number, number, number, number, number, number, number];
+
+/** A correction as `adjust` takes it. */
+export function valuesOf(correction: Correction): Values {
+  const { refill, size, periodMs, reserve, level, since, mark, ageMs, resetInMs } = correction;
+  return [refill, size, periodMs, reserve, level, since, mark, ageMs, resetInMs];
+}
 
 /** The longest that a call is taken to need to reach the provider, and so to overtake another. */
 export const TRANSIT_MS = 300;
@@ -116,7 +124,7 @@ export class LearnedBucket extends Rule {
 
   /** Takes a `Correction`, unless a clearly newer reading came first. Answers with the level. */
   override adjust(state: State, values: readonly number[], nowMs: number): number[] {
-    const [refill, size, periodMs, reserve, level, since, mark, ageMs, resetInMs] = values as Correction;
+    const [refill, size, periodMs, reserve, level, since, mark, ageMs, resetInMs] = values as Values;
     const isNew = state.get(SIZE) === 0;
     const readAtMs = nowMs - ageMs;
     if (!isNew && readAtMs + TRANSIT_MS < state.get(READ_AT_MS)) return [state.get(LEVEL)];

@@ -35,3 +35,11 @@ export function minus(a: Load, b: Load): Load {
     capTokens: Math.max(0, a.capTokens - b.capTokens),
   };
 }
+
+export function times(load: Load, factor: number): Load {
+  return {
+    calls: load.calls * factor,
+    promptTokens: load.promptTokens * factor,
+    capTokens: load.capTokens * factor,
+  };
+}

@@ -1,17 +1,24 @@
 import { TRANSIT_MS } from '../../limits/learned-bucket.js';
-import { type Load, minus, NO_LOAD, plus } from './load.js';
+import { type Load, minus, NO_LOAD, plus, times } from './load.js';
 
-/** One call's place among all that the fleet has sent. Places are running totals of load. */
+/** Running totals of load, as they stood when a call was sent. */
+interface Totals {
+  /** What the whole fleet had sent. */
+  readonly sent: Load;
+  /** What had been left out of `sent` again. */
+  readonly struck: Load;
+  /** What other processes had sent, and how much of that was probably still on its way. */
+  readonly others: Load;
+  readonly othersInTransit: Load;
+}
+
+/** One call's place among all that the fleet has sent. */
 export interface Entry {
   readonly load: Load;
   readonly sentAtMs: number;
-  /** The total before this call. */
-  readonly place: Load;
-  /** The total that had surely reached the provider when this call left. */
+  readonly before: Totals;
+  /** The total that had surely reached the provider when this call left, and other processes' part of it. */
   readonly arrived: Load;
-  readonly struckBefore: Load;
-  /** What other processes had sent before this call, and before `arrived`. */
-  readonly othersBefore: Load;
   readonly othersArrived: Load;
   /** Roughly how many calls, with this one, still had their output to write. */
   readonly writing: number;
@@ -25,35 +32,42 @@ export interface Entry {
 export class Logbook {
   /** All that this process and the rest of its fleet have sent, less what is known to have cost nothing. */
   total = NO_LOAD;
+  #struck = NO_LOAD;
+  #others = NO_LOAD;
+  #unanswered = NO_LOAD;
   /** The store's count after this process's last call. */
   #counted: Load | undefined;
   #oldestInTransit: Entry | undefined;
   #latest: Entry | undefined;
-  #struck = NO_LOAD;
-  #others = NO_LOAD;
-  #unanswered = NO_LOAD;
 
   /** `counted` is the store's count before this call. `writeMs` is how long output typically stays unwritten. */
   add(load: Load, counted: Load | undefined, writeMs: number, nowMs: number): Entry {
     const oldest = this.#dropArrived(nowMs);
+    const latest = this.#latest;
+    const gapMs = latest ? nowMs - latest.sentAtMs : 0;
     const byOthers = counted && this.#counted ? minus(counted, this.#counted) : NO_LOAD;
     this.#counted = counted && plus(counted, load);
     this.#others = plus(this.#others, byOthers);
     this.#unanswered = plus(this.#unanswered, load);
-    const place = plus(this.total, byOthers);
-    const latest = this.#latest;
-    const fading = latest ? (nowMs - latest.sentAtMs) / writeMs : 0;
-    // The others' calls are taken to have been spread evenly since the last of ours.
-    const writing = (latest?.writing ?? 0) * Math.exp(-fading) + byOthers.calls / (1 + fading) + load.calls;
+
+    // When others sent is not known, so their calls are taken to be spread evenly, and to fade out of transit.
+    const transits = gapMs / (TRANSIT_MS / 2);
+    const stillInTransit = times(latest?.before.othersInTransit ?? NO_LOAD, Math.exp(-transits));
+    const before: Totals = {
+      sent: plus(this.total, byOthers),
+      struck: this.#struck,
+      others: this.#others,
+      othersInTransit: plus(stillInTransit, times(byOthers, 1 / (1 + transits))),
+    };
+    const first = oldest?.before ?? before;
+    const writes = gapMs / writeMs;
     const entry: Entry = {
       load,
       sentAtMs: nowMs,
-      place,
-      arrived: oldest ? minus(oldest.place, minus(this.#struck, oldest.struckBefore)) : place,
-      struckBefore: this.#struck,
-      othersBefore: this.#others,
-      othersArrived: oldest?.othersBefore ?? this.#others,
-      writing,
+      before,
+      arrived: minus(first.sent, plus(first.othersInTransit, minus(this.#struck, first.struck))),
+      othersArrived: minus(first.others, first.othersInTransit),
+      writing: (latest?.writing ?? 0) * Math.exp(-writes) + byOthers.calls / (1 + writes) + load.calls,
       overtakenBy: undefined,
       isAnswered: false,
       next: undefined,
@@ -61,7 +75,7 @@ export class Logbook {
     if (oldest && latest) latest.next = entry;
     this.#oldestInTransit = oldest ?? entry;
     this.#latest = entry;
-    this.total = plus(place, load);
+    this.total = plus(before.sent, load);
     return entry;
   }
 
@@ -70,9 +84,12 @@ export class Logbook {
     entry.isAnswered = true;
   }
 
-  /** The calls that no reading here speaks for: ours with no answer yet, and others' since this one. */
-  unheardSince(entry: Entry): Load {
-    return plus(this.#unanswered, minus(this.#others, entry.othersArrived));
+  /** Leaves out a call that was refused. */
+  strike(entry: Entry): void {
+    if (entry.isAnswered) return;
+    this.answer(entry);
+    this.total = minus(this.total, entry.load);
+    this.#struck = plus(this.#struck, entry.load);
   }
 
   /** Leaves out a call that was never sent, and that the store no longer counts either. */
@@ -81,12 +98,9 @@ export class Logbook {
     this.#counted &&= minus(this.#counted, entry.load);
   }
 
-  /** Leaves out a call that was refused. */
-  strike(entry: Entry): void {
-    if (entry.isAnswered) return;
-    this.answer(entry);
-    this.total = minus(this.total, entry.load);
-    this.#struck = plus(this.#struck, entry.load);
+  /** The calls that no reading here speaks for: ours with no answer yet, and others' since this one. */
+  unheardSince(entry: Entry): Load {
+    return plus(this.#unanswered, minus(this.#others, entry.othersArrived));
   }
 
   /** The other calls that may have reached the provider on either side of this one. */
@@ -105,4 +119,9 @@ export class Logbook {
     }
     return entry;
   }
+}
+
+/** Whether the one call surely reached the provider after the other. */
+export function isAfter(later: Entry, earlier: Entry): boolean {
+  return later.arrived.calls > earlier.before.sent.calls || later.sentAtMs > earlier.sentAtMs + TRANSIT_MS;
 }

@@ -1,8 +1,7 @@
-import { KEPT_MS } from '../../limits/learned-bucket.js';
+import { type Correction, KEPT_MS, valuesOf } from '../../limits/learned-bucket.js';
 import { denialBy } from '../../stores/steps.js';
 import type { Ask, Awaitable, Charge, Decision, Denial, Ledger } from '../../stores/store.js';
 import type { Clock } from '../../time/clock.js';
-import { MINUTE_MS } from '../wire/reading.js';
 import type { Reading, Usage } from '../wire/types.js';
 import type { Dimension } from './dimension.js';
 import { Dimensions, type Layout } from './dimensions.js';
@@ -145,6 +144,8 @@ export class Mirror {
 
   #noteDenial(denial: Denial, nowMs: number): Denial {
     if (denial.limitedBy === 'pause') this.#throttle.notePause(nowMs + denial.wakeInMs);
+    const binding = this.#known().find(({ name }) => name === denial.limitedBy);
+    if (binding) this.#write(binding, binding.stretch(nowMs));
     // While calls are open a reading may yet shorten the wait, so it is too soon to call it hopeless.
     return denial.limitedBy === 'pause' || this.#throttle.open === 0 ? denial : { ...denial, leastWaitMs: 0 };
   }
@@ -209,9 +210,8 @@ export class Mirror {
       const sighting = { reading, entry, heardAtMs, isRefusal: isUncharged, waitMs };
       if (isRefusal && dimension.answerFor(sighting)) isExplained = true;
       if (dimension.read(sighting)) changed.push(dimension);
-      if (reading.source === 'headers' && dimension.shape.periodMs <= MINUTE_MS)
-        this.#throttle.noteStatedRate();
     }
+    for (const dimension of changed) this.#throttle.noteStatedRate(dimension.callsPerSecond(entry.load));
     if (kind === 'ok') this.#dimensions.dropUnknown();
     if (isRefusal) this.#throttle.hearRefusal(departure, isExplained, heardAtMs);
     else if (kind !== 'retryable') this.#throttle.hearAnswer(departure, heardAtMs);
@@ -238,19 +238,25 @@ export class Mirror {
   /** Tells the store again all that is known, since it may have forgotten. */
   #restore(nowMs: number): void {
     this.#lastSentAtMs = nowMs;
-    for (const { replica } of this.#known()) replica.invalidate();
-    this.#correct(this.#known(), nowMs);
+    for (const dimension of this.#known()) this.#write(dimension, dimension.replica.snapshot(nowMs));
   }
 
   #correct(dimensions: readonly Dimension[], nowMs: number): void {
-    const { layout } = this.#dimensions;
     this.#isCorrecting = true;
-    for (const dimension of dimensions) {
-      const correction = dimension.correction(nowMs);
-      if (!correction) continue;
-      const written = this.#ledger.adjust(this.#key, layout.plan, layout.indexOf(dimension), correction);
-      if (written instanceof Promise) written.catch(() => dimension.replica.invalidate());
-    }
+    for (const dimension of dimensions) this.#write(dimension, dimension.correction(nowMs));
     this.#isCorrecting = false;
+  }
+
+  #write(dimension: Dimension, correction: Correction | undefined): void {
+    if (!correction) return;
+    const { layout } = this.#dimensions;
+    const written = this.#ledger.adjust(
+      this.#key,
+      layout.plan,
+      layout.indexOf(dimension),
+      valuesOf(correction),
+    );
+    // If the store is down the next take finds that out, and a later reading makes up for this one.
+    if (written instanceof Promise) written.catch(() => {});
   }
 }

@@ -13,6 +13,7 @@ export class Opening {
   #firstSentAtMs: number | undefined;
   #sendsScout = false;
   #promptTokens = 0;
+  #open = 0;
 
   /** A backlog gains nothing by a head start, and an API that is no AI provider's may allow very few calls. */
   consider(demands: readonly Demand[]): void {
@@ -37,6 +38,4 @@ export class Opening {
     this.#promptTokens -= promptTokens;
     if (--this.#open === 0) this.#firstSentAtMs = undefined;
   }
-
-  #open = 0;
 }

@@ -29,8 +29,8 @@ export class Regression {
     return Math.sqrt(Math.max(0, variance));
   }
 
-  /** Takes an observation whose own error has the deviation `noise`. Returns what is left unexplained. */
-  observe(terms: readonly number[], observed: number, noise: number): number {
+  /** Takes an observation whose own error has the deviation `noise`.  */
+  observe(terms: readonly number[], observed: number, noise: number): void {
     const leverage = this.#covariance.map((row) => dot(row, terms));
     const variance = dot(leverage, terms) + noise ** 2;
     const error = observed - this.predict(terms);
@@ -39,7 +39,6 @@ export class Regression {
       this.weights[row] = (this.weights[row] as number) + gain * error;
       this.#covariance[row] = cells.map((cell, column) => cell - gain * (leverage[column] as number));
     });
-    return observed - this.predict(terms);
   }
 
   /** Moves this share of the way back to the first uncertainty, so that weights which change are followed. */

@@ -1,9 +1,9 @@
-import { type Correction, LearnedBucket } from '../../limits/learned-bucket.js';
+import { type Correction, LearnedBucket, valuesOf } from '../../limits/learned-bucket.js';
 import type { State } from '../../limits/state.js';
 
-/** A change in level of less than this share of it, or in the rate or reserve, is not worth a write. */
+/** A change of less than this share in the room or the rate is not worth a write. */
 const NEGLIGIBLE = 0.02;
-/** Other processes correct the same bucket, so the two copies are never left apart for longer than this. */
+/** Other processes correct the same bucket, so a reading is never held back from the store for longer than this. */
 const REFRESH_MS = 1000;
 
 /** This process's copy of a bucket in the store. It tells the level, and which corrections matter, with no round trip. */
@@ -13,7 +13,8 @@ export class Replica implements State {
   /** The store's count of charges after this process's last one. */
   mark = Infinity;
   #fields: number[];
-  #written: { correction: Correction; atMs: number } | undefined;
+  #written: Correction | undefined;
+  #writtenAtMs = 0;
 
   constructor(unit: string) {
     this.rule = new LearnedBucket(unit);
@@ -47,36 +48,38 @@ export class Replica implements State {
     this.mark -= amount;
   }
 
-  /** Makes the next correction count, whatever it says. */
-  invalidate(): void {
-    this.#written = undefined;
-  }
-
   /** Applies a correction if it is worth sending to the store, and says whether it is. */
   accept(correction: Correction, nowMs: number): boolean {
-    const [refill, size, periodMs, reserve, level, since, , ageMs, resetInMs] = correction;
     this.rule.advance(this, nowMs);
     const fields = [...this.#fields];
-    const fullInMs = this.rule.status(this, nowMs).resetMs;
-    const before = this.remaining(nowMs);
-    this.rule.adjust(
-      this,
-      [refill, size, periodMs, reserve, level, since, Infinity, ageMs, resetInMs],
-      nowMs,
-    );
+    const before = this.rule.status(this, nowMs);
+    this.rule.adjust(this, valuesOf({ ...correction, mark: Infinity }), nowMs);
     const after = this.rule.status(this, nowMs);
     const written = this.#written;
     const matters =
       !written ||
-      nowMs - written.atMs >= REFRESH_MS ||
-      refill !== written.correction[0] ||
-      size !== written.correction[1] ||
-      differ(periodMs, written.correction[2]) ||
-      differ(before - written.correction[3], after.remaining - reserve) ||
-      (after.remaining === 0 && after.resetMs !== fullInMs);
-    if (matters) this.#written = { correction, atMs: nowMs };
-    else this.#fields = fields;
+      nowMs - this.#writtenAtMs >= REFRESH_MS ||
+      correction.refill !== written.refill ||
+      correction.size !== written.size ||
+      differ(correction.periodMs, written.periodMs) ||
+      differ(before.remaining - written.reserve, after.remaining - correction.reserve) ||
+      (after.remaining < 1 && after.resetMs !== before.resetMs);
+    if (matters) {
+      this.#written = correction;
+      this.#writtenAtMs = nowMs;
+    } else {
+      this.#fields = fields;
+    }
     return matters;
+  }
+
+  /** All that is known, as a correction so old that only a store which has forgotten the bucket takes it. */
+  snapshot(nowMs: number): Correction | undefined {
+    const written = this.#written;
+    if (!written) return undefined;
+    const level = this.remaining(nowMs);
+    const resetInMs = this.rule.status(this, nowMs).resetMs || this.#writtenAtMs + written.resetInMs - nowMs;
+    return { ...written, level, since: 0, mark: Infinity, ageMs: Infinity, resetInMs };
   }
 }
 

@@ -1,18 +1,23 @@
 import { Refill } from '../../limits/learned-bucket.js';
 import { MINUTE_MS } from '../wire/reading.js';
 import type { Reading } from '../wire/types.js';
+import type { Sighting } from './types.js';
 
 /** A window that is nearly spent, or only just begun, can look like a bucket. Such readings get no vote. */
 const MOST_USED_TO_VOTE = 0.8;
 const VOTES_REMEMBERED = 50;
 const MAJORITY = 0.7;
 const TOLERANCE = 1.05;
+/** A window leaves no room for error, so a call is allowed much longer than usual to have reached it. */
+const SLOWEST_ARRIVAL_MS = 1500;
 
 /** A limit's size, its period, and how it refills, as far as its readings have shown them. */
 export class Shape {
   size = 0;
   /** Whether `size` is the provider's word, and not just the most that was seen to remain. */
   isSizeStated = false;
+  /** Whether ordinary responses say what remains. */
+  isWatched = false;
   #statedPeriodMs: number | undefined;
   #longestResetMs: number | undefined;
   #said: Reading['refill'] = 'unknown';
@@ -33,18 +38,13 @@ export class Shape {
     return !this.isSizeStated || (this.#statedPeriodMs ?? this.#longestResetMs) === undefined;
   }
 
-  /** Whether a reset can be taken to bring everything back. In some sliding windows it frees only the oldest call. */
-  get trustsReset(): boolean {
-    return !this.#wasWrong || this.#said !== 'unknown';
-  }
-
   get #isBucket(): boolean {
     return this.#likeBucket >= MAJORITY;
   }
 
-  /** `isWatched` says that ordinary responses tell what remains, so that a cautious guess is soon put right. */
-  refill(isWatched: boolean): number {
-    if (!isWatched) return this.#said === 'window' && !this.#wasWrong ? Refill.fixed : Refill.continuous;
+  get refill(): number {
+    // The cautious way needs readings to put it right, or it would leave half of each window unused.
+    if (!this.isWatched) return this.#said === 'window' && !this.#wasWrong ? Refill.fixed : Refill.continuous;
     if (this.#said === 'window' || this.#said === 'sliding') return Refill.cautious;
     if (this.#votes > 0) return this.#isBucket ? Refill.continuous : Refill.cautious;
     if (this.#said === 'continuous') return Refill.continuous;
@@ -56,18 +56,38 @@ export class Shape {
     this.#wasWrong = true;
   }
 
+  /** Some providers say that everything remains, whatever has been used. */
+  showsLevel({ source, unit, limit, remaining, rounding }: Reading): boolean {
+    if (source === 'body') return true;
+    if (remaining === undefined) return false;
+    return this.isWatched || remaining !== limit || rounding > 1 || unit === 'outputTokens';
+  }
+
+  /** By when all that a reading counted is back, at the latest. */
+  resetAtMs({ reading: { resetMs, resetRoundingMs }, entry, heardAtMs, waitMs }: Sighting): number {
+    const { periodMs } = this;
+    if (!this.isWatched) return heardAtMs + (waitMs ?? resetMs ?? periodMs);
+    const periodOverAtMs = Math.min(heardAtMs, entry.sentAtMs + SLOWEST_ARRIVAL_MS) + periodMs;
+    if (resetMs === undefined) return periodOverAtMs;
+    const statedAtMs = heardAtMs + (resetMs || resetRoundingMs);
+    if (resetMs > periodMs) return statedAtMs;
+    // In some sliding windows the reset frees only the oldest call.
+    return this.#wasWrong && this.#said === 'unknown' ? periodOverAtMs : Math.min(statedAtMs, periodOverAtMs);
+  }
+
   /** `ownCharge` is what the call that drew the reading probably cost. */
   note(reading: Reading, ownCharge: number): void {
-    const { limit, remaining = 0, resetMs, resetRoundingMs, windowMs, refill } = reading;
+    const { source, limit, remaining = 0, resetMs, resetRoundingMs, windowMs, refill } = reading;
     this.isSizeStated = limit !== undefined;
     this.size = limit ?? Math.max(this.size, remaining + ownCharge, 1);
+    this.isWatched ||= source === 'headers' && this.showsLevel(reading);
     if (resetMs !== undefined)
       this.#longestResetMs = Math.max(this.#longestResetMs ?? 0, resetMs, resetRoundingMs);
     this.#vote(reading);
     this.#said = refill;
     // A period that was inferred from a chance likeness to a bucket is no period.
-    if (refill !== 'continuous' || this.#votes === 0 || this.#isBucket)
-      this.#statedPeriodMs = windowMs ?? (this.#isBucket ? this.#statedPeriodMs : undefined);
+    if (this.#isBucket) this.#statedPeriodMs = windowMs ?? this.#statedPeriodMs;
+    else if (refill !== 'continuous' || this.#votes === 0) this.#statedPeriodMs = windowMs;
   }
 
   /** In a bucket, and in no window, the reset is `used / limit` of the period. */

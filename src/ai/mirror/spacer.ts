@@ -9,13 +9,15 @@ export class Spacer {
   heldAtMs = -Infinity;
   /** Whether calls are going at the gap's pace, and not on credit saved up. */
   isPacing = false;
+  /** How many calls' worth of credit can be saved up. */
+  burst = LIGHT_LOAD;
   #credit = LIGHT_LOAD;
   #atMs = -Infinity;
 
   /** 0 if a call may go now. */
   waitMs(gapMs: number, nowMs: number): number {
     if (nowMs > this.#atMs) {
-      const most = Math.max(LIGHT_LOAD, TICK_MS / gapMs);
+      const most = Math.max(this.burst, TICK_MS / gapMs);
       this.#credit = Math.min(most, this.#credit + (nowMs - this.#atMs) / gapMs);
       this.#atMs = nowMs;
       if (this.#credit === most) this.isPacing = false;

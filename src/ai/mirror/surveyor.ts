@@ -1,5 +1,5 @@
-import { TRANSIT_MS } from '../../limits/learned-bucket.js';
-import { type Load, minus, plus } from './load.js';
+import { Refill, TRANSIT_MS } from '../../limits/learned-bucket.js';
+import { type Load, minus, NO_LOAD, plus } from './load.js';
 import type { Logbook } from './logbook.js';
 import type { Shape } from './shape.js';
 import type { Tariff } from './tariff.js';
@@ -16,7 +16,7 @@ interface Point {
 }
 
 /** The share of the calls around a reading that are typically counted on the wrong side of it. */
-const MISPLACED = 0.2;
+const MISPLACED = 0.3;
 /** An interval is left to grow until its blur is this small a share of it, or it is this long. */
 const SHARP = 0.15;
 const LONG_ENOUGH_MS = 2000;
@@ -34,11 +34,11 @@ export class Surveyor {
     this.#logbook = logbook;
   }
 
-  survey(sighting: Sighting, shape: Shape, isContinuous: boolean): void {
+  survey(sighting: Sighting, shape: Shape): void {
     const { reading, entry, isRefusal } = sighting;
     if (reading.charged !== undefined) this.#tariff.learnFromCall(entry.load, reading.charged, 1);
     if (reading.remaining === undefined) return;
-    const ratePerMs = isContinuous ? shape.size / shape.periodMs : 0;
+    const ratePerMs = shape.refill === Refill.continuous ? shape.size / shape.periodMs : 0;
     const point = this.#pointOf(sighting, shape.size, ratePerMs);
     // All that is in use includes this call, so where that is little it shows what a call costs.
     const isOwnCharge = !isRefusal && shape.isSizeStated && point.used <= this.#tariff.cost(entry.load, 3);
@@ -51,11 +51,11 @@ export class Surveyor {
   }
 
   #pointOf({ reading, entry, heardAtMs, isRefusal }: Sighting, size: number, ratePerMs: number): Point {
-    const sent = isRefusal ? entry.place : plus(entry.place, entry.load);
+    const sent = isRefusal ? entry.before.sent : plus(entry.before.sent, entry.load);
     const unwritten = this.#unit === 'outputTokens' ? entry.writing : 0;
     const unsure =
       this.#tariff.cost(this.#logbook.crowdAround(entry)) +
-      this.#tariff.cost({ ...entry.load, calls: unwritten, promptTokens: 0, capTokens: 0 });
+      this.#tariff.cost({ ...NO_LOAD, calls: unwritten });
     return {
       atMs: entry.sentAtMs,
       size,

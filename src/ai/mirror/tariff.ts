@@ -62,11 +62,17 @@ export class Tariff {
     return deviations === 0 ? likeliest : likeliest + deviations * this.#fit.deviation(terms);
   }
 
+  /** The least that a load will plausibly be charged. */
+  leastCost(load: Load): number {
+    const ofPrompt = this.cost({ ...load, capTokens: 0 }) / (1 + (DEVIATIONS[this.#unit][0] as number));
+    return load.capTokens === 0 ? ofPrompt : Math.max(ofPrompt, this.cost(load, -2));
+  }
+
   /** The deviation of what the limit may lose unforeseen in that time, or between two readings if that is longer. */
   scatter(spanMs: number): number {
     if (this.#observedMs === 0) return 0;
     const blindMs = Math.max(spanMs, this.#observedMs / this.#observations);
-    return Math.sqrt((Math.max(0, this.#squaredErrors) * blindMs) / this.#observedMs);
+    return Math.sqrt((this.#squaredErrors * blindMs) / this.#observedMs);
   }
 
   learnFromCall(load: Load, charged: number, noise: number): void {
@@ -80,8 +86,10 @@ export class Tariff {
     const plausible = OUTLIER * Math.hypot(noise, this.#fit.deviation(terms));
     this.#fit.doubt(error > plausible ? 0.1 : Math.min(0.1, elapsedMs / MEMORY_MS));
     // An outlier is given little weight: if the change is real, the next intervals will show it too.
-    const unexplained = this.#fit.observe(terms, used, error > plausible ? error : noise);
-    const squaredError = Math.min(unexplained ** 2, plausible ** 2) - rounding ** 2 / 3 - blur ** 2;
+    this.#fit.observe(terms, used, error > plausible ? error : noise);
+    // Only losses call for a reserve. They are half of all errors, and so count double.
+    const loss = Math.min(plausible, used - this.cost(load) - this.othersShare * refilled - blur - rounding);
+    const squaredError = 2 * Math.max(0, loss) ** 2;
     this.#squaredErrors = SCATTER_MEMORY * this.#squaredErrors + squaredError;
     this.#observedMs = SCATTER_MEMORY * this.#observedMs + elapsedMs;
     this.#observations = SCATTER_MEMORY * this.#observations + 1;

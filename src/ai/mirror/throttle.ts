@@ -39,7 +39,11 @@ export class Throttle {
     const slotMs = this.#concurrency.waitMs(this.#reserved, nowMs);
     if (slotMs > 0) return denial('concurrency', slotMs);
     const openingMs = this.#opening?.waitMs(load, nowMs) ?? 0;
-    if (openingMs > 0) return denial('learning', openingMs);
+    if (openingMs > 0) {
+      // This is a backlog, so it has no use for the burst that a light load is allowed.
+      this.#rate.spacer.restart(1, nowMs);
+      return denial('learning', openingMs);
+    }
     const rateMs = this.#rate.waitMs(nowMs);
     if (rateMs > 0) return denial(this.#rate.isFound ? 'rate' : 'learning', rateMs);
     const returningMs = LONGEST_GAP_MS * (1 - (nowMs - this.#pausedUntilMs) / RETURN_MS);
@@ -82,8 +86,8 @@ export class Throttle {
     this.#rate.spacer.restart(1, untilMs);
   }
 
-  noteStatedRate(): void {
-    this.#rate.standAside();
+  noteStatedRate(callsPerSecond: number): void {
+    this.#rate.startAbove(callsPerSecond);
   }
 
   noteStatedConcurrency(limit: number): void {
@@ -99,9 +103,11 @@ export class Throttle {
   /** A refusal that a stated limit explains teaches nothing here. */
   hearRefusal(departure: Departure, isExplained: boolean, nowMs: number): void {
     this.#opening = undefined;
-    if (!this.#rate.countRefusal(departure) || isExplained) return;
+    const isNews = this.#rate.countRefusal(departure);
+    if (isExplained) return;
     const admitted = this.#rate.admittedBefore(departure);
-    if (this.#concurrency.explains(departure.othersOpen, admitted, nowMs)) this.#rate.hasten();
+    if (!isNews) this.#rate.deepenCut(departure);
+    else if (this.#concurrency.hearRefusal(departure.othersOpen, admitted, nowMs)) this.#rate.hasten();
     else this.#rate.cut(departure, nowMs);
   }
 

@@ -40,32 +40,26 @@ export class TrialConcurrency {
     this.#mostAdmitted = Math.max(this.#mostAdmitted, othersOpen + 1);
   }
 
-  /** Returns whether a refusal is put down to open calls. `admitted` counts all the calls let in before it. */
-  explains(othersOpen: number, admitted: number, nowMs: number): boolean {
+  /** Returns whether a refusal confirms the limit. `admitted` counts all the calls let in before it. */
+  hearRefusal(othersOpen: number, admitted: number, nowMs: number): boolean {
     if (this.isStated) return false;
-    if (this.limit === Infinity) {
-      if (!this.#isSignOfLimit(othersOpen, admitted)) return false;
-      this.#believe(othersOpen);
-    } else if (othersOpen < this.#believed) {
-      if (++this.#surprises > MOST_SURPRISES || !areAlike(othersOpen, this.#believed) || othersOpen === 0) {
-        this.#giveUp();
-        return false;
-      }
-      this.#believe(othersOpen);
-    } else if (areAlike(othersOpen, this.#believed)) {
+    const isFound = this.limit < Infinity;
+    if (!isFound && !this.#isSignOfLimit(othersOpen, admitted)) return false;
+    const isAlike = isFound && othersOpen > 0 && areAlike(othersOpen, this.#believed);
+    const isConfirmed = isAlike && othersOpen >= this.#believed;
+    if (isConfirmed) {
       this.#surprises = 0;
       this.#restMs = Math.min(LONGEST_REST_MS, 3 * this.#restMs);
+    } else if (isFound && (!isAlike || ++this.#surprises > MOST_SURPRISES)) {
+      this.#giveUp();
+      return false;
     } else {
-      this.#believe(othersOpen);
+      this.#believed = othersOpen;
+      this.#restMs = PROBE_MS;
     }
     this.limit = this.#believed;
     this.#probeAtMs = nowMs + this.#restMs;
-    return true;
-  }
-
-  #believe(limit: number): void {
-    this.#believed = limit;
-    this.#restMs = PROBE_MS;
+    return isConfirmed;
   }
 
   /** Each probe that passes doubles the excess, and a limit that gives way by half was never there. */

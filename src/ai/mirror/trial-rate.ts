@@ -1,4 +1,4 @@
-import { Spacer } from './spacer.js';
+import { LIGHT_LOAD, Spacer } from './spacer.js';
 
 /** How things stood when a call was sent. */
 export interface Sending {
@@ -18,7 +18,7 @@ const FIRST_PER_SECOND = 8;
 const LEAST_PER_SECOND = 0.1;
 /** Each answer adds one call for each round trip, with round trips taken to be between these. */
 const SHORTEST_TRIP_MS = 20;
-const LONGEST_TRIP_MS = 1000;
+const LONGEST_TRIP_MS = 500;
 /** After a refusal the rate starts this far below what was measured, and is cut no further than this at first. */
 const HEADROOM = 0.94;
 const DEEPEST_CUT = 0.8;
@@ -64,6 +64,7 @@ export class TrialRate {
 
   waitMs(nowMs: number): number {
     if (this.isFound && nowMs - this.#lastRefusedAtMs > FORGET_MS) this.#forget();
+    this.spacer.burst = this.isFound ? 2 : LIGHT_LOAD;
     return this.spacer.waitMs(1000 / this.perSecond, nowMs);
   }
 
@@ -74,9 +75,10 @@ export class TrialRate {
     return { atMs: nowMs, serial: this.#sent++, wasPaced: this.spacer.isPacing };
   }
 
-  /** The provider states its limits, so there is none to look for until a refusal that they do not explain. */
-  standAside(): void {
-    if (this.#lastRefusedAtMs === -Infinity) this.#goalPerSecond = Infinity;
+  /** The search starts well above a stated rate, but does go on: some providers enforce a minute's limit by the second. */
+  startAbove(statedPerSecond: number): void {
+    if (this.#lastRefusedAtMs === -Infinity)
+      this.#goalPerSecond = Math.max(this.#goalPerSecond, 2 * statedPerSecond);
   }
 
   /** Something else is what limits the calls, so the rate should get out of its way. */
@@ -99,8 +101,9 @@ export class TrialRate {
     }
     // A rate that holds nobody back has not been tried, and must not grow.
     if (this.spacer.heldAtMs < atMs - 1000) return;
-    if (this.isFound) this.#answersSinceCut++;
-    else this.#goalPerSecond += 1000 / Math.min(LONGEST_TRIP_MS, Math.max(SHORTEST_TRIP_MS, nowMs - atMs));
+    if (!this.isFound)
+      this.#goalPerSecond += 1000 / Math.min(LONGEST_TRIP_MS, Math.max(SHORTEST_TRIP_MS, nowMs - atMs));
+    else if (this.perSecond < 2 * (this.#recentCalls(nowMs) + 1)) this.#answersSinceCut++;
   }
 
   countUnsent(): void {
@@ -155,6 +158,11 @@ export class TrialRate {
       this.#bestMeasured = 0;
       this.#lows = [low];
     }
+  }
+
+  /** The more calls were refused together, the further a guessed rate was over. */
+  deepenCut({ wasPaced }: Sending): void {
+    if (wasPaced && !this.#isMeasured) this.#goalPerSecond *= 0.9;
   }
 
   #recentCalls(nowMs: number): number {
