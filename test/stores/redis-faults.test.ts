@@ -30,13 +30,13 @@ describeRedis('when Redis fails', () => {
     return { limiter, ledger: store.ledger('test', systemClock) };
   }
 
-  it('fails calls to a frozen server, sends no more for the key, and gives back what lands late', async () => {
+  it('fails calls to a frozen server, sends it no more, and gives back what lands late', async () => {
     const { limiter } = await connected({ timeout: '200ms' });
     await redis.client.config('RESETSTAT');
     redis.freeze();
-    for (let count = 0; count < 3; count++) {
+    for (const key of ['key', 'key', 'another']) {
       const message = expect.stringContaining('did not answer within 200ms');
-      await expect(limiter.acquire('key', { usd: 1 })).rejects.toMatchObject({ ...UNAVAILABLE, message });
+      await expect(limiter.acquire(key, { usd: 1 })).rejects.toMatchObject({ ...UNAVAILABLE, message });
     }
     redis.thaw();
     // The first take, and its cancellation.

@@ -25,6 +25,8 @@ export class RedisBackend implements Backend {
   readonly #connection: Connection<Client>;
   readonly #subscriber: Subscriber;
   #hasRunBudget = false;
+  /** The latest call, while it is unanswered, and since when the server has owed an answer. */
+  #owed: { call: Promise<unknown>; sinceMs: number } | undefined;
 
   constructor(server: Server, context: BackendContext) {
     this.label = server.label;
@@ -37,6 +39,14 @@ export class RedisBackend implements Backend {
   }
 
   connect(): Promise<Failure | undefined> | undefined {
+    // Nothing more is sent to a server that has gone silent. In a cluster that would hold up the healthy nodes too.
+    if (
+      this.#owed &&
+      !this.#server.isCluster &&
+      performance.now() > this.#owed.sinceMs + this.#context.timeoutMs
+    ) {
+      return this.#owed.call.then(() => undefined);
+    }
     if (this.#connection.ready) return undefined;
     return this.#connection.open().then(
       () => undefined,
@@ -45,7 +55,16 @@ export class RedisBackend implements Backend {
     );
   }
 
-  async run(
+  run(batches: readonly Batch[]): Promise<Outcome[]> {
+    const call: Promise<Outcome[]> = this.#call(batches).finally(() => {
+      if (this.#owed?.call === call) this.#owed = undefined;
+      else if (this.#owed) this.#owed.sinceMs = performance.now();
+    });
+    this.#owed = { call, sinceMs: this.#owed?.sinceMs ?? performance.now() };
+    return call;
+  }
+
+  async #call(
     batches: readonly Batch[],
     periodsAtMs = this.#context.now?.() ?? Date.now(),
   ): Promise<Outcome[]> {
@@ -76,7 +95,7 @@ export class RedisBackend implements Backend {
   #outcome(client: Client, batch: Batch, reply: Reply): Outcome | Promise<Outcome> {
     const status = reply.number();
     if (status === NEEDS_PERIODS)
-      return this.run([batch], reply.number()).then(([outcome]) => outcome as Outcome);
+      return this.#call([batch], reply.number()).then(([outcome]) => outcome as Outcome);
     if (status === FAILED) return this.#refusal(client, reply.text() as string);
     if (status === FREED) queueMicrotask(() => this.#context.onFreed(batch.id));
     return batch.orders.map((order) => reply.answer(order));

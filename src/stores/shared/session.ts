@@ -88,7 +88,8 @@ export class Session implements Store {
     return this.submit<(SharedCharge | Denial)[]>(id, { op: 'take', plan, asks }).then((decisions) => {
       for (const decision of decisions) {
         if (decision.allowed) this.#heartbeat.add(id, decision.lease);
-        else this.#heartbeat.contest(id);
+        // A stated wait that is shorter than the sure one is a hint, given behind open leases.
+        else if (decision.retryAfterMs < decision.wakeInMs) this.#heartbeat.contest(id);
       }
       return decisions;
     });

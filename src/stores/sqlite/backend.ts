@@ -1,6 +1,7 @@
 import { type Backend, type BackendContext, type Batch, Failure, type Outcome } from '../shared/backend.js';
 import { StoreFile } from './file.js';
 import { announceFreed, FreedLog } from './freed-log.js';
+import { Leases } from './leases.js';
 import { ADDITIONS_PER_SWEEP, sweep } from './sweep.js';
 import { type Applied, applyBatches } from './transaction.js';
 
@@ -48,7 +49,8 @@ export class SqliteBackend implements Backend {
   #apply(file: StoreFile, batches: readonly Batch[]): Applied {
     const { now, leaseMs } = this.#context;
     const hostMs = Date.now();
-    const applied = applyBatches(batches, { file, nowMs: now ? now() : hostMs, hostMs, leaseMs });
+    const leases = new Leases(file, hostMs, leaseMs);
+    const applied = applyBatches(batches, { file, leases, nowMs: now ? now() : hostMs });
     announceFreed(file, applied.freed);
     // A transaction counts as an addition too, so that a file with no new keys is still swept.
     this.#additionsUntilSweep -= applied.added + 1;

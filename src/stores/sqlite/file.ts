@@ -11,7 +11,7 @@ const SCHEMA = `
   CREATE TABLE keys (id TEXT PRIMARY KEY, record TEXT NOT NULL);
   CREATE TABLE leases (key TEXT, lease INTEGER, expires_ms REAL NOT NULL, charge TEXT NOT NULL,
     PRIMARY KEY (key, lease)) WITHOUT ROWID;
-  CREATE TABLE log_pages (key TEXT, state TEXT, page INTEGER, numbers TEXT NOT NULL,
+  CREATE TABLE log_pages (key TEXT, state INTEGER, page INTEGER, numbers TEXT NOT NULL,
     PRIMARY KEY (key, state, page));
   CREATE TABLE counters (sheet TEXT, name TEXT, total REAL NOT NULL, PRIMARY KEY (sheet, name)) WITHOUT ROWID;
   CREATE TABLE freed (sequence INTEGER PRIMARY KEY, keys TEXT NOT NULL);

@@ -7,35 +7,19 @@ import { recordsLeases, type SharedCharge, type Step } from '../shared/backend.j
 import { advance, charge, correct, deny, type Moment, noteDenial, release, statuses } from '../steps.js';
 import type { Ask, Denial, Inspection } from '../store.js';
 import type { StoreFile } from './file.js';
-import { type StateRecord, StoredState } from './stored-state.js';
-
-/** A row of `keys`. */
-export interface KeyRecord {
-  generation: number;
-  /** The latest time that the key has seen. */
-  seenMs: number;
-  /** When the row may be swept. */
-  idleAtMs: number;
-  pausedUntilMs?: number | undefined;
-  /** No lease expires before this. */
-  reclaimAtMs?: number | undefined;
-  states: Record<string, StateRecord>;
-}
-
-/** A row of `leases`. It names its states, because the process that reclaims it may have other limits. */
-interface LeaseRecord {
-  stateIds: readonly string[];
-  kinds: readonly string[];
-  amounts: Amounts;
-  marks: readonly number[];
-}
+import type { Leases } from './leases.js';
+import { blankRecord, type KeyRecord, stateTags } from './record.js';
+import { StoredState } from './stored-state.js';
 
 export interface Occasion {
   readonly file: StoreFile;
+  readonly leases: Leases;
   readonly nowMs: number;
-  /** The host's clock, by which leases expire even when a test sets `nowMs`. */
-  readonly hostMs: number;
-  readonly leaseMs: number;
+}
+
+interface SqliteCharge extends SharedCharge {
+  /** While the key's count of reclaimed leases is still this, the lease is open, and need not be looked up. */
+  readonly reclaimed: number;
 }
 
 // Releasing does not depend on a limit's numbers, and only a budget does more than count the lease as closed.
@@ -57,15 +41,15 @@ export class StoredKey {
   readonly #occasion: Occasion;
   readonly #time = new ForwardTime();
   readonly #moment: Moment = { steady: this.#time, wall: this.#time };
-  readonly #states = new Map<string, StoredState>();
+  #states: StoredState[] = [];
   #record: KeyRecord;
   /** A key that was only looked at is not stored. */
   #exists: boolean;
 
-  constructor(id: string, record: KeyRecord | null, occasion: Occasion) {
+  constructor(id: string, record: KeyRecord | undefined, occasion: Occasion) {
     this.#id = id;
     this.#occasion = occasion;
-    this.#exists = record !== null;
+    this.#exists = record !== undefined;
     this.#record = record ?? blankRecord();
     this.#time.observe(this.#record.seenMs);
     this.#time.observe(occasion.nowMs);
@@ -95,18 +79,20 @@ export class StoredKey {
     throw new Error(`SQLite has no step "${step.op}" on a key`);
   }
 
-  #state(stateId: string, width: number): StoredState {
-    let state = this.#states.get(stateId);
-    if (!state) {
-      this.#record.states[stateId] ??= { fields: new Array(width).fill(0) };
-      state = new StoredState(this.#record.states[stateId], this.#occasion.file, this.#id, stateId);
-      this.#states.set(stateId, state);
+  #state(tag: number, width: number): StoredState {
+    for (const state of this.#states) if (state.record.tag === tag) return state;
+    let record = this.#record.states.find((each) => each.tag === tag);
+    if (!record) {
+      record = { tag, fields: new Array(width).fill(0), log: undefined, pagedLength: 0 };
+      this.#record.states.push(record);
     }
+    const state = new StoredState(record, this.#occasion.file, this.#id);
+    this.#states.push(state);
     return state;
   }
 
   #currentStates(plan: Plan): StoredState[] {
-    const states = plan.rules.map((rule, index) => this.#state(plan.stateIds[index] as string, rule.width));
+    const states = stateTags(plan).map((tag, index) => this.#state(tag, (plan.rules[index] as Rule).width));
     advance(plan, states, this.#moment);
     return states;
   }
@@ -119,22 +105,19 @@ export class StoredKey {
   }
 
   #keepUntil(atMs: number): void {
-    this.#record.idleAtMs = Math.min(
-      Math.max(this.#record.idleAtMs, Math.ceil(atMs)),
-      Number.MAX_SAFE_INTEGER,
-    );
+    this.#record.idleAtMs = Math.max(this.#record.idleAtMs, atMs);
   }
 
   #deny(plan: Plan, states: readonly StoredState[], amounts: Amounts): Denial | undefined {
-    const leftMs = (this.#record.pausedUntilMs ?? 0) - this.#time.nowMs;
+    const leftMs = this.#record.pausedUntilMs - this.#time.nowMs;
     return deny(plan, states, amounts, this.#moment, leftMs > 0 ? leftMs + this.#time.lagMs : 0);
   }
 
-  #take(plan: Plan, asks: readonly Ask[], serial: number): (SharedCharge | Denial)[] {
+  #take(plan: Plan, asks: readonly Ask[], serial: number): (SqliteCharge | Denial)[] {
     this.#reclaim();
     const states = this.#currentStates(plan);
-    const { generation } = this.#record;
-    const decisions: (SharedCharge | Denial)[] = [];
+    const { generation, reclaimed } = this.#record;
+    const decisions: (SqliteCharge | Denial)[] = [];
     for (const { amounts, lateMs, withStatus } of asks) {
       const denial = this.#deny(plan, states, amounts);
       if (denial) {
@@ -146,15 +129,9 @@ export class StoredKey {
       this.#exists = true;
       const marks = charge(plan, states, amounts, this.#moment, lateMs);
       const lease = recordsLeases(plan) ? serial + decisions.length : 0;
-      if (lease)
-        this.#open(lease, {
-          stateIds: plan.stateIds,
-          kinds: plan.rules.map(({ kind }) => kind),
-          amounts,
-          marks,
-        });
+      if (lease) this.#open(lease, plan, amounts, marks);
       const after = withStatus ? statuses(plan, states, this.#moment) : undefined;
-      decisions.push({ allowed: true, amounts, marks, generation, lease, statuses: after });
+      decisions.push({ allowed: true, amounts, marks, generation, lease, reclaimed, statuses: after });
     }
     this.#keep(plan, states);
     return decisions;
@@ -163,7 +140,7 @@ export class StoredKey {
   #settle({ plan, charge: charged, actual, feedback }: Step & { op: 'settle' }): void {
     const states = this.#currentStates(plan);
     const refundable = charged.generation === this.#record.generation;
-    if (refundable && !charged.released && (!charged.lease || this.#close(charged.lease))) {
+    if (refundable && !charged.released && this.#close(charged as SqliteCharge)) {
       release(plan, states, charged);
     }
     correct(plan, states, charged, { actual, feedback, refundable }, this.#moment);
@@ -194,75 +171,72 @@ export class StoredKey {
   }
 
   #pause(durationMs: number): void {
-    this.#record.pausedUntilMs = Math.max(this.#record.pausedUntilMs ?? 0, this.#time.nowMs + durationMs);
+    this.#record.pausedUntilMs = Math.max(this.#record.pausedUntilMs, this.#time.nowMs + durationMs);
     this.#keepUntil(this.#record.pausedUntilMs);
     this.#exists = true;
   }
 
   #resume(): void {
-    this.#record.pausedUntilMs = undefined;
+    this.#record.pausedUntilMs = 0;
     this.wasFreed = true;
   }
 
   #reset(): void {
+    this.#occasion.leases.write();
     deleteKeys(this.#occasion.file, [this.#id]);
     this.#record = blankRecord();
-    this.#states.clear();
+    this.#states = [];
     this.#exists = false;
     this.wasFreed = true;
   }
 
-  /** When a lease that is granted or renewed now expires. The row is kept until then. */
-  #leaseExpiryMs(): number {
-    const expiresMs = this.#occasion.hostMs + this.#occasion.leaseMs;
-    this.#record.reclaimAtMs = Math.min(this.#record.reclaimAtMs ?? Infinity, expiresMs);
-    this.#keepUntil(expiresMs);
-    return expiresMs;
-  }
-
-  #open(lease: number, record: LeaseRecord): void {
-    const sql = 'INSERT INTO leases VALUES (?, ?, ?, ?)';
-    this.#occasion.file.run(sql, this.#id, lease, this.#leaseExpiryMs(), JSON.stringify(record));
+  #open(lease: number, plan: Plan, amounts: Amounts, marks: readonly number[]): void {
+    const { leases } = this.#occasion;
+    leases.open(this.#id, lease, {
+      tags: stateTags(plan),
+      kinds: plan.rules.map(({ kind }) => kind),
+      amounts,
+      marks,
+    });
+    this.#record.reclaimAtMs = Math.min(this.#record.reclaimAtMs, leases.expiresMs);
+    this.#keepUntil(leases.expiresMs);
   }
 
   /** Returns whether the lease was still open. */
-  #close(lease: number): boolean {
-    return this.#occasion.file.run('DELETE FROM leases WHERE key = ? AND lease = ?', this.#id, lease) > 0;
+  #close({ lease, reclaimed }: SqliteCharge): boolean {
+    if (lease === 0) return true;
+    const { leases } = this.#occasion;
+    const wasOpen = reclaimed === this.#record.reclaimed || leases.isOpen(this.#id, lease);
+    leases.close(this.#id, lease);
+    return wasOpen;
   }
 
   #renew(leases: readonly number[]): void {
-    const sql =
-      'UPDATE leases SET expires_ms = ? WHERE key = ? AND lease IN (SELECT value FROM json_each(?))';
-    this.#occasion.file.run(sql, this.#leaseExpiryMs(), this.#id, JSON.stringify(leases));
+    this.#occasion.leases.renew(this.#id, leases);
+    this.#keepUntil(this.#occasion.leases.expiresMs);
   }
 
   /** Releases the leases that nobody has renewed. */
   #reclaim(): void {
-    const { file, hostMs } = this.#occasion;
-    if (hostMs < (this.#record.reclaimAtMs ?? Infinity)) return;
-    const expired = 'FROM leases WHERE key = ? AND expires_ms <= ?';
-    for (const [json] of file.rows(`SELECT charge ${expired}`, this.#id, hostMs) as [string][]) {
-      const { stateIds, kinds, amounts, marks }: LeaseRecord = JSON.parse(json);
-      for (const [index, stateId] of stateIds.entries()) {
+    const { leases } = this.#occasion;
+    if (leases.hostMs < this.#record.reclaimAtMs) return;
+    const { expired, nextExpiryMs } = leases.closeExpired(this.#id);
+    for (const { tags, kinds, amounts, marks } of expired) {
+      for (const [index, tag] of tags.entries()) {
         const one = { amounts: amounts.slice(index), marks: marks.slice(index) };
-        release(kinds[index] === 'budget' ? A_BUDGET : ANY_OTHER, [this.#state(stateId, 0)], one);
+        release(kinds[index] === 'budget' ? A_BUDGET : ANY_OTHER, [this.#state(tag, 0)], one);
       }
       this.wasFreed = true;
     }
-    file.run(`DELETE ${expired}`, this.#id, hostMs);
-    const nextMs = file.value('SELECT min(expires_ms) FROM leases WHERE key = ?', this.#id) as number | null;
-    this.#record.reclaimAtMs = nextMs ?? undefined;
+    this.#record.reclaimed += expired.length;
+    this.#record.reclaimAtMs = nextExpiryMs;
   }
 
   /** Writes the logs, and returns the row to store, if there is one. */
   save(): KeyRecord | undefined {
     if (!this.#exists) return undefined;
-    for (const state of this.#states.values()) state.save();
+    for (const state of this.#states) state.save();
     this.#record.seenMs = this.#time.nowMs;
     return this.#record;
   }
-}
-
-function blankRecord(): KeyRecord {
-  return { generation: 0, seenMs: 0, idleAtMs: 0, states: {} };
 }

@@ -1,39 +1,31 @@
 import type { State } from '../../limits/state.js';
 import type { StoreFile } from './file.js';
+import type { StateRecord } from './record.js';
 
 /** A log longer than this is kept in pages of this many numbers. */
 const PAGE_LENGTH = 64;
 
-/** One limit's part of a key's record. JSON writes `Infinity` as `null`. */
-export interface StateRecord {
-  fields: (number | null)[];
-  /** A short log's numbers, or a long one's length. */
-  log?: number[] | number | undefined;
-}
-
 /** A `State` over its record. A long log is read and written only in the pages that a step touches. */
 export class StoredState implements State {
   log: number[] | undefined;
-  readonly #record: StateRecord;
+  readonly record: StateRecord;
   readonly #file: StoreFile;
   readonly #key: string;
-  readonly #stateId: string;
   #paged: { log: number[]; changed: Map<number, number[]> } | undefined;
 
-  constructor(record: StateRecord, file: StoreFile, key: string, stateId: string) {
-    this.#record = record;
+  constructor(record: StateRecord, file: StoreFile, key: string) {
+    this.record = record;
     this.#file = file;
     this.#key = key;
-    this.#stateId = stateId;
-    this.log = typeof record.log === 'number' ? this.#pagedLog(record.log) : record.log;
+    this.log = record.pagedLength > 0 ? this.#pagedLog(record.pagedLength) : record.log;
   }
 
   get(field: number): number {
-    return this.#record.fields[field] ?? Infinity;
+    return this.record.fields[field] as number;
   }
 
   set(field: number, value: number): void {
-    this.#record.fields[field] = value;
+    this.record.fields[field] = value;
   }
 
   #pagedLog(length: number): number[] {
@@ -42,7 +34,7 @@ export class StoredState implements State {
     const pageAt = (page: number): number[] => {
       if (!pages.has(page)) {
         const sql = 'SELECT numbers FROM log_pages WHERE key = ? AND state = ? AND page = ?';
-        pages.set(page, JSON.parse(this.#file.value(sql, this.#key, this.#stateId, page) as string));
+        pages.set(page, JSON.parse(this.#file.value(sql, this.#key, this.record.tag, page) as string));
       }
       return pages.get(page) as number[];
     };
@@ -71,9 +63,10 @@ export class StoredState implements State {
     }
     // The ring doubled, halved or emptied, which is rare enough to write all of it.
     if (this.#paged)
-      this.#file.run('DELETE FROM log_pages WHERE key = ? AND state = ?', this.#key, this.#stateId);
+      this.#file.run('DELETE FROM log_pages WHERE key = ? AND state = ?', this.#key, this.record.tag);
     const isLong = log !== undefined && log.length > PAGE_LENGTH;
-    this.#record.log = isLong ? log.length : log;
+    this.record.log = isLong ? undefined : log;
+    this.record.pagedLength = isLong ? log.length : 0;
     for (let start = 0; isLong && start < log.length; start += PAGE_LENGTH) {
       this.#writePage(start / PAGE_LENGTH, log.slice(start, start + PAGE_LENGTH));
     }
@@ -83,7 +76,7 @@ export class StoredState implements State {
     this.#file.run(
       'REPLACE INTO log_pages VALUES (?, ?, ?, ?)',
       this.#key,
-      this.#stateId,
+      this.record.tag,
       page,
       JSON.stringify(numbers),
     );

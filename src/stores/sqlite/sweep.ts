@@ -1,4 +1,5 @@
 import type { StoreFile } from './file.js';
+import { decodeRecord } from './record.js';
 import { deleteKeys } from './stored-key.js';
 
 const KEYS_PER_SWEEP = 256;
@@ -9,14 +10,16 @@ const GRACE_MS = 10_000;
 /** A process that falls further behind than this wakes all its waiters. */
 const FREED_ROWS_KEPT = 1000;
 
-const SLICE = `SELECT json_array(count(*), max(place), json_group_array(id) FILTER (WHERE idle_at_ms < ?))
-  FROM (SELECT rowid AS place, id, record ->> 'idleAtMs' AS idle_at_ms FROM keys WHERE rowid > (SELECT after_row FROM sweep)
-    ORDER BY rowid LIMIT ${KEYS_PER_SWEEP})`;
+const SLICE = `SELECT json_group_array(json_array(place, id, record)) FROM (SELECT rowid AS place, * FROM keys
+  WHERE rowid > (SELECT after_row FROM sweep) ORDER BY rowid LIMIT ${KEYS_PER_SWEEP})`;
 
 /** Deletes the idle keys in the next slice of the table. The place is kept in the file, for short-lived processes. */
 export function sweep(file: StoreFile, nowMs: number): void {
-  const [seen, lastRow, idle] = JSON.parse(file.value(SLICE, nowMs - GRACE_MS) as string);
+  const rows: [place: number, id: string, record: string][] = JSON.parse(file.value(SLICE) as string);
+  const idle = rows
+    .filter(([, , text]) => decodeRecord(text).idleAtMs < nowMs - GRACE_MS)
+    .map(([, id]) => id);
   if (idle.length > 0) deleteKeys(file, idle);
-  file.run('UPDATE sweep SET after_row = ?', seen < KEYS_PER_SWEEP ? 0 : lastRow);
+  file.run('UPDATE sweep SET after_row = ?', rows[KEYS_PER_SWEEP - 1]?.[0] ?? 0);
   file.run(`DELETE FROM freed WHERE sequence <= (SELECT max(sequence) FROM freed) - ${FREED_ROWS_KEPT}`);
 }

@@ -1,9 +1,10 @@
 import type { Batch, Step } from '../shared/backend.js';
 import { checkVersion, type StoreFile } from './file.js';
-import { type KeyRecord, type Occasion, StoredKey } from './stored-key.js';
+import { decodeRecord, encodeRecord } from './record.js';
+import { type Occasion, StoredKey } from './stored-key.js';
 
 // A statement costs more than a row, so all of a transaction's keys are read by one and written by one.
-const READ_KEYS = `SELECT '[' || group_concat(coalesce(record, 'null')) || ']'
+const READ_KEYS = `SELECT group_concat(coalesce(record, ''))
   FROM json_each(?) AS wanted LEFT JOIN keys ON keys.id = wanted.value`;
 const WRITE_KEYS = `INSERT INTO keys SELECT key, value FROM json_each(?) WHERE true
   ON CONFLICT DO UPDATE SET record = excluded.record`;
@@ -23,21 +24,23 @@ export function applyBatches(batches: readonly Batch[], occasion: Occasion): App
   const { file } = occasion;
   checkVersion(file.value('PRAGMA user_version') as number);
   const ids = JSON.stringify(batches.map(({ id }) => id));
-  const records: (KeyRecord | null)[] = JSON.parse(file.value(READ_KEYS, ids) as string);
-  const rows = new Map<string, KeyRecord>();
+  const stored = (file.value(READ_KEYS, ids) as string).split(',');
+  const rows: string[] = [];
   const freed: string[] = [];
   let added = 0;
   const answers = batches.map(({ id, orders }, index) => {
     if (id.startsWith('sheet:')) return orders.map(({ step }) => applyToSheet(file, id, step));
-    const key = new StoredKey(id, records[index] ?? null, occasion);
+    const text = stored[index];
+    const key = new StoredKey(id, text ? decodeRecord(text) : undefined, occasion);
     const own = orders.map(({ step, serial }) => key.apply(step, serial));
     const record = key.save();
-    if (record) rows.set(id, record);
-    if (record && !records[index]) added++;
+    if (record) rows.push(`${JSON.stringify(id)}:"${encodeRecord(record)}"`);
+    if (record && !text) added++;
     if (key.wasFreed) freed.push(id);
     return own;
   });
-  if (rows.size > 0) file.run(WRITE_KEYS, JSON.stringify(Object.fromEntries(rows)));
+  if (rows.length > 0) file.run(WRITE_KEYS, `{${rows}}`);
+  occasion.leases.write();
   return { answers, freed, added };
 }
 

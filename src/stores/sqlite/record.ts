@@ -1,0 +1,120 @@
+// A key's row, as little-endian doubles in base64. Numbers as JSON text would cost a third of a decision's time.
+import { createHash } from 'node:crypto';
+import type { Plan } from '../../limits/plan.js';
+
+export interface StateRecord {
+  readonly tag: number;
+  readonly fields: number[];
+  /** A short log's numbers. */
+  log: number[] | undefined;
+  /** The length of a log that is kept in pages instead, or 0. */
+  pagedLength: number;
+}
+
+export interface KeyRecord {
+  generation: number;
+  /** The latest time that the key has seen. */
+  seenMs: number;
+  /** When the row may be swept. */
+  idleAtMs: number;
+  pausedUntilMs: number;
+  /** No lease expires before this. */
+  reclaimAtMs: number;
+  /** How many leases have been reclaimed. */
+  reclaimed: number;
+  readonly states: StateRecord[];
+}
+
+export function blankRecord(): KeyRecord {
+  return {
+    generation: 0,
+    seenMs: 0,
+    idleAtMs: 0,
+    pausedUntilMs: 0,
+    reclaimAtMs: Infinity,
+    reclaimed: 0,
+    states: [],
+  };
+}
+
+const tagsByPlan = new WeakMap<Plan, readonly number[]>();
+
+/** The numbers under which a plan's states are filed: 48 bits of each id's hash, to tell apart one key's few. */
+export function stateTags(plan: Plan): readonly number[] {
+  let tags = tagsByPlan.get(plan);
+  if (!tags) {
+    tags = plan.stateIds.map((id) => createHash('sha256').update(id).digest().readUIntBE(0, 6));
+    tagsByPlan.set(plan, tags);
+  }
+  return tags;
+}
+
+// One buffer serves every record, and grows to fit the largest.
+let bytes = Buffer.alloc(0);
+let view = new DataView(bytes.buffer);
+let offset = 0;
+
+function startOver(size: number): void {
+  offset = 0;
+  if (size <= bytes.length) return;
+  bytes = Buffer.alloc(2 * size);
+  view = new DataView(bytes.buffer);
+}
+
+function write(number: number): void {
+  view.setFloat64(offset, number, true);
+  offset += 8;
+}
+
+function read(): number {
+  offset += 8;
+  return view.getFloat64(offset - 8, true);
+}
+
+function readList(length: number): number[] {
+  const list: number[] = [];
+  while (list.length < length) list.push(read());
+  return list;
+}
+
+export function encodeRecord(record: KeyRecord): string {
+  let numbers = 6;
+  for (const { fields, log } of record.states) numbers += 3 + fields.length + (log?.length ?? 0);
+  startOver(8 * numbers);
+  write(record.generation);
+  write(record.seenMs);
+  write(record.idleAtMs);
+  write(record.pausedUntilMs);
+  write(record.reclaimAtMs);
+  write(record.reclaimed);
+  for (const { tag, fields, log, pagedLength } of record.states) {
+    write(tag);
+    write(fields.length);
+    for (const field of fields) write(field);
+    write(log ? log.length : -pagedLength);
+    if (log) for (const number of log) write(number);
+  }
+  return bytes.toString('base64', 0, offset);
+}
+
+export function decodeRecord(text: string): KeyRecord {
+  startOver(text.length);
+  const size = bytes.write(text, 'base64');
+  const record: KeyRecord = {
+    generation: read(),
+    seenMs: read(),
+    idleAtMs: read(),
+    pausedUntilMs: read(),
+    reclaimAtMs: read(),
+    reclaimed: read(),
+    states: [],
+  };
+  while (offset < size) {
+    const tag = read();
+    const fields = readList(read());
+    const logLength = read();
+    const log = logLength > 0 ? readList(logLength) : undefined;
+    record.states.push({ tag, fields, log, pagedLength: Math.max(0, -logLength) });
+  }
+  return record;
+}
