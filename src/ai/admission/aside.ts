@@ -1,39 +1,37 @@
 import { type Gate, Line } from '../../limiter/line.js';
-import type { Denial } from '../../stores/store.js';
+import type { Awaitable, Denial } from '../../stores/store.js';
 import type { LineSnapshot, WaitReason } from '../engine/types.js';
+import { andThen } from './awaitable.js';
 import { Census } from './census.js';
 import type { Lobby } from './lobby.js';
 import { waitTooLong } from './rejections.js';
+import type { ScopeStop } from './scope-stop.js';
 import { Ticket, WITHDRAWN } from './ticket.js';
-import type { Applicant, Rejection, Stop } from './types.js';
+import type { Applicant, Rejection } from './types.js';
 
 const GO = { allowed: true } as const;
 
 /**
  * Where one line's calls wait for others' holds on one budget, so that the calls behind them can pass.
- * When money comes back, they return to their places one at a time, each once the one before has gone.
+ * When the first one's money is there, it returns to its place as a scout, and the next waits until it has gone.
  */
 export class Aside implements Gate<Ticket, typeof GO> {
   readonly #lobby: Lobby;
-  readonly #stop: Stop;
+  readonly #stop: ScopeStop;
   readonly #model: string | undefined;
   readonly #line: Line<Ticket, typeof GO>;
   readonly #census = new Census();
   readonly #close: () => void;
   #denial!: Denial;
   #deniedShare = 0;
-  #dueAtMs = 0;
-  /** True at first, since money may have come back before the watch began. */
-  #mayHaveRoom = true;
-  /** The call that has gone back to try. */
-  #scout: Ticket | undefined;
+  #hasScoutOut = false;
 
-  constructor(lobby: Lobby, stop: Stop, model: string | undefined, onClose: () => void) {
+  constructor(lobby: Lobby, stop: ScopeStop, model: string | undefined, onClose: () => void) {
     this.#lobby = lobby;
     this.#stop = stop;
     this.#model = model;
     this.#line = new Line(lobby.clock, this);
-    const stopWatching = lobby.ledger.watch(stop.key, () => queueMicrotask(() => this.wake()));
+    const stopWatching = lobby.ledger.watch(stop.key, () => this.wake());
     this.#close = (): void => {
       stopWatching();
       onClose();
@@ -46,50 +44,41 @@ export class Aside implements Gate<Ticket, typeof GO> {
   }
 
   join(call: Applicant, denial?: Denial): void {
-    const nowMs = this.#lobby.clock.steadyNow();
-    const ticket = new Ticket(call, nowMs);
+    const ticket = new Ticket(call, this.#lobby.clock.steadyNow());
     if (denial) {
       this.#denial = denial;
       this.#deniedShare = this.#stop.share(call);
-      this.#dueAtMs = nowMs + denial.wakeInMs;
     }
-    const wasScout = this.#scout?.call === call;
-    if (wasScout) {
-      this.#scout = undefined;
-      this.#lobby.scouts.delete(call);
-    } else {
-      this.#lobby.endScouting(call);
-    }
+    const isNew = !this.#lobby.scouts.has(call);
+    this.#lobby.endScouting(call);
     call.leaveLine = (): void => this.#line.dismiss(ticket, WITHDRAWN);
     this.#census.count(ticket, 1);
     this.#line.join(ticket);
-    if (ticket.stage === 'gone') return;
-    if (wasScout) this.#line.wake();
-    else this.#lobby.waits(call, this.#reason, this.#line.size);
+    if (isNew && ticket.stage !== 'gone') this.#lobby.waits(call, this.#reason, this.#line.size);
   }
 
+  /** It moves once the present step is over, so that lines never run inside one another. */
   wake(): void {
-    this.#mayHaveRoom = true;
-    if (this.#line.size > 0) this.#line.wake();
+    queueMicrotask(() => this.#line.wake());
   }
 
-  /** The scout was sent, or has left for another reason than this budget. */
   scoutGone(): void {
-    this.#scout = undefined;
-    if (this.#line.size === 0) this.#close();
-    else this.wake();
+    this.#hasScoutOut = false;
+    this.wake();
   }
 
-  attempt(): (typeof GO | Denial)[] {
-    const wakeInMs = this.#scout ? Infinity : this.#dueAtMs - this.#lobby.clock.steadyNow();
-    if (!this.#scout && (this.#mayHaveRoom || wakeInMs <= 0)) return [GO];
-    return [{ ...this.#denial, code: undefined, wakeInMs }];
+  /** It only looks: taking and giving back would wake the others that wait for this money, and they it. */
+  attempt([first]: readonly Ticket[]): Awaitable<(typeof GO | Denial)[]> {
+    if (this.#hasScoutOut) return [{ ...this.#denial, wakeInMs: Infinity, leastWaitMs: 0 }];
+    // A call that can never pass goes back too, to be refused there.
+    return andThen(this.#stop.denialOf((first as Ticket).call), (denial) => [
+      denial && !denial.code ? denial : GO,
+    ]);
   }
 
   admit(ticket: Ticket): void {
     this.#depart(ticket);
-    this.#scout = ticket;
-    this.#mayHaveRoom = false;
+    this.#hasScoutOut = true;
     this.#lobby.scouts.set(ticket.call, this);
     this.#lobby.comeBack(ticket.call);
   }
@@ -106,14 +95,14 @@ export class Aside implements Gate<Ticket, typeof GO> {
 
   giveBack(): void {}
 
-  errorFor(): Rejection {
-    return waitTooLong(this.#reason, this.#denial.retryAfterMs);
+  errorFor(_ticket: Ticket, { retryAfterMs }: Denial): Rejection {
+    return waitTooLong(this.#reason, retryAfterMs);
   }
 
   onBlocked(): void {}
 
   onEmpty(): void {
-    if (!this.#scout) this.#close();
+    if (!this.#hasScoutOut) this.#close();
   }
 
   get #reason(): WaitReason {

@@ -7,3 +7,20 @@ export function andThen<Value, Result>(
 ): Awaitable<Result> {
   return value instanceof Promise ? value.then(next) : next(value);
 }
+
+/** Runs steps one after another, and at once when none is under way. */
+export class OneAtATime {
+  #running: Promise<unknown> | undefined;
+
+  run<Result>(step: () => Awaitable<Result>): Awaitable<Result> {
+    if (this.#running) return this.#running.then(() => this.run(step));
+    const result = step();
+    if (result instanceof Promise) {
+      const done = (): void => {
+        this.#running = undefined;
+      };
+      this.#running = result.then(done, done);
+    }
+    return result;
+  }
+}

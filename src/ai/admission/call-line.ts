@@ -8,6 +8,7 @@ import { type Bid, cancelAll, takePermits } from './leases.js';
 import type { Lobby } from './lobby.js';
 import { units } from './quote.js';
 import { waitTooLong } from './rejections.js';
+import type { ScopeStop } from './scope-stop.js';
 import { Stance } from './stance.js';
 import { Ticket, WITHDRAWN } from './ticket.js';
 import type { Contender } from './turnstile.js';
@@ -36,6 +37,7 @@ export class CallLine implements Gate<Ticket, Grant>, Contender {
   /** Calls that have yet to be told that they wait, oldest first. */
   readonly #newcomers = new Set<Ticket>();
   #inputTokens = 0;
+  #isBlocked = false;
 
   constructor(lobby: Lobby, kind: LineKind) {
     this.kind = kind;
@@ -52,7 +54,7 @@ export class CallLine implements Gate<Ticket, Grant>, Contender {
     this.#newcomers.add(ticket);
     ticket.isReturning = isReturning;
     this.#line.join(ticket);
-    if (this.#line.denial && !this.#stance.isTrying) this.onBlocked();
+    if (this.#isBlocked) this.onBlocked();
   }
 
   wake(): void {
@@ -69,30 +71,37 @@ export class CallLine implements Gate<Ticket, Grant>, Contender {
 
   attempt(tickets: readonly Ticket[], dueAtMs: number): Awaitable<(Grant | Denial)[]> {
     const first = tickets[0] as Ticket;
-    const { stops, isLast } = this.kind;
-    const aside = isLast ? this.#lobby.asideThatStops(first.call, this) : undefined;
+    const aside = this.kind.isLast ? this.#lobby.asideThatStops(first.call, this) : undefined;
     if (aside) {
       this.#line.dismiss(first, WITHDRAWN);
       aside.join(first.call);
       return [];
     }
-    const outOfTurn = this.#stance.awaitTurn(first);
-    if (outOfTurn) return [outOfTurn];
+    const competes = this.#stance.isContested || tickets.some(({ isReturning }) => isReturning);
+    this.#isBlocked = false;
+    return competes
+      ? this.#lobby.contests.run(() => this.#try([first], dueAtMs))
+      : this.#try(tickets, dueAtMs);
+  }
 
-    const trying = this.#stance.isContested ? [first] : tickets;
+  #try(trying: readonly Ticket[], dueAtMs: number): Awaitable<(Grant | Denial)[]> {
+    const first = trying[0] as Ticket;
+    const { stops, isLast } = this.kind;
+    const stance = this.#stance;
+    if (!stance.hasTurn(first)) return [stance.outOfTurn];
     for (const ticket of trying) ticket.share = this.#shareOf(ticket);
-    const lateMs = Math.max(0, this.#lobby.clock.steadyNow() - Math.max(dueAtMs, first.joinedAtMs));
-    const route = { stops, bottleneck: this.#stance.stop, holdsMoney: isLast, lateMs };
-    this.#stance.isTrying = true;
-    const bids = takePermits(
-      trying.map(({ call }) => call),
-      route,
-    );
-    return andThen(bids, (taken: Bid[]) => this.#answer(trying, taken));
+    const calls = trying.map(({ call }) => call);
+    const bids = takePermits(calls, {
+      stops,
+      bottleneck: stance.stop,
+      mayGoOn: () => stance.moveOn(first),
+      holdsMoney: isLast,
+      lateMs: Math.max(0, this.#lobby.clock.steadyNow() - Math.max(dueAtMs, first.joinedAtMs)),
+    });
+    return andThen(bids, (taken) => (taken ? this.#answer(trying, taken) : [stance.outOfTurn]));
   }
 
   #answer(tickets: readonly Ticket[], bids: readonly Bid[]): (Grant | Denial)[] {
-    this.#stance.isTrying = false;
     // The calls behind would each wait out the store's deadline in turn, so the whole line fails now.
     const outage = bids[0]?.outage;
     if (outage && bids.every((bid) => bid.outage && !bid.call.spec.policy.allowsInOutage)) throw outage;
@@ -113,13 +122,13 @@ export class CallLine implements Gate<Ticket, Grant>, Contender {
     if (ticket.stage === 'gone') return undefined;
     if (outage) this.#line.dismiss(ticket, outage);
     if (outage || !denied) return undefined;
-    const { stop, denial, byMoney } = denied;
+    const { stop, denial } = denied;
     const rejection = stop.hopeless(call, denial);
     if (rejection) {
       this.#line.dismiss(ticket, rejection);
-    } else if (byMoney) {
+    } else if (stop.isMoney) {
       this.#line.dismiss(ticket, WITHDRAWN);
-      this.#lobby.asideAt(stop, this).join(call, denial);
+      this.#lobby.asideAt(stop as ScopeStop, this).join(call, denial);
     } else if (isCertain) {
       this.#stance.denied(stop, ticket, denial);
       return denial;
@@ -155,6 +164,7 @@ export class CallLine implements Gate<Ticket, Grant>, Contender {
 
   /** Refuses the newcomers that cannot make their deadlines, newest first, and tells the others that they wait. */
   onBlocked(): void {
+    this.#isBlocked = true;
     const newcomers = [...this.#newcomers];
     this.#newcomers.clear();
     for (const ticket of newcomers.toReversed()) if (ticket.deadlineMs < Infinity) this.#refuseIfLate(ticket);
@@ -178,6 +188,7 @@ export class CallLine implements Gate<Ticket, Grant>, Contender {
   }
 
   onEmpty(): void {
+    this.#isBlocked = false;
     this.#stance.leave();
     this.#lobby.close(this);
   }

@@ -62,7 +62,7 @@ export class Bid {
   readonly permits: Permit[] = [];
   allowed = true;
   /** Neither is set for a call that was only behind one that was denied. */
-  denied: { stop: Stop; denial: Denial; byMoney: boolean } | undefined;
+  denied: { stop: Stop; denial: Denial } | undefined;
   outage: Rejection | undefined;
 
   constructor(call: Applicant) {
@@ -75,6 +75,8 @@ export interface Route {
   readonly stops: readonly Stop[];
   /** The one of them that is likely to deny. It is asked first, so that nothing else is taken in vain. */
   readonly bottleneck: Stop | undefined;
+  /** Asked once the bottleneck has room. If it says no, nothing is taken. */
+  mayGoOn(): boolean;
   readonly holdsMoney: boolean;
   readonly lateMs: number;
 }
@@ -86,19 +88,22 @@ export function moneyStops({ spec }: Applicant): ScopeStop[] {
 }
 
 /**
- * Takes all of each call's permits or none. In memory the stops are asked in turn. A store that answers later
- * is asked for them together, in one round trip.
+ * Takes all of each call's permits or none, and gives no bids if the route may not go on. In memory the stops
+ * are asked in turn. A store that answers later is asked for them together, in one round trip.
  */
-export function takePermits(calls: readonly Applicant[], route: Route): Awaitable<Bid[]> {
+export function takePermits(calls: readonly Applicant[], route: Route): Awaitable<Bid[] | undefined> {
   const { stops, bottleneck, lateMs } = route;
   const bids = calls.map((call) => new Bid(call));
-  return andThen(bottleneck && ask(bottleneck, bids, lateMs, false), () => {
-    const replies: Awaitable<void>[] = [];
-    if (route.holdsMoney) {
-      for (const { stop, payers } of groupByMoney(bids)) replies.push(ask(stop, payers, 0, true));
+  return andThen(bottleneck && ask(bottleneck, bids, lateMs), (): Awaitable<Bid[] | undefined> => {
+    if (bids[0]?.allowed && !route.mayGoOn()) {
+      for (const bid of bids) cancelAll(bid.permits);
+      return undefined;
     }
-    for (const stop of stops) if (stop !== bottleneck) replies.push(ask(stop, bids, lateMs, false));
-    const pending = replies.filter((reply) => reply instanceof Promise);
+    const money = route.holdsMoney ? groupByMoney(bids) : [];
+    const pending = [
+      ...Array.from(money, ({ stop, payers }) => ask(stop, payers, 0)),
+      ...stops.map((stop) => stop !== bottleneck && ask(stop, bids, lateMs)),
+    ].filter((reply) => reply instanceof Promise);
     return andThen<unknown, Bid[]>(pending.length > 1 ? Promise.all(pending) : pending[0], () => {
       for (const bid of bids) if (!bid.allowed) cancelAll(bid.permits);
       return bids;
@@ -118,7 +123,7 @@ function groupByMoney(bids: readonly Bid[]): Iterable<{ stop: Stop; payers: Bid[
   return groups.values();
 }
 
-function ask(stop: Stop, all: readonly Bid[], lateMs: number, byMoney: boolean): Awaitable<void> {
+function ask(stop: Stop, all: readonly Bid[], lateMs: number): Awaitable<void> {
   const bids = all.filter(({ allowed }) => allowed);
   if (stop.isOpen || bids.length === 0) return;
   const record = (answers: readonly (Permit | Denial)[]): void => {
@@ -129,13 +134,13 @@ function ask(stop: Stop, all: readonly Bid[], lateMs: number, byMoney: boolean):
         return;
       }
       bid.allowed = false;
-      if (answer && (!bid.denied || answer.code)) bid.denied = { stop, denial: answer, byMoney };
+      if (answer && (!bid.denied || answer.code)) bid.denied = { stop, denial: answer };
     });
   };
   const recordFailure = (error: unknown): void => {
     const outage = storeFailed(error);
     for (const bid of bids) {
-      if (outage.status === 503 && bid.call.spec.policy.allowsInOutage && !byMoney) continue;
+      if (outage.status === 503 && bid.call.spec.policy.allowsInOutage && !stop.isMoney) continue;
       bid.allowed = false;
       bid.outage = outage;
     }

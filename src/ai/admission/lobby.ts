@@ -2,6 +2,7 @@ import type { Denial, Ledger } from '../../stores/store.js';
 import type { Clock } from '../../time/clock.js';
 import type { LineSnapshot, OwnLimit, WaitReason } from '../engine/types.js';
 import { Aside } from './aside.js';
+import { OneAtATime } from './awaitable.js';
 import { CallLine, type LineKind } from './call-line.js';
 import { moneyStops } from './leases.js';
 import { isOverBudget, overBudget, unknownCost } from './rejections.js';
@@ -17,6 +18,8 @@ export class Lobby {
   readonly ledger: Ledger;
   readonly clock: Clock;
   readonly turnstiles = new Map<string, Turnstile>();
+  /** Lines that compete try one at a time. Two that each took what the other lacks could try for ever. */
+  readonly contests = new OneAtATime();
   /** Calls that have come back from waiting for money, and where they waited. */
   readonly scouts = new Map<Applicant, Aside>();
   readonly #lines = new Map<string, CallLine>();
@@ -119,7 +122,7 @@ export class Lobby {
     return turnstile;
   }
 
-  asideAt(stop: Stop, { kind }: CallLine): Aside {
+  asideAt(stop: ScopeStop, { kind }: CallLine): Aside {
     const id = asideId(stop, kind);
     let aside = this.#asides.get(id);
     if (!aside) {

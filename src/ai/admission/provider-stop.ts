@@ -6,7 +6,7 @@ import type { ProviderSnapshot } from '../engine/types.js';
 import { Mirror } from '../mirror/mirror.js';
 import type { Flight } from '../mirror/types.js';
 import { LONG_WAIT_MS } from '../wire/outcome.js';
-import { andThen } from './awaitable.js';
+import { andThen, OneAtATime } from './awaitable.js';
 import type { Spend, Units } from './quote.js';
 import { neverFits, waitTooLong } from './rejections.js';
 import type { Applicant, Permit, Rejection, Stop } from './types.js';
@@ -25,6 +25,7 @@ const OUTPUT_SMOOTHING = 0.1;
 /** One origin, credential and model: its mirrored limits, its pause, and what else its answers have shown. */
 export class ProviderStop implements Stop {
   readonly name = 'provider';
+  readonly isMoney = false;
   readonly isOpen = false;
   readonly key: string;
   readonly ration: RetryRation;
@@ -39,8 +40,8 @@ export class ProviderStop implements Stop {
   readonly #ledger: Ledger;
   readonly #clock: Clock;
   readonly #mirror: Mirror;
+  readonly #takes = new OneAtATime();
   #pausedUntilMs = 0;
-  #taking: Promise<unknown> | undefined;
 
   constructor(key: string, id: ProviderId, surroundings: Surroundings) {
     const { ledger, clock } = surroundings;
@@ -55,14 +56,7 @@ export class ProviderStop implements Stop {
 
   /** Calls under different limits stand in different lines, and the mirror serves one line at a time. */
   take(calls: readonly Applicant[]): Awaitable<(Permit | Denial)[]> {
-    if (this.#taking) return this.#taking.then(() => this.take(calls));
-    const answers = this.#mirror.take(calls.map(({ spec }) => spec.request));
-    if (answers instanceof Promise) {
-      const done = (): void => {
-        this.#taking = undefined;
-      };
-      this.#taking = answers.then(done, done);
-    }
+    const answers = this.#takes.run(() => this.#mirror.take(calls.map(({ spec }) => spec.request)));
     return andThen(answers, (all: (Flight | Denial)[]) =>
       all.map((answer) => (answer.allowed ? new FlightPermit(this, answer) : answer)),
     );

@@ -95,6 +95,14 @@ export class ScopeStop implements Stop {
     return denier && overBudget(call, denier);
   }
 
+  /** Why the call would not pass now. Charges nothing, and a store that is down gives no reason. */
+  denialOf(call: Applicant): Awaitable<Denial | undefined> {
+    const { plan, scope } = this;
+    const inspection = plan && scope.ledger.inspect(this.key, plan, this.#amounts(plan, call));
+    if (!(inspection instanceof Promise)) return inspection?.denial;
+    return inspection.then(({ denial }) => denial).catch(() => undefined);
+  }
+
   /** How its limits stand. Charges nothing. */
   async inspect(): Promise<OwnLimit[]> {
     const { plan, scope } = this;

@@ -7,7 +7,6 @@ import type { Stop } from './types.js';
 /** Which of its stops a line waits at. It stays there while calls pass, until another stop denies. */
 export class Stance {
   stop: Stop | undefined;
-  isTrying = false;
   readonly #lobby: Lobby;
   readonly #line: Contender;
   readonly #stops: readonly Stop[];
@@ -25,8 +24,10 @@ export class Stance {
     return this.#turnstile?.denial;
   }
 
+  /** Whether other lines wait at any of its stops. */
   get isContested(): boolean {
-    return this.#turnstile?.isContested ?? false;
+    const { turnstiles } = this.#lobby;
+    return turnstiles.size > 0 && this.#stops.some(({ key }) => turnstiles.get(key)?.hasRivalOf(this.#line));
   }
 
   /** How much is left of the wait that the stop stated. */
@@ -40,19 +41,31 @@ export class Stance {
     return Math.max(0, this.waitMs - (retryAfterMs - leastWaitMs));
   }
 
-  /** Lines up at each stop where others wait. Returns a denial if it is not this call's turn at one of them. */
-  awaitTurn(first: Ticket): Denial | undefined {
-    if (this.#lobby.turnstiles.size === 0) return undefined;
-    if (this.stop) this.#won.delete(this.stop);
-    for (const stop of this.stop ? [this.stop, ...this.#stops] : this.#stops) {
+  /** Whether this call may try the stop at which the line stands. */
+  hasTurn(first: Ticket): boolean {
+    return this.#turnstile?.claim(this.#line, first) ?? true;
+  }
+
+  /**
+   * Moves on through the other stops at which lines wait, and returns false if it must wait its turn at one.
+   * A line moves only once its own stop has room, or two blocked lines could wake each other for ever.
+   */
+  moveOn(first: Ticket): boolean {
+    if (this.#lobby.turnstiles.size === 0) return true;
+    if (this.stop) this.#won.add(this.stop);
+    for (const stop of this.#stops) {
       const turnstile = this.#lobby.turnstiles.get(stop.key);
       if (!turnstile || this.#won.has(stop)) continue;
-      if (!this.#standAt(stop, turnstile, first))
-        return { ...turnstile.denial, code: undefined, wakeInMs: Infinity, leastWaitMs: 0 };
+      if (!this.#standAt(stop, turnstile, first)) return false;
       this.#won.add(stop);
     }
     this.#won.clear();
-    return undefined;
+    return true;
+  }
+
+  /** The denial for a line that waits for its turn, and so for no timer. */
+  get outOfTurn(): Denial {
+    return { ...(this.denial as Denial), code: undefined, wakeInMs: Infinity, leastWaitMs: 0 };
   }
 
   denied(stop: Stop, ticket: Ticket, denial: Denial): void {
@@ -60,11 +73,14 @@ export class Stance {
     turnstile.denial = denial;
     turnstile.dueAtMs = this.#lobby.clock.steadyNow() + denial.retryAfterMs;
     this.#standAt(stop, turnstile, ticket);
+    this.#won.clear();
   }
 
   passed(ticket: Ticket): void {
-    if (this.stop && this.isContested)
-      this.#turnstile?.passed(this.#line, ticket, this.stop.share(ticket.call));
+    if (!this.isContested) return;
+    for (const stop of this.#stops) {
+      this.#lobby.turnstiles.get(stop.key)?.passed(this.#line, ticket, stop.share(ticket.call));
+    }
   }
 
   leave(): void {

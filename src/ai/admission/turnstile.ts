@@ -34,8 +34,8 @@ export class Turnstile {
     };
   }
 
-  get isContested(): boolean {
-    return this.#claims.size > 1;
+  hasRivalOf(contender: Contender): boolean {
+    return this.#claims.size > (this.#claims.has(contender) ? 1 : 0);
   }
 
   get #first(): Contender | undefined {
@@ -70,7 +70,7 @@ export class Turnstile {
 
   /** Counts a call that passed against its tenant, here and in the other lines. */
   passed(contender: Contender, place: Place, share: number): void {
-    if (!this.isContested) return;
+    if (!this.hasRivalOf(contender)) return;
     this.#queue.charge(place, share);
     for (const other of [...this.#claims.keys()]) if (other !== contender) other.charge(place, share);
   }

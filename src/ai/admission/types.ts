@@ -43,6 +43,7 @@ export interface Stop {
   readonly key: string;
   /** For people. */
   readonly name: string;
+  readonly isMoney: boolean;
   /** Whether it has no limits at present. */
   readonly isOpen: boolean;
   /** Grants the calls in order, and stops after the first denial. `lateMs` is how long ago they were due. */

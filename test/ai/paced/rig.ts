@@ -46,30 +46,13 @@ export function rig(options: PacedOptions = {}, sandboxOptions = {}) {
     return { status: response.status, headers: response.headers, text, error, atMs: elapsed() };
   }
 
-  /** Lets time pass until the work is done. */
-  async function finish<T>(work: Promise<T>): Promise<T> {
-    let isDone = false;
-    const done = () => {
-      isDone = true;
-    };
-    work.then(done, done);
-    for (let idleTurns = 0; !isDone; ) {
-      await clock.advance(0);
-      const nextMs = clock.nextTimerInMs();
-      if (isDone) break;
-      if (nextMs !== undefined) await clock.advance(nextMs);
-      else if (++idleTurns > 100) throw new Error('The work waits for nothing');
-    }
-    return work;
-  }
-
   return {
     clock,
     sandbox,
     fetch,
     events,
     chat,
-    finish,
+    finish: (work) => runUntilDone(clock, work),
     many: (count: number, fields = {}) => Promise.all(Array.from({ length: count }, () => chat(fields))),
     sends: () => events.filter(({ type }) => type === 'send'),
     sentAt: () => sandbox.requests.map(({ atMs }) => atMs - START_MS),
@@ -80,4 +63,21 @@ export function countBy(items, field: string) {
   const counts: Record<string, number> = {};
   for (const item of items) counts[item[field]] = (counts[item[field]] ?? 0) + 1;
   return counts;
+}
+
+/** Lets time pass until the work is done. */
+export async function runUntilDone<T>(clock, work: Promise<T>): Promise<T> {
+  let isDone = false;
+  const done = () => {
+    isDone = true;
+  };
+  work.then(done, done);
+  for (let idleTurns = 0; !isDone; ) {
+    await clock.advance(0);
+    const nextMs = clock.nextTimerInMs();
+    if (isDone) break;
+    if (nextMs !== undefined) await clock.advance(nextMs);
+    else if (++idleTurns > 100) throw new Error('The work waits for nothing');
+  }
+  return work;
 }
