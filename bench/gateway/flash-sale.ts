@@ -30,6 +30,7 @@ async function offer(url: string, tenant: string, perMinute: number, seconds: nu
       answered.map(({ waitedMs }) => waitedMs),
       0.99,
     ),
+    'refused after over 1 s': refusalsMs.filter((ms) => ms > 1000).length,
     'p50 ms to refuse': percentile(refusalsMs, 0.5),
     'p99 ms to refuse': percentile(refusalsMs, 0.99),
   };

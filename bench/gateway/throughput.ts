@@ -42,7 +42,8 @@ export async function throughput(seconds: number) {
     await startServer('bare', provider.url),
     await startServer('gateway', writeConfig(provider.url, { team: { limits: LIMITS } })),
   ];
-  for (const server of servers) await load(server, seconds);
+  // The gateway's longer path takes some 20,000 calls to be compiled.
+  for (const [index, server] of servers.entries()) await load(server, seconds * (1 + 2 * index));
   const samples: Record<'perSecond' | 'cpuMicros' | 'latencyMs', number>[][] = [[], []];
   for (let round = 0; round < ROUNDS; round++) {
     for (const [index, server] of servers.entries())

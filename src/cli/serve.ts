@@ -49,14 +49,14 @@ async function run(flags: Flags): Promise<void> {
   });
 
   let reloads = Promise.resolve();
-  process.on('SIGHUP', () => {
+  const reload = (): void => {
     reloads = reloads
       .then(async () => gateway.reload(await readConfig(flags)))
       .then(
         () => console.error('tokenweir reloaded its settings'),
         (error: Error) => warn(`not reloaded, and the old settings stay in force:\n${error.message}`),
       );
-  });
+  };
 
   let isStopping = false;
   const stop = (): void => {
@@ -69,6 +69,8 @@ async function run(flags: Flags): Promise<void> {
     });
   };
   process.on('SIGTERM', stop).on('SIGINT', stop);
+  // With no file to reload, a hang-up means that the terminal has closed.
+  process.on('SIGHUP', flags.upstream === undefined ? reload : stop);
   console.error(
     `tokenweir listening on ${gateway.url}\nPoint an SDK at ${gateway.url}/v1, and watch ${gateway.url}/dashboard`,
   );

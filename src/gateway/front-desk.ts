@@ -9,7 +9,7 @@ import { readRequest } from '../ai/wire/request.js';
 import type { HeaderRecord } from '../ai/wire/types.js';
 import { forAzure } from './azure.js';
 import type { Directory, Tenant } from './directory.js';
-import { ModelList } from './model-list.js';
+import { asksForModels, ModelList } from './model-list.js';
 import { checkPermission, type Draft, isAllowedByName } from './permission.js';
 import { priorityOf, userOf } from './placement.js';
 import { Refused } from './refused.js';
@@ -20,7 +20,7 @@ import type { Reporter, Visit } from './report/reporter.js';
 import { readTarget, underBase } from './target.js';
 import type { Upstream } from './upstream.js';
 
-const MODEL_LIST = /^(?:\/v1)?\/models\/?$/;
+const CALLER_LEFT = new Error('The caller left');
 
 /** Takes each request for a provider: finds whose it is and where it goes, and hands it to the engine. */
 export class FrontDesk {
@@ -55,12 +55,7 @@ export class FrontDesk {
       visit.model = request.model;
       const upstream = via ?? directory.upstreamFor(request);
 
-      if (
-        method === 'GET' &&
-        MODEL_LIST.test(target.path) &&
-        request.dialect !== 'gemini' &&
-        !upstream.passesKeysOn
-      ) {
+      if (!upstream.passesKeysOn && asksForModels(target, request)) {
         const list = await this.#models.forTenant(directory, tenant, via);
         response.writeHead(200, { 'content-type': 'application/json' }).end(JSON.stringify(list));
         this.#reporter.unsent(visit, 200, undefined);
@@ -90,8 +85,6 @@ export class FrontDesk {
     response.on('close', () => call.abort(CALLER_LEFT));
   }
 }
-
-const CALLER_LEFT = new Error('The caller left');
 
 function draftFor(upstream: Upstream, asked: Draft, headers: HeaderRecord): Draft {
   const { model } = asked.request;

@@ -1,9 +1,10 @@
 import type { Dispatcher } from 'undici';
 import { listOf, objectOf, textOf } from '../ai/wire/json.js';
+import type { AiRequest } from '../ai/wire/types.js';
 import type { Directory, Tenant } from './directory.js';
 import { mayUse } from './permission.js';
 import { requestHeaders } from './relay/headers.js';
-import { underBase } from './target.js';
+import { type Target, underBase } from './target.js';
 import type { Upstream } from './upstream.js';
 
 const KEEP_MS = 300_000;
@@ -14,6 +15,11 @@ const LIST_PATHS = {
   anthropic: '/v1/models?limit=1000',
   gemini: '/v1beta/models?pageSize=1000',
 };
+
+/** Google's list has a shape of its own, and is relayed. */
+export function asksForModels({ path }: Target, { metering, dialect }: AiRequest): boolean {
+  return metering === 'free' && dialect !== 'gemini' && /^(?:\/v1)?\/models\/?$/.test(path);
+}
 
 /** Answers `GET /v1/models` with what one tenant can call, over all upstreams. */
 export class ModelList {

@@ -26,7 +26,7 @@ export function isAllowedByName({ config }: Upstream, { method, target, request,
   if (request.metering === 'metered') return names !== undefined && fitsAny(config.allowUnpriced, names);
   // However wide a pattern is, it does not cover an odd spelling of an endpoint that we meter.
   if (!PLAIN_PATH.test(target.path) || routeOf('POST', target.path).api !== undefined) return false;
-  return config.allowEndpoints.some(
+  return config.allowUnmetered.some(
     (allowed) => (allowed.method ?? method) === method && matchesPattern(allowed.path, target.path),
   );
 }
@@ -42,7 +42,7 @@ export function checkPermission(tenant: Tenant, upstream: Upstream, draft: Draft
   const problem = request.problem ?? secondModelProblem(upstream, draft);
   if (problem !== undefined) throw new Refused(400, 'UNREADABLE_REQUEST', problem);
   if (request.metering === 'unmetered' && !isAllowedByName(upstream, draft)) {
-    const message = `${method} ${target.path.slice(0, 200)} is not metered, and is not in the upstream's allowEndpoints`;
+    const message = `${method} ${target.path.slice(0, 200)} is not metered, and is not in the upstream's allowUnmetered`;
     throw new Refused(403, 'ENDPOINT_NOT_ALLOWED', message);
   }
 }

@@ -216,3 +216,67 @@ test('a 429 is retried after its wait, unseen by the caller', async () => {
   expect(await chat()).toMatchObject({ status: 200, headers: { 'x-tokenweir-retries': '1' } });
   expect((await snapshot()).totals).toMatchObject({ answered: 1, throttled: 1 });
 });
+
+test('a long path and headers that are not ASCII pass byte for byte', async () => {
+  const name = Buffer.from('attachment; filename="รายงาน.txt"').toString('latin1');
+  const upstream = await mockFor((response) => {
+    const head = `HTTP/1.1 200 OK\r\ncontent-length: 2\r\ncontent-disposition: ${name}\r\nx-name: ${name}\r\n\r\nok`;
+    response.socket?.end(head, 'latin1');
+  });
+  const { send } = await gatewayFor(upstream.url);
+  const reply = await send(`/v1/files/${'a'.repeat(3000)}`, { headers: { 'x-name': name } });
+  expect(reply).toMatchObject({ text: 'ok', headers: { 'content-disposition': name, 'x-name': name } });
+  expect(upstream.seen[0].headers['x-name']).toBe(name);
+});
+
+test.each([
+  ['its length', (bytes: number) => `content-length: ${bytes}\r\n`],
+  ['nothing', () => ''],
+])('an upstream that states %s and closes while the caller lags loses no byte', async (_, lengthOf) => {
+  const upstream = await mockFor((response, { url }) => {
+    const bytes = Number(url.slice(1));
+    response.socket?.end(
+      `HTTP/1.1 200 OK\r\nconnection: close\r\n${lengthOf(bytes)}\r\n${'x'.repeat(bytes)}`,
+    );
+  });
+  const { url } = await gatewayFor(upstream.url);
+  const sizes = [20_000, 65_536, 200_000, 3_000_000, 9_000_000];
+  const received = sizes.map(async (bytes) => {
+    const [response] = await once(request(`${url}/${bytes}`, { agent: false }).end(), 'response');
+    await sleep(100);
+    return (await buffer(response)).length;
+  });
+  expect(await Promise.all(received)).toEqual(sizes);
+});
+
+test('a large body is sent whole on each attempt, with its length', async () => {
+  const upstream = await mockFor((response) =>
+    upstream.seen.length === 1 ? response.writeHead(429, { 'retry-after-ms': '1' }).end() : answer(response),
+  );
+  const { chat } = await gatewayFor(upstream.url);
+  const messages = [{ role: 'user', content: 'ไทย'.repeat(50_000) }];
+  expect((await chat({ messages, stream: true })).status).toBe(200);
+  expect(upstream.seen).toHaveLength(2);
+  for (const { body, headers } of upstream.seen) {
+    expect([JSON.parse(String(body)).messages, headers['content-length']]).toEqual([
+      messages,
+      String(body.length),
+    ]);
+  }
+});
+
+test('a caller that leaves in mid-upload sends nothing upstream', async () => {
+  const upstream = await mockFor();
+  const { url, calls } = await gatewayFor(upstream.url);
+  const outgoing = request(url + CHAT, {
+    method: 'POST',
+    headers: { expect: '100-continue', 'content-length': 99 },
+  });
+  await once(
+    outgoing.on('error', () => {}),
+    'continue',
+  );
+  outgoing.write('{', () => outgoing.destroy());
+  await until(() => expect(calls()).toMatchObject([{ status: 499 }]));
+  expect(upstream.seen).toEqual([]);
+});

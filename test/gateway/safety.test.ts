@@ -152,7 +152,7 @@ describe('keys', () => {
       response.writeHead(307, { location: elsewhere.url + CHAT }).end(),
     );
     const { url, chat } = await gatewayFor(
-      teamFile(`${upstream.url}/base`, { upstream: { allowEndpoints: ['/*'] } }),
+      teamFile(`${upstream.url}/base`, { upstream: { allowUnmetered: ['/*'] } }),
     );
     const { host } = new URL(elsewhere.url);
     for (const path of [
@@ -220,9 +220,9 @@ describe('keys', () => {
 
 describe('with a shared key', () => {
   test('only endpoints that are metered, free or named can be reached', async () => {
-    const allowEndpoints = ['GET /v1/files/*', '/v1/moderations'];
+    const allowUnmetered = ['GET /v1/files/*', '/v1/moderations'];
     const { send } = await gatewayFor(
-      teamFile((await mockFor()).url, { upstream: { allowEndpoints }, limits: [{ usd: 1 }] }),
+      teamFile((await mockFor()).url, { upstream: { allowUnmetered }, limits: [{ usd: 1 }] }),
     );
     const expected = {
       'POST /v1/messages/count_tokens': 200,
@@ -255,9 +255,9 @@ describe('with a shared key', () => {
     expect((await chat({ model: 'theirs-1' })).status).toBe(402);
   });
 
-  test('no spelling of a path or body gets past a budget, however wide allowEndpoints is', async () => {
+  test('no spelling of a path or body gets past a budget, however wide allowUnmetered is', async () => {
     const upstream = await mockFor();
-    const fields = { upstream: { allowEndpoints: ['/*'], prices: { free: 0 } }, limits: [{ usd: 0.000001 }] };
+    const fields = { upstream: { allowUnmetered: ['/*'], prices: { free: 0 } }, limits: [{ usd: 0.000001 }] };
     const { send } = await gatewayFor(teamFile(upstream.url, fields));
     const paths = [
       CHAT,

@@ -209,3 +209,30 @@ describe('a reload', () => {
     expect(statuses).toEqual([401, 200, 429]);
   });
 });
+
+test('a drain that runs out of time refuses waiting calls, and charges the one in flight', async () => {
+  const { gateway, enqueue, replies, calls } = await oneAtATime({ drainTimeout: '50ms' });
+  for (const label of 'ab') await enqueue(label);
+  await gateway.close();
+  expect((await Promise.all(replies)).map(({ status }) => status)).toEqual([503, 503]);
+  expect(
+    calls()
+      .map(({ attempts, usd }) => [attempts, usd > 0])
+      .sort(),
+  ).toEqual([
+    [0, false],
+    [1, true],
+  ]);
+});
+
+test('a guest tenant takes strangers on loopback, and nowhere else', async () => {
+  const file = teamFile((await mockFor()).url, { adminKey: undefined });
+  const config = { ...configOf(file), guestTenant: 'other' };
+  for (const [host, statuses] of [
+    ['127.0.0.1', [200, 200]],
+    ['0.0.0.0', [401, 403]],
+  ] as const) {
+    const { chat, send } = await gatewayFor(file, { config, host });
+    expect([(await chat({}, bearer('stranger'))).status, (await send('/usage')).status]).toEqual(statuses);
+  }
+});

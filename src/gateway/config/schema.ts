@@ -62,7 +62,7 @@ const upstream = field.section({
   limits,
   perModel: field.named('a map of models to lists of limits', limits),
   prices: field.named('a map of models to prices', price),
-  allowEndpoints: field.list(endpoint),
+  allowUnmetered: field.list(endpoint),
   allowUnpriced: patterns,
 });
 

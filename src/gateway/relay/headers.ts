@@ -105,11 +105,14 @@ function addKey(
 
 /** The upstream's headers as the caller gets them. Its CORS headers would open the gateway to web pages. */
 export function responseHeaders(headers: HeaderRecord, hidesAccount: boolean): OutgoingHttpHeaders {
-  return copyHeaders(
+  const returned = copyHeaders(
     headers,
     (name) =>
       NEVER_RETURNED.has(name) ||
       name.startsWith('access-control-') ||
       (hidesAccount && ACCOUNT_HEADER.test(name)),
   );
+  if (returned['content-disposition'] === undefined) return returned;
+  // Node garbles or refuses a file name that is not ASCII if it comes after the length.
+  return { 'content-disposition': '', ...returned };
 }

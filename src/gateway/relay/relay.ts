@@ -1,4 +1,5 @@
 import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
+import { PassThrough } from 'node:stream';
 import type { Dispatcher } from 'undici';
 import type { Admission, CallRecord, Receiver, Transport } from '../../ai/engine/types.js';
 import type { Refusal } from '../../ai/wire/refusal.js';
@@ -9,6 +10,7 @@ import { Attempt } from './attempt.js';
 import { responseHeaders, type SentHeaders } from './headers.js';
 
 const LAST_BYTES_MS = 10_000;
+const LARGE_BODY_BYTES = 8192;
 
 /** Where one call goes, and how its answer is dressed. */
 export interface Errand {
@@ -46,7 +48,13 @@ export class Relay implements Transport {
   send(body: string | Uint8Array | undefined, receiver: Receiver): void {
     const { upstream, method, path, headers } = this.#errand;
     this.#attempt = new Attempt(receiver, upstream.config.key, this.#witness.onThrottled);
-    this.#dispatcher.dispatch({ origin: upstream.origin, method, path, headers, body }, this.#attempt);
+    const options: Dispatcher.DispatchOptions = { origin: upstream.origin, method, path, headers, body };
+    // undici keeps a plain body until the answer ends, which for a stream is minutes; this one goes once it is sent.
+    if (body !== undefined && body.length > LARGE_BODY_BYTES) {
+      options.headers = { ...headers, 'content-length': String(Buffer.byteLength(body)) };
+      options.body = new PassThrough().end(body);
+    }
+    this.#dispatcher.dispatch(options, this.#attempt);
   }
 
   cancel(): void {
