@@ -30,7 +30,7 @@ const HABITS: readonly Habit[] = [
   {
     tenant: 'batch-jobs',
     model: CROWDED_MODEL,
-    calls: 60,
+    calls: 40,
     restMs: 12_000,
     inputTokens: 1500,
     outputTokens: 120,
