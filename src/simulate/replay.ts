@@ -4,7 +4,7 @@ import { FairQueue } from '../limiter/fair-queue.js';
 import { createLimiter } from '../limiter/limiter.js';
 import { Waiter } from '../limiter/line.js';
 import { Plan } from '../limits/plan.js';
-import type { Limit } from '../limits/rule.js';
+import type { Limit, Rule } from '../limits/rule.js';
 import { MemoryLedger } from '../stores/memory/ledger.js';
 import { type ManualClock, manualClock } from '../time/manual-clock.js';
 import type { Flow, Traffic } from './traffic.js';
@@ -86,6 +86,10 @@ class Front {
     return [this.#traffic.amounts[index] as number];
   }
 
+  neverFits(index: number): boolean {
+    return (this.#traffic.amounts[index] as number) > (this.plan.rules[0] as Rule).capacity;
+  }
+
   /** Lets a call go if it fits now. */
   admits(index: number): boolean {
     const nowMs = this.clock.steadyNow();
@@ -105,7 +109,7 @@ class Front {
 /** With one tenant, a call has only to wait for the one before it, so no queue need be kept. */
 function serveInOrder({ timesMs }: Traffic, front: Front): void {
   for (let index = 0; index < timesMs.length; index++) {
-    if (front.plan.isTooLarge(front.amountsOf(index))) continue;
+    if (front.neverFits(index)) continue;
     moveTo(front.clock, timesMs[index] as number);
     while (!front.admits(index)) moveTo(front.clock, front.wakeAtMs);
   }
@@ -129,12 +133,14 @@ function serveFairly({ timesMs }: Traffic, tenants: NonNullable<Traffic['tenants
 
   for (let order = 0; order < timesMs.length; order++) {
     const arrivalMs = timesMs[order] as number;
-    const amounts = front.amountsOf(order);
+
     moveUntil(arrivalMs);
     moveTo(clock, arrivalMs);
-    if (plan.isTooLarge(amounts) || (!denied && front.admits(order))) continue;
+    if (front.neverFits(order) || (!denied && front.admits(order))) continue;
     const tenant = tenants.names[tenants.ofCall[order] as number] as string;
-    const place = { priority: 0, tenant, weight: 1, user: '', share: plan.share(amounts) || 1e-9, order };
+    // As in the limiter, even a free call takes a turn.
+    const share = plan.share(front.amountsOf(order)) || 1e-9;
+    const place = { priority: 0, tenant, weight: 1, user: '', share, order };
     queue.add(new Waiter(place, arrivalMs, Infinity, undefined));
     if (queue.first() !== denied) move();
   }

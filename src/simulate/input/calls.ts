@@ -115,7 +115,7 @@ export class CallReader {
   /** The cost that the row states, or else its tokens at its model's price. */
   #usd(row: Row): number | undefined {
     const { cost, model, input, output, tokens } = this.#layout;
-    const stated = contentOf(row.cells[cost[0] ?? -1]);
+    const stated = cost[0] === undefined ? undefined : contentOf(row.cells[cost[0]]);
     if (stated !== undefined) return this.#dollars.read(withoutCurrency(stated), this.#nameOf(cost));
     if (!this.#layout.isPriced) return cost.length > 0 ? Number.NaN : undefined;
 
@@ -155,7 +155,7 @@ export class CallReader {
   }
 
   #text({ cells }: Row, columns: readonly number[]): string {
-    const text = String(cells[columns[0] ?? -1] ?? '');
+    const text = columns[0] === undefined ? '' : String(cells[columns[0]] ?? '');
     // Names that look the same are the same, whatever spaces and accents they were typed with.
     return /^[!-~]*$/.test(text)
       ? text

@@ -6,6 +6,8 @@ export type DateOrder = 'dmy' | 'mdy' | 'ymd';
 const LONGEST_TEXT = 100;
 const CLOCK = /(?:^|[T\s_:,@])(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d+))?)?(?![\d:])\s*(?:([ap])\.?m\b\.?)?\s*/i;
 const ZONE = /^(?:Z|UTC|GMT)?\s*(?:([+-])(\d\d?):?([0-5]\d)?(?:\s+[A-Z]{3,5})?)?\s*(?:\(.*\)|\[.*\])?$/i;
+const ISO_UTC = /^\d{4}-\d\d-\d\d[T ]\d\d:\d\d:[0-5]\d(?:\.\d+)?Z?$/;
+const ISO_MINUTE_LENGTH = '2024-01-31T12:00'.length;
 const COMPACT = /^(\d{4})(\d\d)(\d\d)[T _-]?(\d\d)(\d\d)(\d\d)(?!\d)/;
 const NUMERIC_DATE = /^(\d{1,4})([-/.]) ?(\d\d?)\2 ?(\d{1,4})\.?$/;
 const WEEKDAY = /^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+/i;
@@ -48,9 +50,11 @@ function midnightMs(yearText: string, month: number, day: number): number {
 export class DateReader {
   readonly #statedOrder: DateOrder | undefined;
   #order: DateOrder | undefined;
-  // Rows come in runs of one date.
+  // Rows come in runs of one date, and of one minute.
   #lastDate = '';
   #lastMidnightMs = Number.NaN;
+  #lastMinute = '';
+  #lastMinuteMicros = Number.NaN;
 
   constructor(sample: readonly string[], statedOrder: DateOrder | undefined) {
     this.#statedOrder = statedOrder;
@@ -60,6 +64,15 @@ export class DateReader {
   /** Microseconds since the epoch, or NaN. A time with no zone is in UTC. */
   micros(text: string): number {
     if (text.length > LONGEST_TEXT) return Number.NaN;
+    if (!ISO_UTC.test(text)) return this.#spelt(text);
+    // The usual spelling needs no taking apart while the minute stays the same.
+    const minute = text.slice(0, ISO_MINUTE_LENGTH);
+    if (minute !== this.#lastMinute) this.#lastMinuteMicros = this.#spelt(minute);
+    this.#lastMinute = minute;
+    return this.#lastMinuteMicros + Math.round(Number.parseFloat(text.slice(ISO_MINUTE_LENGTH + 1)) * 1e6);
+  }
+
+  #spelt(text: string): number {
     const clock = CLOCK.exec(text);
     if (!clock) {
       if (COMPACT.test(text)) return this.micros(text.replace(COMPACT, '$1-$2-$3T$4:$5:$6'));

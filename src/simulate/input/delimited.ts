@@ -114,7 +114,8 @@ class RowShaper {
 
   #add(cells: string[], rows: Row[]): void {
     const line = this.#nextLine++ + this.extraLines;
-    for (const [index, cell] of cells.entries()) {
+    for (let index = 0; index < cells.length; index++) {
+      const cell = cells[index] as string;
       if (cell.includes('\n')) this.#countLines(cell, line);
       cells[index] = cell.trim();
     }
