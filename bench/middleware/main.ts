@@ -31,9 +31,8 @@ async function start(framework: string, entrant: string) {
   const { headers } = await fetch(url);
   const rounds: { perSecond: number; cpuEach: number }[] = [];
 
-  async function load() {
+  async function load(duration = Number(flags.seconds)) {
     const before = Number(await cpuMicroseconds());
-    const duration = Number(flags.seconds);
     const result = await autocannon({ url, connections: 32, pipelining: 1, duration, sampleInt: 100 });
     const answered = result['2xx'];
     ok(answered > 0 && result.non2xx + result.errors === 0, `${framework} with ${entrant} failed requests`);
@@ -49,7 +48,8 @@ for (const framework of flags.only ? [flags.only] : Object.keys(PEERS)) {
   const entrants = await Promise.all(['bare', 'peer', 'tokenweir'].map((name) => start(framework, name)));
   const [, peer, ours] = entrants;
   deepStrictEqual(ours.limitHeaders, peer.limitHeaders);
-  for (const { load } of entrants) await load();
+  // The compiler needs some thousands of requests to warm up.
+  for (const { load } of entrants) await load(3 * Number(flags.seconds));
   for (let round = 0; round < Number(flags.rounds); round++) {
     for (const { rounds, load } of round % 2 ? entrants.toReversed() : entrants) rounds.push(await load());
   }

@@ -52,9 +52,9 @@ export class LimitHeaders {
       const { policy, status, label, shows } = entry;
       if (shows !== 'ietf' && (!legacy || legacyRank(entry) < legacyRank(legacy))) legacy = entry;
       if (shows === 'legacy') continue;
-      const item = `${policies && ', '}"${label}"`;
-      policies += item + policy.terms(status);
-      states += item + policy.state(status);
+      const comma = policies && ', ';
+      policies += comma + policy.terms(label, status);
+      states += comma + policy.state(label, status);
     }
     if (policies) {
       set('ratelimit-policy', policies);

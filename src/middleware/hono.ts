@@ -45,7 +45,8 @@ export function rateLimit<E extends Env = any>(options: RateLimitOptions<E>): Mi
     const visit = Visit.resume(c.get('lease'));
     const exchange = exchangeOf(c);
     c.set('lease', visit);
-    const verdict = await guard.admit([c], visit, exchange);
+    const pending = guard.admit([c], visit, exchange);
+    const verdict = pending instanceof Promise ? await pending : pending;
     if (verdict === 'left') return clientLeft();
     if (verdict !== 'pass') {
       c.status(verdict.status);
@@ -53,7 +54,8 @@ export function rateLimit<E extends Env = any>(options: RateLimitOptions<E>): Mi
     }
     if (exchange instanceof NodeExchange) {
       exchange.apply(verdict, visit);
-      return next();
+      await next();
+      return;
     }
     const response = await exchange.serve(visit, () => next().then(() => c.res));
     if (!c.finalized) return;

@@ -22,7 +22,7 @@ export class Policy {
   /** Dollars are stated in millionths, or most calls would cost nothing. */
   readonly #scale: number;
   readonly #isPaced: boolean;
-  #size = Number.NaN;
+  #termsFor = { size: 0, label: '' };
   #terms = '';
 
   constructor(name: string, limit: Limit) {
@@ -38,11 +38,11 @@ export class Policy {
     return Math.min(LARGEST_INTEGER, Math.floor(amount * this.#scale + 1e-6));
   }
 
-  /** The parameters for `RateLimit-Policy`. They change only when an adaptive limit moves. */
-  terms({ limit: size }: LimitStatus): string {
-    if (size !== this.#size) {
-      this.#size = size;
-      this.#terms = `;q=${this.#quota(size)}${this.#window(size)}${this.#unit()};tokenweir-algorithm="${this.limit.kind}"`;
+  /** Its item in `RateLimit-Policy`, which is kept because it seldom changes. */
+  terms(label: string, { limit: size }: LimitStatus): string {
+    if (size !== this.#termsFor.size || label !== this.#termsFor.label) {
+      this.#termsFor = { size, label };
+      this.#terms = `"${label}";q=${this.#quota(size)}${this.#window(size)}${this.#unit()};tokenweir-algorithm="${this.limit.kind}"`;
     }
     return this.#terms;
   }
@@ -52,9 +52,9 @@ export class Policy {
     return this.#isPaced && resetMs > 0 ? 0 : this.count(remaining);
   }
 
-  /** The parameters for `RateLimit`. */
-  state(status: LimitStatus): string {
-    const left = `;r=${Math.min(this.remaining(status), this.#quota(status.limit))}`;
+  /** Its item in `RateLimit`. */
+  state(label: string, status: LimitStatus): string {
+    const left = `"${label}";r=${Math.min(this.remaining(status), this.#quota(status.limit))}`;
     if (this.limit.perMs === undefined) return left;
     const isShort = this.#windowMs(status.limit) < SHORT_WINDOW_MS;
     const exact = isShort ? `;tokenweir-reset-ms=${whole(status.resetMs)}` : '';

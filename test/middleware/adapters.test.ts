@@ -278,7 +278,7 @@ function adapterSuite(framework: string, store: () => Store) {
       // Hono's server logs a stream's error.
       const log = vi.spyOn(console, 'error').mockImplementation(() => {});
       onTestFinished(() => log.mockRestore());
-      const tryAcquire = vi.spyOn(limiter, 'tryAcquire');
+      const tryAcquire = vi.spyOn(limiter, limiter.isInMemory ? 'tryAcquireSync' : 'tryAcquire');
       await (await start({ limiter, cost }, { handler: answered })).get({}, client.signal);
       if (name === 'a stream that fails')
         answered.mock.results[0].value.controller.error(new Error('broken'));

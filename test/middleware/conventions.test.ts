@@ -62,9 +62,9 @@ describe('Express', () => {
 
   test('counts a throw in mid-stream as an error, and an option that throws nothing as one too', async () => {
     const limiter = oneAtATime();
-    const tryAcquire = limiter.tryAcquire.bind(limiter);
+    const tryAcquire = limiter.tryAcquireSync.bind(limiter);
     const release = vi.fn();
-    limiter.tryAcquire = async (...args) => Object.assign(await tryAcquire(...args), { release });
+    limiter.tryAcquireSync = (...args) => Object.assign(tryAcquire(...args), { release });
     const app = express().set('env', 'test');
     app.get('/nothing', onExpress({ limiter, key: () => Promise.reject() }), (_, res) => res.end());
     app.get('/', onExpress({ limiter }), (_, res) => {
