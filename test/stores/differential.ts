@@ -94,7 +94,7 @@ function player(ledger: Ledger, plans: Plan[]) {
     const asks = step.asks.map((ask) => ({ ...ask, amounts: plan.amounts({ [unit]: ask.amount }) }));
     const decisions = await ledger.take(KEY, plan, asks);
     granted[position] = decisions.flatMap((charge) => (charge.allowed ? [{ plan, charge }] : []));
-    return decisions.map((decision) => ({ ...decision, generation: 0, lease: 0 }));
+    return decisions.map((decision) => ({ ...decision, generation: 0, lease: 0, reclaimed: 0 }));
   }
 
   return async (steps: Step[]) => {
