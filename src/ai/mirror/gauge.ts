@@ -1,6 +1,6 @@
 import { TRANSIT_MS } from '../../limits/learned-bucket.js';
 import { type Load, minus, NO_LOAD, plus } from './load.js';
-import { isAfter, type Logbook } from './logbook.js';
+import { isAfter, type Logbook, SLOW_TRANSIT_MS } from './logbook.js';
 import type { Sighting } from './types.js';
 
 /**
@@ -58,7 +58,10 @@ export class Gauge {
     const level = this.#leftOf(this.basis) + (nowMs - readByMs) * ratePerMs;
     // Only output runs into debt. Any other limit refuses the calls that it has no room for.
     if (reading.unit === 'outputTokens') return level;
-    if (ratePerMs > 0) return Math.max(level, -TRANSIT_MS * ratePerMs);
+    // A steady flow is as late at one reading as at the next, but what a burst adds to it may all be missing.
+    const burst = this.#cost(entry.pending) - ratePerMs * SLOW_TRANSIT_MS;
+    const missing = Math.max(0, burst - this.#cost(minus(entry.before.sent, entry.arrived)));
+    if (ratePerMs > 0) return Math.max(level - missing, -TRANSIT_MS * ratePerMs);
     // In a window, the lowest reading has counted every call that is answered, in whatever order they came.
     const unheard = this.#cost(this.#logbook.unheardSince(this.#lowest.entry));
     return Math.max(level, leastOf(this.#lowest) - unheard, 0);

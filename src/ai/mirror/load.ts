@@ -43,3 +43,7 @@ export function times(load: Load, factor: number): Load {
     capTokens: load.capTokens * factor,
   };
 }
+
+export function lesser(a: Load, b: Load): Load {
+  return minus(a, minus(a, b));
+}

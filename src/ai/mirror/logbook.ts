@@ -1,5 +1,8 @@
 import { TRANSIT_MS } from '../../limits/learned-bucket.js';
-import { type Load, minus, NO_LOAD, plus, times } from './load.js';
+import { type Load, lesser, minus, NO_LOAD, plus, times } from './load.js';
+
+/** A burst opens many connections at once, and on a busy machine its calls can take this long to arrive. */
+export const SLOW_TRANSIT_MS = 1500;
 
 /** Running totals of load, as they stood when a call was sent. */
 interface Totals {
@@ -20,6 +23,9 @@ export interface Entry {
   /** The total that had surely reached the provider when this call left, and other processes' part of it. */
   readonly arrived: Load;
   readonly othersArrived: Load;
+  /** What was sent in about the `SLOW_TRANSIT_MS` before this call, and how much of that may have been unanswered. */
+  readonly lately: Load;
+  readonly pending: Load;
   /** Roughly how many calls, with this one, still had their output to write. */
   readonly writing: number;
   /** The total when no later call could overtake this one any more. */
@@ -60,6 +66,9 @@ export class Logbook {
       othersInTransit: plus(stillInTransit, times(byOthers, 1 / (1 + transits))),
     };
     const first = oldest?.before ?? before;
+    const slowTransits = gapMs / SLOW_TRANSIT_MS;
+    const earlier = latest ? times(plus(latest.lately, latest.load), Math.exp(-slowTransits)) : NO_LOAD;
+    const lately = plus(earlier, times(byOthers, 1 / (1 + slowTransits)));
     const writes = gapMs / writeMs;
     const entry: Entry = {
       load,
@@ -67,6 +76,8 @@ export class Logbook {
       before,
       arrived: minus(first.sent, plus(first.othersInTransit, minus(this.#struck, first.struck))),
       othersArrived: minus(first.others, first.othersInTransit),
+      lately,
+      pending: this.#others.calls > 0 ? lately : lesser(lately, minus(this.#unanswered, load)),
       writing: (latest?.writing ?? 0) * Math.exp(-writes) + byOthers.calls / (1 + writes) + load.calls,
       overtakenBy: undefined,
       isAnswered: false,

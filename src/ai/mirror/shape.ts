@@ -1,6 +1,7 @@
 import { Refill } from '../../limits/learned-bucket.js';
 import { MINUTE_MS } from '../wire/reading.js';
 import type { Reading } from '../wire/types.js';
+import { SLOW_TRANSIT_MS } from './logbook.js';
 import type { Sighting } from './types.js';
 
 /** A window that is nearly spent, or only just begun, can look like a bucket. Such readings get no vote. */
@@ -8,8 +9,6 @@ const MOST_USED_TO_VOTE = 0.8;
 const VOTES_REMEMBERED = 50;
 const MAJORITY = 0.7;
 const TOLERANCE = 1.05;
-/** A window leaves no room for error, so a call is allowed much longer than usual to have reached it. */
-const SLOWEST_ARRIVAL_MS = 1500;
 
 /** A limit's size, its period, and how it refills, as far as its readings have shown them. */
 export class Shape {
@@ -67,7 +66,7 @@ export class Shape {
   resetAtMs({ reading: { resetMs, resetRoundingMs }, entry, heardAtMs, waitMs }: Sighting): number {
     const { periodMs } = this;
     if (!this.isWatched) return heardAtMs + (waitMs ?? resetMs ?? periodMs);
-    const periodOverAtMs = Math.min(heardAtMs, entry.sentAtMs + SLOWEST_ARRIVAL_MS) + periodMs;
+    const periodOverAtMs = Math.min(heardAtMs, entry.sentAtMs + SLOW_TRANSIT_MS) + periodMs;
     if (resetMs === undefined) return periodOverAtMs;
     const statedAtMs = heardAtMs + (resetMs || resetRoundingMs);
     if (resetMs > periodMs) return statedAtMs;

@@ -1,6 +1,6 @@
 import { Refill, TRANSIT_MS } from '../../limits/learned-bucket.js';
 import { type Load, minus, NO_LOAD, plus } from './load.js';
-import type { Logbook } from './logbook.js';
+import { type Logbook, SLOW_TRANSIT_MS } from './logbook.js';
 import type { Shape } from './shape.js';
 import type { Tariff } from './tariff.js';
 import type { RateUnit, Sighting } from './types.js';
@@ -53,6 +53,7 @@ export class Surveyor {
   #pointOf({ reading, entry, heardAtMs, isRefusal }: Sighting, size: number, ratePerMs: number): Point {
     const sent = isRefusal ? entry.before.sent : plus(entry.before.sent, entry.load);
     const unwritten = this.#unit === 'outputTokens' ? entry.writing : 0;
+    const burst = Math.max(0, this.#tariff.cost(entry.pending) - ratePerMs * SLOW_TRANSIT_MS);
     const unsure =
       this.#tariff.cost(this.#logbook.crowdAround(entry)) +
       this.#tariff.cost({ ...NO_LOAD, calls: unwritten });
@@ -61,7 +62,7 @@ export class Surveyor {
       size,
       used: size - (reading.remaining as number),
       sent: { ...sent, calls: sent.calls - unwritten },
-      blur: MISPLACED * (unsure + ratePerMs * Math.min(TRANSIT_MS, heardAtMs - entry.sentAtMs)),
+      blur: MISPLACED * (unsure + burst + ratePerMs * Math.min(TRANSIT_MS, heardAtMs - entry.sentAtMs)),
     };
   }
 
