@@ -27,6 +27,8 @@ export interface RecordedRequest extends SandboxRequest {
   status: number | undefined;
   /** How much of the response body has been handed to the connection. */
   sentBytes: number;
+  /** Its part of the bill, once it has ended. */
+  usd: number;
 }
 
 /** The sandbox's own account of what happened. */
@@ -52,7 +54,7 @@ export class Ledger {
   }
 
   receive(request: SandboxRequest, atMs: number, keep: number): RecordedRequest {
-    const record = { ...request, atMs, status: undefined, sentBytes: 0 };
+    const record = { ...request, atMs, status: undefined, sentBytes: 0, usd: 0 };
     this.counts.received++;
     this.requests.push(record);
     while (this.requests.length > keep) this.requests.shift();
@@ -71,13 +73,16 @@ export class Ledger {
     if (aborted) this.counts.aborted++;
   }
 
-  bill({ input, cacheRead, cacheWrite, output }: SandboxSizes, prices: SandboxPrices): void {
+  bill(request: RecordedRequest, sizes: SandboxSizes, prices: SandboxPrices): void {
+    const { input, cacheRead, cacheWrite, output } = sizes;
     this.counts.inputTokens += input;
     this.counts.outputTokens += output;
-    this.#microUsd +=
+    const microUsd =
       (input - cacheRead - cacheWrite) * prices.input +
       cacheRead * (prices.cacheRead ?? prices.input) +
       cacheWrite * (prices.cacheWrite ?? prices.input) +
       output * prices.output;
+    this.#microUsd += microUsd;
+    request.usd = microUsd / 1e6;
   }
 }

@@ -43,7 +43,7 @@ export class Link {
     signal.throwIfAborted();
     const { keepRequests, gzip } = this.#provider.settings;
     const record = this.#provider.ledger.receive(request, this.#clock.now(), keepRequests);
-    const { status, headers, body } = await this.#provider.answer(request, signal);
+    const { status, headers, body } = await this.#provider.answer(record, signal);
     record.status = status;
     headers.date ??= new Date(this.#clock.now()).toUTCString();
     if (gzip === 'always' || (gzip && request.headers['accept-encoding']?.includes('gzip'))) {

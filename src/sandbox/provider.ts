@@ -4,7 +4,7 @@ import { type Api, BadRequest, type Call } from './apis/api.js';
 import { Delivery } from './delivery.js';
 import { billingFailure, failure, streamOptionsFailure } from './failures.js';
 import { nextFault } from './faults.js';
-import { Ledger, type SandboxStats } from './ledger.js';
+import { Ledger, type RecordedRequest, type SandboxStats } from './ledger.js';
 import { LIMIT_HEADERS } from './limit-headers.js';
 import type { ErrorFamily, HeaderFamily, NamedFault, SandboxRequest, SandboxSettings } from './options.js';
 import { isJsonObject, type Json } from './prompt.js';
@@ -17,7 +17,7 @@ import { PromptCache, sizeUp } from './sizes.js';
 
 /** A well-formed call on its way in. */
 interface Arrival {
-  readonly request: SandboxRequest;
+  readonly request: RecordedRequest;
   readonly signal: AbortSignal;
   readonly api: Api;
   readonly call: Call;
@@ -53,7 +53,7 @@ export class Provider {
     return { ...this.ledger.counts, usd: this.ledger.usd, capacityUsed };
   }
 
-  async answer(request: SandboxRequest, signal: AbortSignal): Promise<Reply> {
+  async answer(request: RecordedRequest, signal: AbortSignal): Promise<Reply> {
     const { provider, api, free, model: modelInPath } = routeOf(request);
     const { keys, errors = provider, headers = provider === 'gemini' ? 'none' : provider } = this.settings;
     const key = keyOf(request);
@@ -117,7 +117,7 @@ export class Provider {
       const output = delivery.generation.tokensAt(clock.now());
       account.close(delivery.generation, clock.now());
       ledger.close(aborted);
-      if (fault !== 'stream-error') ledger.bill({ ...sizes, output }, prices);
+      if (fault !== 'stream-error') ledger.bill(request, { ...sizes, output }, prices);
     };
     ledger.open(nowMs);
     const answer = {

@@ -37,6 +37,12 @@ describe('on the manual clock', () => {
     expect(sandbox.stats().usd).toBe((100 * 3 + 600 * 0.5 + 300 * 4 + 10 * 15) / 1e6);
   });
 
+  it('records what each request was billed', async () => {
+    const { claude, sandbox } = practice({ prices: { input: 2, output: 8 }, faults: [undefined, 503] });
+    for (const input of [1000, 2000, 3000]) await claude(`[sandbox input=${input} output=10]`);
+    expect(sandbox.requests.map(({ usd }) => usd)).toEqual([0.00208, 0, 0.00608]);
+  });
+
   it('lets calls overtake one another, the same way for the same seed', async () => {
     const arrivals = async (seed: number) => {
       const { chat, clock, sandbox } = practice({ networkJitterMs: 100, seed });
