@@ -85,7 +85,7 @@ export class Aside implements Gate<Ticket, typeof GO> {
 
   turnAway(ticket: Ticket, reason: unknown): void {
     this.#depart(ticket);
-    if (reason !== WITHDRAWN) ticket.call.onRejected(reason as Rejection);
+    ticket.reject(reason);
   }
 
   #depart(ticket: Ticket): void {

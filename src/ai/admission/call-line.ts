@@ -47,12 +47,11 @@ export class CallLine implements Gate<Ticket, Grant>, Contender {
   }
 
   join(call: Applicant, isReturning = false): void {
-    const ticket = new Ticket(call, this.#lobby.clock.steadyNow());
+    const ticket = new Ticket(call, this.#lobby.clock.steadyNow(), isReturning);
     call.leaveLine = (): void => this.#line.dismiss(ticket, WITHDRAWN);
     this.#census.count(ticket, 1);
     this.#inputTokens += call.quote.least.inputTokens;
     this.#newcomers.add(ticket);
-    ticket.isReturning = isReturning;
     this.#line.join(ticket);
     if (this.#isBlocked) this.onBlocked();
   }
@@ -138,13 +137,13 @@ export class CallLine implements Gate<Ticket, Grant>, Contender {
 
   admit(ticket: Ticket, { call, permits }: Grant): void {
     this.#depart(ticket);
-    this.#stance.passed(ticket);
     this.#lobby.passed(call, this, permits);
+    this.#stance.passed(ticket);
   }
 
   turnAway(ticket: Ticket, reason: unknown): void {
     this.#depart(ticket);
-    if (reason !== WITHDRAWN) ticket.call.onRejected(reason as Rejection);
+    ticket.reject(reason);
   }
 
   #depart(ticket: Ticket): void {

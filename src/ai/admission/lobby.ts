@@ -12,7 +12,8 @@ import type { Applicant, Permit, Rejection, Stop } from './types.js';
 
 /**
  * Leads calls from line to line: the user's, the tenant's, and then the one for their model, in which they
- * wait again before each retry.
+ * wait again before each retry. A line that is denied waits at that stop's turnstile, with the other lines under
+ * the same limit. A call that is denied money waits aside.
  */
 export class Lobby {
   readonly ledger: Ledger;

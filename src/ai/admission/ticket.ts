@@ -1,5 +1,5 @@
 import { Waiter } from '../../limiter/line.js';
-import type { Applicant } from './types.js';
+import type { Applicant, Rejection } from './types.js';
 
 /** The reason with which a ticket is dismissed when its call goes on elsewhere, or has ended by itself. */
 export const WITHDRAWN = Symbol('withdrawn');
@@ -10,9 +10,9 @@ export class Ticket extends Waiter {
   declare share: number;
   readonly call: Applicant;
   /** A retry, or a call that had stepped aside. It stands ahead of its user's other calls. */
-  isReturning = false;
+  readonly isReturning: boolean;
 
-  constructor(call: Applicant, nowMs: number) {
+  constructor(call: Applicant, nowMs: number, isReturning = false) {
     const { priority, tenant, weight, user } = call.spec;
     super(
       { priority, tenant, weight, user, share: 1, order: call.order },
@@ -21,5 +21,11 @@ export class Ticket extends Waiter {
       undefined,
     );
     this.call = call;
+    this.isReturning = isReturning;
+  }
+
+  /** Tells the call why it was turned away, unless it was only withdrawn. */
+  reject(reason: unknown): void {
+    if (reason !== WITHDRAWN) this.call.onRejected(reason as Rejection);
   }
 }

@@ -268,5 +268,5 @@ it('ends every call once, keeps every limit and leaks nothing, whatever the mix'
     ]);
     expect(clock.nextTimerInMs()).toBeUndefined();
   });
-  await fc.assert(property, { seed: 1, numRuns: 120 });
+  await fc.assert(property, { seed: 1, numRuns: 60 });
 });

@@ -41,7 +41,7 @@ it('loses only the holds in flight from a SQLite budget, when killed with 50,000
   const folder = mkdtempSync(join(tmpdir(), 'tokenweir-'));
   const path = join(folder, 'spend.db');
   const sandbox = await startSandbox({ faults: () => 'hang' });
-  const script = startScript('test/ai/paced/batch-script.ts', [sandbox.url, path]);
+  const script = startScript('test/ai/paced/fixtures/batch.ts', [sandbox.url, path]);
   onTestFinished(async () => {
     await script.stop('SIGKILL');
     await sandbox.close();
