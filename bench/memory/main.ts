@@ -81,20 +81,26 @@ const parts = {
   },
 
   async waiters() {
+    // With priorities or aborts, p-queue's time grows with the square of the waiters, so it is left out at the larger sizes.
+    const cases = [
+      ['alike', {}, [10_000, 100_000], [400_000]],
+      ['3 priorities', { priorities: 3 }, [100_000], []],
+      ['half abort', { halfAbort: true }, [10_000], [100_000, 400_000]],
+    ] as const;
     const rows = [];
-    for (const halfAbort of [false, true]) {
-      for (const count of [10_000, 100_000, 400_000]) {
-        // When calls abort, p-queue's time grows with the square of their number.
-        const names = halfAbort && count > 10_000 ? ['tokenweir'] : ['tokenweir', 'p-queue'];
+    for (const [label, shape, withPeer, alone] of cases) {
+      for (const count of [...withPeer, ...alone]) {
+        const names = withPeer.some((each) => each === count) ? ['tokenweir', 'p-queue'] : ['tokenweir'];
+        const rounds = label === 'alike' && count <= 100_000 ? 5 : 1;
         const [ours, theirs] = await medians(
           'waiters',
-          names.map((name) => ({ name, count, halfAbort })),
-          3,
+          names.map((name) => ({ name, count, ...shape })),
+          rounds,
         );
         const peer = theirs ? { 'p-queue ms': Math.round(theirs), Faster: times(theirs / ours) } : {};
         rows.push({
+          Calls: label,
           Waiters: count,
-          Abort: halfAbort ? 'half' : 'none',
           'Our ms': Math.round(ours),
           'µs each': ((ours / count) * 1000).toFixed(1),
           ...peer,

@@ -1,6 +1,6 @@
 // One measurement in a process of its own. Prints its result as JSON.
 import PQueue from 'p-queue';
-import { concurrency, createLimiter, leakyBucket, slidingWindow } from 'tokenweir';
+import { concurrency, createLimiter, type Lease, leakyBucket, slidingWindow } from 'tokenweir';
 import { manualClock } from 'tokenweir/testing';
 import { entrant } from './entrants.js';
 
@@ -70,25 +70,30 @@ const tasks = {
   },
 
   /** Waiters join behind one slot and go through it one at a time. Returns milliseconds. */
-  async waiters({ name, count, halfAbort }) {
+  async waiters({ name, count, priorities = 1, halfAbort = false }) {
     const queue = new PQueue({ concurrency: 1 });
     const limiter = createLimiter({ limits: { open: concurrency({ limit: 1 }) }, maxQueue: Infinity });
-    const run =
-      name === 'p-queue'
-        ? (task, terms) => queue.add(task, terms)
-        : (task, terms) => limiter.schedule('key', 1, task, terms);
     const controllers = Array.from({ length: halfAbort ? count / 2 : 0 }, () => new AbortController());
-    const terms = controllers.map(({ signal }) => ({ signal }));
+    const terms = Array.from({ length: count }, (_, index) => {
+      if (halfAbort && index % 2) return { signal: controllers[index >> 1].signal };
+      return priorities > 1 ? { priority: index % priorities } : undefined;
+    });
     const reason = new Error('aborted');
-    let ran = 0;
-    const task = async () => ran++;
+    const ignore = () => {};
+    let left = count - controllers.length;
     const startMs = performance.now();
-    const calls = Array.from({ length: count }, (_, index) =>
-      run(task, index % 2 ? terms[index >> 1] : undefined),
-    );
-    for (const controller of controllers) controller.abort(reason);
-    await Promise.allSettled(calls);
-    if (ran !== count - controllers.length) throw new Error(`${name} ran ${ran} of ${count} tasks`);
+    await new Promise<void>((drained) => {
+      const work = () => --left === 0 && drained();
+      const workAndSettle = (lease: Lease) => {
+        work();
+        void lease.settle();
+      };
+      for (const each of terms) {
+        if (name === 'p-queue') queue.add(work, each).catch(ignore);
+        else limiter.acquire('key', 1, each).then(workAndSettle, ignore);
+      }
+      for (const controller of controllers) controller.abort(reason);
+    });
     return performance.now() - startMs;
   },
 

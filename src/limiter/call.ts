@@ -2,35 +2,34 @@ import type { Amounts, Cost, Plan } from '../limits/plan.js';
 import type { Ask } from '../stores/store.js';
 import type { Seat } from './crowd.js';
 import type { KeyLine } from './key-line.js';
+import type { Lease } from './lease.js';
 import { Waiter } from './line.js';
 import type { Terms } from './options.js';
-import type { Caller, Task } from './task.js';
 
-export interface Request extends Caller {
+export interface Request {
   readonly plan: Plan;
   readonly cost: Cost;
   readonly amounts: Amounts;
   readonly terms: Terms;
+  /** It takes a rejected promise for a failure, so a waiting call need not keep a second function. */
+  resolve(lease: Lease | Promise<never>): void;
 }
 
 let arrivals = 0;
 
 /** An `acquire` or `schedule` that stands in a key's line. */
-export class Call extends Waiter implements Ask, Caller {
+export class Call extends Waiter implements Ask {
   readonly line: KeyLine;
   readonly cost: Cost;
   readonly withStatus: boolean;
-  readonly drainMs: number;
-  readonly task: Task<unknown> | undefined;
-  readonly resolve: Caller['resolve'];
-  readonly reject: Caller['reject'];
+  readonly resolve: Request['resolve'];
   plan: Plan;
   amounts: Amounts;
   lateMs = 0;
   seatInHall: Seat<Call> | undefined = undefined;
   seatInLine: Seat<Call> | undefined = undefined;
 
-  constructor(line: KeyLine, { plan, cost, amounts, terms, task, resolve, reject }: Request, nowMs: number) {
+  constructor(line: KeyLine, { plan, cost, amounts, terms, resolve }: Request, nowMs: number) {
     const { priority, tenant = '', weight, timeoutMs, signal } = terms;
     // Even a free call takes a turn, or its tenant would keep the front for ever.
     const share = plan.share(amounts) || 1e-9;
@@ -38,10 +37,7 @@ export class Call extends Waiter implements Ask, Caller {
     this.line = line;
     this.cost = typeof cost === 'number' ? cost : { ...cost };
     this.withStatus = terms.withStatus;
-    this.drainMs = plan.drainMs(amounts);
-    this.task = task;
     this.resolve = resolve;
-    this.reject = reject;
     this.plan = plan;
     this.amounts = amounts;
   }

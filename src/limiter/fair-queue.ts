@@ -65,7 +65,7 @@ class ArrivalQueue implements Queue {
 /** One tenant's or user's calls. Its rank is the virtual time at which its next call starts. */
 interface Flow extends HeapNode {
   readonly name: string;
-  readonly queue: Queue;
+  queue: Queue;
   weight: number;
 }
 
@@ -144,6 +144,8 @@ class SharedQueue implements Queue {
     this.totalWeight += weight - flow.weight;
     flow.weight = weight;
     if (!flow.queue.first()) flow.rank = Math.max(flow.rank, this.virtualTime);
+    if (this.by === 'tenant' && call.user !== '' && flow.queue instanceof ArrivalQueue)
+      flow.queue = splitByUser(flow.queue);
     flow.queue.add(call);
     this.reorder(flow);
   }
@@ -173,10 +175,9 @@ class SharedQueue implements Queue {
   }
 
   private open(call: Queued): Flow {
-    const queue = this.by === 'tenant' ? new SharedQueue('user') : new ArrivalQueue();
     const flow = {
       name: this.nameOf(call),
-      queue,
+      queue: new ArrivalQueue(),
       weight: 0,
       rank: this.virtualTime,
       order: call.order,
@@ -189,8 +190,18 @@ class SharedQueue implements Queue {
 
   private reorder(flow: Flow): void {
     flow.order = flow.queue.first()?.order ?? flow.order;
-    this.turns.reorder(flow);
+    if (this.turns.size > 1) this.turns.reorder(flow);
   }
+}
+
+/** A tenant's calls are kept by user only once one of them names a user. */
+function splitByUser(unnamed: ArrivalQueue): Queue {
+  const byUser = new SharedQueue('user');
+  for (let call = unnamed.first(); call; call = unnamed.first()) {
+    unnamed.remove(call);
+    byUser.add(call);
+  }
+  return byUser;
 }
 
 interface Level extends HeapNode {

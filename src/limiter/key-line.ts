@@ -9,7 +9,6 @@ import { Lease } from './lease.js';
 import { type Gate, isHopeless, LARGEST_ATTEMPT, Line } from './line.js';
 import { waitError } from './refusal.js';
 import { WaitTally } from './stats.js';
-import { handOver } from './task.js';
 
 /** The calls that wait on one key of a limiter. It exists only while there are any. */
 export class KeyLine implements Gate<Call, Charge> {
@@ -39,7 +38,7 @@ export class KeyLine implements Gate<Call, Charge> {
     // Calls with no tenant count as their key's own.
     call.seatInHall = this.hall.crowd.enter(terms.tenant ?? this.key, call);
     call.seatInLine = this.crowd?.enter(call.tenant, call);
-    this.drainMs += call.drainMs;
+    this.drainMs += plan.drainMs(amounts);
     this.line.join(call);
     const mayBeHopeless = terms.timeoutMs < Infinity || plan.hasBudget || plan.isTooLarge(amounts);
     if (mayBeHopeless && call.stage === 'queued') this.dismissIfHopeless(call);
@@ -100,7 +99,9 @@ export class KeyLine implements Gate<Call, Charge> {
   /** The limits changed while the call waited. They may now count a unit that its cost lacks. */
   private reprice(call: Call, plan: Plan): boolean {
     try {
-      call.amounts = plan.amounts(call.cost);
+      const amounts = plan.amounts(call.cost);
+      this.drainMs += plan.drainMs(amounts) - call.plan.drainMs(call.amounts);
+      call.amounts = amounts;
       call.plan = plan;
       return true;
     } catch (error) {
@@ -114,20 +115,20 @@ export class KeyLine implements Gate<Call, Charge> {
     this.waits.add(waitedMs);
     this.hall.waits.add(waitedMs);
     this.depart(call);
-    handOver(new Lease(this.hall, this.key, call.plan, charge, waitedMs), call, this.clock);
+    call.resolve(new Lease(this.hall, this.key, call.plan, charge, waitedMs));
   }
 
   turnAway(call: Call, reason: unknown): void {
     this.waits.turnedAway++;
     this.hall.waits.turnedAway++;
     this.depart(call);
-    call.reject(reason);
+    call.resolve(Promise.reject(reason));
   }
 
   private depart(call: Call): void {
     if (call.seatInHall) this.hall.crowd.leave(call.seatInHall);
     if (call.seatInLine) this.crowd?.leave(call.seatInLine);
-    this.drainMs -= call.drainMs;
+    this.drainMs -= call.plan.drainMs(call.amounts);
     this.departures++;
     this.reportProgress();
   }

@@ -15,7 +15,7 @@ import {
 } from './options.js';
 import { Refusal } from './refusal.js';
 import { type LineStats, WaitTally } from './stats.js';
-import { handOver, type Task } from './task.js';
+import { runTask, type Task } from './task.js';
 
 /** Named limits, with their usage kept for each key. One decision is about one key and all its limits. */
 export class Limiter {
@@ -90,8 +90,18 @@ export class Limiter {
   }
 
   /** Waits its turn and resolves to a lease. Rejects at once if waiting is no use, and charges nothing if it rejects. */
-  acquire(key: string, cost?: Cost, options?: AcquireOptions): Promise<Lease> {
-    return this.enter(key, cost, options, undefined) as Promise<Lease>;
+  acquire(key: string, cost: Cost = 1, options?: AcquireOptions): Promise<Lease> {
+    return new Promise((resolve) => {
+      const { hall } = this;
+      const plan = hall.planOf(key);
+      const amounts = plan.amounts(cost);
+      const terms = options === undefined ? DEFAULT_TERMS : readTerms(options);
+      if (terms.signal?.aborted) throw terms.signal.reason;
+      const keyLine = hall.lineOf(key);
+      const decision = keyLine ? undefined : hall.ledger.takeSync?.(key, plan, amounts, terms.withStatus);
+      if (decision?.allowed) resolve(new Lease(hall, key, plan, decision, 0));
+      else (keyLine ?? new KeyLine(hall, key)).wait({ plan, cost, amounts, terms, resolve });
+    });
   }
 
   /**
@@ -105,28 +115,7 @@ export class Limiter {
     options?: AcquireOptions,
   ): Promise<Result> {
     if (typeof task !== 'function') return Promise.reject(invalid('The task', 'a function', task));
-    return this.enter(key, cost, options, task) as Promise<Result>;
-  }
-
-  /** A waiting call holds one promise and no suspended function, which halves its memory. */
-  private enter(
-    key: string,
-    cost: Cost = 1,
-    options?: AcquireOptions,
-    task?: Task<unknown>,
-  ): Promise<unknown> {
-    return new Promise((resolve, reject) => {
-      const { hall } = this;
-      const plan = hall.planOf(key);
-      const amounts = plan.amounts(cost);
-      const terms = options === undefined ? DEFAULT_TERMS : readTerms(options);
-      if (terms.signal?.aborted) throw terms.signal.reason;
-      const request = { plan, cost, amounts, terms, task, resolve, reject };
-      const keyLine = hall.lineOf(key);
-      const decision = keyLine ? undefined : hall.ledger.takeSync?.(key, plan, amounts, terms.withStatus);
-      if (decision?.allowed) handOver(new Lease(hall, key, plan, decision, 0), request, hall.clock);
-      else (keyLine ?? new KeyLine(hall, key)).wait(request);
-    });
+    return this.acquire(key, cost, options).then((lease) => runTask(task, lease, this.hall.clock));
   }
 
   /** How each of the key's limits stands. Charges nothing. */

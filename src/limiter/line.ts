@@ -18,12 +18,11 @@ export class Waiter implements Queued {
   readonly order: number;
   /** In steady time, like `deadlineMs`. */
   readonly joinedAtMs: number;
-  readonly deadlineMs: number;
+  readonly deadline: Deadline<this> | undefined;
   readonly signal: AbortSignal | undefined;
   stage: 'queued' | 'trying' | 'gone' = 'queued';
   previous: Queued | undefined = undefined;
   next: Queued | undefined = undefined;
-  deadline: Deadline<this> | undefined = undefined;
   ignoreSignal: (() => void) | undefined = undefined;
 
   constructor(place: Place, joinedAtMs: number, timeoutMs: number, signal: AbortSignal | undefined) {
@@ -34,10 +33,17 @@ export class Waiter implements Queued {
     this.share = place.share;
     this.order = place.order;
     this.joinedAtMs = joinedAtMs;
-    this.deadlineMs = joinedAtMs + timeoutMs;
+    const rank = joinedAtMs + timeoutMs;
+    this.deadline = rank < Infinity ? { call: this, rank, order: place.order, heapIndex: -1 } : undefined;
     this.signal = signal;
   }
+
+  get deadlineMs(): number {
+    return this.deadline?.rank ?? Infinity;
+  }
 }
+
+type Answers<Grant> = readonly (Grant | Denial)[];
 
 /** What a line waits in front of. Each call ends in exactly one `admit` or `turnAway`. */
 export interface Gate<Call extends Waiter, Grant extends { allowed: true }> {
@@ -45,7 +51,7 @@ export interface Gate<Call extends Waiter, Grant extends { allowed: true }> {
    * Tries the calls in order; those that it gives no answer for keep their places. `dueAtMs` is when the
    * line was due to move. If it rejects, every call in the line is turned away with that error.
    */
-  attempt(calls: readonly Call[], dueAtMs: number): Awaitable<readonly (Grant | Denial)[]>;
+  attempt(calls: readonly Call[], dueAtMs: number): Awaitable<Answers<Grant>>;
   admit(call: Call, grant: Grant): void;
   turnAway(call: Call, reason: unknown): void;
   /** Returns a grant whose call left while it was being tried. */
@@ -93,13 +99,13 @@ export class Line<Call extends Waiter, Grant extends { allowed: true }> {
   join(call: Call): void {
     this.size++;
     this.queue.add(call);
-    if (call.deadlineMs < Infinity) {
-      call.deadline = { call, rank: call.deadlineMs, order: call.order, heapIndex: -1 };
-      this.deadlines.add(call.deadline);
-    }
-    const { signal } = call;
-    if (signal) call.ignoreSignal = onAbort(signal, () => this.dismiss(call, signal.reason));
+    if (call.deadline) this.deadlines.add(call.deadline);
+    if (call.signal) this.heed(call.signal, call);
     this.afterChange(call.joinedAtMs >= this.wakeAtMs);
+  }
+
+  private heed(signal: AbortSignal, call: Call): void {
+    call.ignoreSignal = onAbort(signal, () => this.dismiss(call, signal.reason));
   }
 
   /** Turns a call away, unless it has gone already. */
@@ -135,10 +141,7 @@ export class Line<Call extends Waiter, Grant extends { allowed: true }> {
       this.wasWoken = false;
       const answers = this.gate.attempt(calls, this.dueAtMs);
       if (answers instanceof Promise) {
-        answers.then(
-          (later) => this.carryOn(calls, later, askedAtMs),
-          (error) => this.failAll(error),
-        );
+        void this.carryOn(calls, answers, askedAtMs);
         return;
       }
       this.attemptSize = 1;
@@ -147,7 +150,18 @@ export class Line<Call extends Waiter, Grant extends { allowed: true }> {
     this.rest();
   }
 
-  private carryOn(calls: readonly Call[], answers: readonly (Grant | Denial)[], askedAtMs: number): void {
+  private async carryOn(
+    calls: readonly Call[],
+    pending: Promise<Answers<Grant>>,
+    askedAtMs: number,
+  ): Promise<void> {
+    let answers: Answers<Grant>;
+    try {
+      answers = await pending;
+    } catch (error) {
+      this.failAll(error);
+      return;
+    }
     const isWorthTrying = this.apply(calls, answers, askedAtMs);
     const fellShort = this.denial !== undefined || answers.length < calls.length;
     this.attemptSize = fellShort ? 1 : Math.min(LARGEST_ATTEMPT, 2 * this.attemptSize);
@@ -166,7 +180,7 @@ export class Line<Call extends Waiter, Grant extends { allowed: true }> {
   }
 
   /** Returns whether the front is worth trying again at once. */
-  private apply(calls: readonly Call[], answers: readonly (Grant | Denial)[], askedAtMs: number): boolean {
+  private apply(calls: readonly Call[], answers: Answers<Grant>, askedAtMs: number): boolean {
     this.denial = this.denied = undefined;
     for (let index = 0; index < calls.length; index++) {
       const call = calls[index] as Call;

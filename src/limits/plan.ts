@@ -27,6 +27,14 @@ function byUnit(cost: Cost): Exclude<Cost, number> {
   return cost;
 }
 
+function largestProduct(amounts: Amounts, factors: readonly number[]): number {
+  let largest = 0;
+  for (let index = 0; index < amounts.length; index++) {
+    largest = Math.max(largest, (amounts[index] as number) * (factors[index] as number));
+  }
+  return largest;
+}
+
 /** The named limits that apply to a key, checked and put in order. */
 export class Plan {
   readonly limits: Limits;
@@ -38,6 +46,8 @@ export class Plan {
   readonly loneRule: Rule | undefined;
   readonly hasBudget: boolean;
   readonly usesWallClock: boolean;
+  private readonly sharePerUnit: readonly number[];
+  private readonly drainMsPerUnit: readonly number[];
   private oneRequest: Amounts | undefined;
 
   constructor(limits: Limits) {
@@ -62,6 +72,8 @@ export class Plan {
       JSON.stringify([this.names[index], rule.kind, rule.unit]),
     );
     this.loneRule = this.rules.length === 1 ? this.rules[0] : undefined;
+    this.sharePerUnit = this.rules.map(({ limit }) => 1 / limit);
+    this.drainMsPerUnit = this.rules.map(({ holds, perMs = 0, limit }) => (holds ? 0 : perMs / limit));
     this.hasBudget = this.rules.some((rule) => rule.kind === 'budget');
     this.usesWallClock = this.rules.some((rule) => rule.onWallClock);
   }
@@ -74,6 +86,7 @@ export class Plan {
   }
 
   private amountsOf(cost: Cost): Amounts {
+    if (this.loneRule?.unit === 'requests' && isAmount(cost)) return [cost];
     const given = byUnit(cost);
     return this.rules.map(({ unit }, index) => {
       if (unit === undefined) return 1;
@@ -97,20 +110,12 @@ export class Plan {
 
   /** The largest ratio of cost to limit, by which tenants take turns. */
   share(amounts: Amounts): number {
-    return this.largest(amounts, (rule) => 1 / rule.limit);
+    return largestProduct(amounts, this.sharePerUnit);
   }
 
   /** Roughly how long these amounts occupy the slowest rate. */
   drainMs(amounts: Amounts): number {
-    return this.largest(amounts, (rule) => (rule.holds ? 0 : (rule.perMs ?? 0) / rule.limit));
-  }
-
-  private largest(amounts: Amounts, perUnit: (rule: Rule) => number): number {
-    let largest = 0;
-    for (let index = 0; index < amounts.length; index++) {
-      largest = Math.max(largest, (amounts[index] as number) * perUnit(this.rules[index] as Rule));
-    }
-    return largest;
+    return largestProduct(amounts, this.drainMsPerUnit);
   }
 
   isTooLarge(amounts: Amounts): boolean {

@@ -1,3 +1,4 @@
+import { AsyncLocalStorage } from 'node:async_hooks';
 import {
   adaptive,
   budget,
@@ -103,4 +104,14 @@ it('shares usage between limiters of one name on one memory store, and no others
 it('keeps a process alive for a waiting caller, and not for an idle limiter', async () => {
   const { code, stdout } = await startScript('test/limiter/fixtures/wait-and-exit.ts').exited;
   expect([code, stdout]).toEqual([0, 'admitted\n']);
+});
+
+it("runs each scheduled task in its own caller's async context", async () => {
+  const limiter = createLimiter({ limits });
+  const context = new AsyncLocalStorage();
+  const users = ['ann', 'bo', 'cy'];
+  const seen = users.map((user) =>
+    context.run(user, () => limiter.schedule('k', 1, () => context.getStore())),
+  );
+  expect(await Promise.all(seen)).toEqual(users);
 });

@@ -106,11 +106,12 @@ export class MemoryLedger implements Ledger {
   }
 
   take(key: string, plan: Plan, asks: readonly Ask[]): Decision[] {
-    const decisions: Decision[] = [];
-    for (const { amounts, withStatus, lateMs } of asks) {
+    const decisions = new Array<Decision>(asks.length);
+    for (let index = 0; index < asks.length; index++) {
+      const { amounts, withStatus, lateMs } = asks[index] as Ask;
       const decision = this.takeSync(key, plan, amounts, withStatus, lateMs);
-      decisions.push(decision);
-      if (!decision.allowed) break;
+      decisions[index] = decision;
+      if (!decision.allowed && index + 1 < asks.length) return decisions.slice(0, index + 1);
     }
     return decisions;
   }
