@@ -93,11 +93,11 @@ export class Aside implements Gate<Ticket, typeof GO> {
     this.#census.count(ticket, -1);
   }
 
-  giveBack(): void {}
-
   errorFor(_ticket: Ticket, { retryAfterMs }: Denial): Rejection {
     return waitTooLong(this.#reason, retryAfterMs);
   }
+
+  giveBack(): void {}
 
   onBlocked(): void {}
 

@@ -4,6 +4,7 @@ import type { LineSnapshot, OwnLimit, WaitReason } from '../engine/types.js';
 import { Aside } from './aside.js';
 import { OneAtATime } from './awaitable.js';
 import { CallLine, type LineKind } from './call-line.js';
+import { ExpressLane } from './express-lane.js';
 import { moneyStops } from './leases.js';
 import { isOverBudget, overBudget, unknownCost } from './rejections.js';
 import type { ScopeStop } from './scope-stop.js';
@@ -23,6 +24,7 @@ export class Lobby {
   readonly contests = new OneAtATime();
   /** Calls that have come back from waiting for money, and where they waited. */
   readonly scouts = new Map<Applicant, Aside>();
+  readonly #express = new ExpressLane();
   readonly #lines = new Map<string, CallLine>();
   readonly #asides = new Map<string, Aside>();
   readonly #inspections = new Map<string, Promise<OwnLimit[]>>();
@@ -35,8 +37,13 @@ export class Lobby {
   /** A new call. It ends in `onAdmitted` or `onRejected`, unless it is withdrawn. */
   enter(call: Applicant): void {
     const rejection = refuseOnSight(call);
-    if (rejection) call.onRejected(rejection);
-    else this.#enterFrom(call, 0);
+    if (rejection) {
+      call.onRejected(rejection);
+      return;
+    }
+    const lineUp = (): void => this.#enterFrom(call, 0);
+    const isWorthHurrying = !this.ledger.takeSync && this.#lines.size === 0 && this.#asides.size === 0;
+    if (!isWorthHurrying || !this.#express.take(call, sendingStops(call), lineUp)) lineUp();
   }
 
   #enterFrom(call: Applicant, index: number): void {
@@ -52,10 +59,9 @@ export class Lobby {
   }
 
   #lastLineOf(call: Applicant): CallLine {
-    const { sharedScopes, request } = call.spec;
-    const stops = [...sharedScopes.map(({ rates }) => rates), call.provider];
+    const stops = sendingStops(call);
     const id = stops.map(({ key }) => key).join('\n');
-    return this.#lineOf({ id, stops, isLast: true, model: request.model });
+    return this.#lineOf({ id, stops, isLast: true, model: call.spec.request.model });
   }
 
   /** Every call that ends is withdrawn, wherever it is. */
@@ -161,6 +167,10 @@ export class Lobby {
   snapshot(): LineSnapshot[] {
     return [...this.#lines.values(), ...this.#asides.values()].flatMap((line) => line.snapshot() ?? []);
   }
+}
+
+function sendingStops({ spec, provider }: Applicant): Stop[] {
+  return [...spec.sharedScopes.map(({ rates }) => rates), provider];
 }
 
 function asideId(stop: Stop, { id }: LineKind): string {

@@ -173,6 +173,8 @@ describe('on a store that answers later', () => {
     ];
     await finish(many(20, { shared }));
     expect((await finish(call({ shared }))).waitedMs).toBe(10);
+    const own = [engine.define('tenant', perSecond(1))];
+    expect((await finish(call({ own, shared }))).waitedMs).toBe(10);
     store.takes = 0;
     await finish(many(100, { shared }));
     expect(store.takes).toBeLessThan(20);
