@@ -34,7 +34,6 @@ const redis = await startRedis();
 let files = 0;
 const newFile = () => `sqlite:${join(folder, `${files++}.db`)}`;
 const emptyRedis = () => redis.client.flushall().then(() => redis.url);
-const microseconds = (ms: number) => Math.round(1000 * ms);
 
 async function race() {
   const racer = compile(new URL('racer.ts', import.meta.url));
@@ -77,17 +76,20 @@ async function serverReads() {
   return Number(/total_reads_processed:(\d+)/.exec(await redis.client.info('stats'))?.[1]);
 }
 
+async function alone(entrant: string, address: string) {
+  const task = { entrant, address, keyCount: MANY_KEYS, inFlight: 1, seconds };
+  const { decisions, medianMs } = await measure(entrantScript, task);
+  return { decisions, row: { entrant: TITLES[entrant], 'median µs': Math.round(1000 * medianMs) } };
+}
+
 async function trips() {
   const rows = [];
   for (const entrant of ['ping', 'union', 'fixedWindows']) {
-    const task = { entrant, address: await emptyRedis(), keyCount: MANY_KEYS, inFlight: 1, seconds };
     const readsBefore = await serverReads();
-    const { decisions, medianMs } = await measure(entrantScript, task);
-    const reads = ((await serverReads()) - readsBefore) / decisions;
+    const { decisions, row } = await alone(entrant, await emptyRedis());
     rows.push({
-      entrant: TITLES[entrant],
-      'median µs': microseconds(medianMs),
-      'server reads each': reads.toFixed(2),
+      ...row,
+      'server reads each': (((await serverReads()) - readsBefore) / decisions).toFixed(2),
     });
   }
   printTable('Redis, one decision at a time', rows);
@@ -101,13 +103,8 @@ async function sqlite() {
     newFile,
   );
   const rows = [];
-  for (const entrant of ['bareUpdates', 'fixedWindows', 'leases']) {
-    const task = { entrant, address: newFile(), keyCount: MANY_KEYS, inFlight: 1, seconds };
-    rows.push({
-      entrant: TITLES[entrant],
-      'median µs': microseconds((await measure(entrantScript, task)).medianMs),
-    });
-  }
+  for (const entrant of ['bareUpdates', 'fixedWindows', 'leases'])
+    rows.push((await alone(entrant, newFile())).row);
   printTable('SQLite, one decision at a time', rows);
 }
 

@@ -1,8 +1,9 @@
 export const ADAPTIVE_LUA = /* lua */ `
 function twins.adaptive(rule)
-  local RATE, REVIEW_AT_MS, OUTCOMES, ERRORS, HELD_BACK = 4, 5, 6, 7, 8
+  local RATE, REVIEW_AT_MS, OUTCOMES, ERRORS, FLAGS = 4, 5, 6, 7, 8
+  local HELD_BACK, BEGAN_WITH_CUT = 1, 2
   local CLIMB_BELOW_ERROR_RATIO, EASE_ABOVE_ERROR_RATIO = 0.01, 0.05
-  local FORGET_AFTER_IDLE_MS, SLACK_MS = 86400000, 1e-6
+  local BURST_MS, FORGET_AFTER_IDLE_MS, SLACK_MS = 1000, 86400000, 1e-6
   local tuning = rule.tuning
 
   local function bounded(rate)
@@ -17,29 +18,33 @@ function twins.adaptive(rule)
     return amount * rule.perMs / rateOf(state)
   end
 
-  local function startInterval(state, startMs)
+  local function startInterval(state, startMs, flags)
     state[REVIEW_AT_MS] = startMs + tuning.intervalMs
-    state[OUTCOMES], state[ERRORS], state[HELD_BACK] = 0, 0, 0
+    state[OUTCOMES], state[ERRORS], state[FLAGS] = 0, 0, flags
   end
 
   local function review(state, nowMs)
+    local heldBack = state[FLAGS] % BEGAN_WITH_CUT
     if state[OUTCOMES] > 0 then
       local errorRatio = state[ERRORS] / state[OUTCOMES]
-      local climbs = errorRatio < CLIMB_BELOW_ERROR_RATIO and state[HELD_BACK] > 0
+      local climbs = errorRatio < CLIMB_BELOW_ERROR_RATIO and heldBack > 0
       if climbs then state[RATE] = bounded(rateOf(state) * 11 / 10) end
       if errorRatio > EASE_ABOVE_ERROR_RATIO then state[RATE] = bounded(rateOf(state) * 9 / 10) end
     end
     local dueMs = state[REVIEW_AT_MS]
     local keepsBeat = dueMs > 0 and nowMs < dueMs + tuning.intervalMs
-    startInterval(state, keepsBeat and dueMs or nowMs)
+    local isUnanswered = state[OUTCOMES] == 0 and state[DRAINED_MS] + state[BACKLOG] >= dueMs
+    startInterval(state, keepsBeat and dueMs or nowMs, isUnanswered and heldBack or 0)
   end
 
   local function cut(state, rateWhenSent, nowMs)
     local rate = rateOf(state)
-    if rateWhenSent > 1.5 * rate then return end
+    local intervalAgeMs = nowMs - (state[REVIEW_AT_MS] - tuning.intervalMs)
+    local wasJustCut = state[FLAGS] >= BEGAN_WITH_CUT and intervalAgeMs < BURST_MS
+    if wasJustCut or rateWhenSent > 1.5 * rate then return end
     state[RATE] = bounded(rate / 2)
     if state[BACKLOG] > 0 then state[BACKLOG] = state[BACKLOG] * rate / state[RATE] end
-    startInterval(state, nowMs)
+    startInterval(state, nowMs, BEGAN_WITH_CUT)
   end
 
   function rule.advance(state, nowMs)
@@ -66,7 +71,7 @@ function twins.adaptive(rule)
   end
 
   function rule.heldBack(state)
-    state[HELD_BACK] = 1
+    if state[FLAGS] % BEGAN_WITH_CUT == 0 then state[FLAGS] = state[FLAGS] + HELD_BACK end
   end
 
   function rule.hear(state, outcome, latencyMs, mark, nowMs)
@@ -81,7 +86,7 @@ function twins.adaptive(rule)
   end
 
   function rule.idleAtMs(state)
-    local hasLearned = state[RATE] > 0 or state[ERRORS] > 0 or state[OUTCOMES] * state[HELD_BACK] > 0
+    local hasLearned = state[RATE] > 0 or state[ERRORS] > 0 or state[OUTCOMES] * state[FLAGS] > 0
     local keptMs = max(state[BACKLOG], hasLearned and FORGET_AFTER_IDLE_MS or 0)
     return max(state[DRAINED_MS] + keptMs, state[REVIEW_AT_MS])
   end

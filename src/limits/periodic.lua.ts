@@ -3,11 +3,11 @@
  * time. If the server's time is outside them, the step is abandoned and the client sends the right ones.
  */
 export const PERIODIC_LUA = /* lua */ `
-local SINCE_MS, FIRST_COUNTER = 3, 4
+local SINCE_MS, FIRST_COUNTER = 3, 5
 
 -- Adds advance and idleAtMs, and returns the function that says how long until it renews.
 local function makePeriodic(rule)
-  local SEEN_MS = 2
+  local SEEN_MS, ENDS_MS = 2, 4
   local perMs, edges, width = rule.perMs, rule.edges, rule.width
   -- The period of the latest advance, which is also that of every state in use.
   local startMs, endMs = 0, perMs and 0 or INFINITY
@@ -31,12 +31,12 @@ local function makePeriodic(rule)
       for field = FIRST_COUNTER, width do state[field] = 0 end
       state[SINCE_MS] = nowMs
     end
-    state[SEEN_MS] = nowMs
+    state[SEEN_MS], state[ENDS_MS] = nowMs, endMs
   end
 
   function rule.idleAtMs(state)
     for field = FIRST_COUNTER, width do
-      if state[field] > 0 then return endMs end
+      if state[field] > 0 then return state[ENDS_MS] end
     end
     return 0
   end

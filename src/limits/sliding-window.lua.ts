@@ -75,11 +75,17 @@ function twins.slidingWindow(rule, fields)
   function rule.charge(state, amount, nowMs)
     if amount == 0 then return nowMs end
     state[USED] = state[USED] + amount
-    if state[NEXT] > 0 and state[NEWEST_MS] >= nowMs then
-      local timeMs, charged = readEntry(state, state[NEXT] - 1)
-      writeEntry(state, state[NEXT] - 1, timeMs, charged + amount)
+    local newest = state[NEXT] - 1
+    local charged = newest >= 0 and select(2, readEntry(state, newest))
+    local timeMs = state[NEXT] - state[FIRST] < EXACT_ENTRIES and nowMs or nowMs + perMs / 1000
+    if charged and state[NEWEST_MS] >= nowMs then
+      writeEntry(state, newest, state[NEWEST_MS], charged + amount)
+    elseif charged == 0 then
+      writeEntry(state, newest, timeMs, amount)
+      state[NEWEST_MS] = timeMs
+      if newest == state[FIRST] then state[OLDEST_MS] = timeMs end
     else
-      appendEntry(state, state[NEXT] - state[FIRST] < EXACT_ENTRIES and nowMs or nowMs + perMs / 1000, amount)
+      appendEntry(state, timeMs, amount)
     end
     return state[NEWEST_MS]
   end

@@ -1,6 +1,6 @@
 export const WEIGHTED_WINDOW_LUA = /* lua */ `
 function twins.weightedWindow(rule)
-  local CURRENT, PREVIOUS, SEEN_MS = 2, 3, 4
+  local CURRENT, PREVIOUS, SEEN_MS, PER_MS = 2, 3, 4, 5
   local limit, perMs = rule.limit, rule.perMs
   local slack = roundingSlack(limit, limit / perMs)
   rule.addsUp = true
@@ -15,7 +15,7 @@ function twins.weightedWindow(rule)
       state[PREVIOUS] = state[SEEN_MS] >= startMs - perMs and state[CURRENT] or 0
       state[CURRENT] = 0
     end
-    state[SEEN_MS] = nowMs
+    state[SEEN_MS], state[PER_MS] = nowMs, perMs
   end
 
   function rule.waitMs(state, amount, nowMs, refunded)
@@ -49,8 +49,7 @@ function twins.weightedWindow(rule)
   end
 
   function rule.idleAtMs(state)
-    local startMs = startOf(state[SEEN_MS])
-    if state[CURRENT] > 0 then return startMs + 2 * perMs end
-    return state[PREVIOUS] > 0 and startMs + perMs or 0
+    if state[CURRENT] == 0 and state[PREVIOUS] == 0 then return 0 end
+    return (floor(state[SEEN_MS] / state[PER_MS]) + (state[CURRENT] > 0 and 2 or 1)) * state[PER_MS]
   end
 end`;

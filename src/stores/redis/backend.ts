@@ -1,5 +1,5 @@
 import { createHash } from 'node:crypto';
-import type { Cluster } from 'ioredis';
+import type { Cluster, Redis } from 'ioredis';
 import { type Backend, type BackendContext, type Batch, Failure, type Outcome } from '../shared/backend.js';
 import { Connection } from './connection.js';
 import { FAILED, FREED, KEY_PREFIX, NEEDS_PERIODS } from './protocol.js';
@@ -34,7 +34,7 @@ export class RedisBackend implements Backend {
     this.#server = server;
     this.#context = context;
     this.#connection = new Connection(server.newClient);
-    const newListener = async () => server.newListener(await this.#connection.open());
+    const newListener = async (): Promise<Redis> => server.newListener(await this.#connection.open());
     this.#subscriber = new Subscriber(newListener, server.keyPrefix + KEY_PREFIX, context);
   }
 

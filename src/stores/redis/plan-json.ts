@@ -4,6 +4,7 @@ import type { Rule } from '../../limits/rule.js';
 
 /** No calendar period is shorter, and the script aligns a shorter one to the epoch by itself. */
 const DAY_MS = 86_400_000;
+/** JSON has no Infinity, but Lua reads 1e999 as it. This holds its place until the text is made. */
 const INFINITE = '\0infinite';
 
 const cache = new WeakMap<Plan, { json: string; fromMs: number; untilMs: number }>();
@@ -21,7 +22,7 @@ export function planJson(plan: Plan, atMs: number): string {
   if (cached && cached.fromMs <= atMs && atMs < cached.untilMs) return cached.json;
   const rules = plan.rules.map((rule, index) => ({
     ...rule,
-    // The field's name carries the unit, escaped once more, as Lua's JSON needs for a lone surrogate.
+    // Lua's JSON refuses a lone surrogate, which a unit may hold. In `field` it is already escaped.
     unit: undefined,
     field: plan.stateIds[index],
     edges: edgesAround(rule, atMs),

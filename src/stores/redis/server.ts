@@ -21,7 +21,7 @@ export interface Server {
 const TIMEOUTS_UNTIL_DROPPED = 5;
 
 /** ioredis must neither resend a command, which could charge twice, nor reconnect on a timer that keeps the process alive. */
-function connectionOptions(timeoutMs: number) {
+function connectionOptions(timeoutMs: number): Omit<RedisOptions, 'replyMapping'> {
   const silenceMs = Math.max(5000, TIMEOUTS_UNTIL_DROPPED * timeoutMs);
   return {
     lazyConnect: true,
@@ -35,7 +35,7 @@ function connectionOptions(timeoutMs: number) {
     connectTimeout: silenceMs,
     socketTimeout: silenceMs,
     disconnectTimeout: 0,
-  } satisfies RedisOptions;
+  };
 }
 
 function parseUrl(text: unknown): { href: string; host: string; password: string } {

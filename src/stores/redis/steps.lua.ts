@@ -1,5 +1,7 @@
 /** The twin of ../steps.ts, on the plan in use. A denial goes back as raw waits, which reply.ts puts into words. */
 export const STEPS_LUA = /* lua */ `
+local BEHIND_LEASES_HINT_MS = 1000
+
 local function waitMs(index, amount, refunded)
   local rule = plan[index]
   if amount > rule.capacity then return INFINITY end
@@ -16,7 +18,7 @@ local function fits(amounts)
   return true
 end
 
--- Writes the pause and each limit's two waits, and returns the limit that the denial will name, if it names one.
+-- Writes the pause and each limit's two waits. Returns the slowest limit, unless waiting is no use.
 local function writeWaits(amounts)
   local pausedForMs = pausedUntilMs > nowMs and pausedUntilMs - nowMs + (nowMs - clockMs) or 0
   local blamed, longestMs, isFinal = nil, ceil(pausedForMs), false
@@ -26,7 +28,7 @@ local function writeWaits(amounts)
     local leastWaitMs = wakeInMs > 0 and waitMs(index, amounts[index], true) or 0
     write(wakeInMs)
     write(leastWaitMs)
-    local statedMs = ceil(rule.holds and leastWaitMs == 0 and min(wakeInMs, 1000) or wakeInMs)
+    local statedMs = ceil(rule.holds and leastWaitMs == 0 and min(wakeInMs, BEHIND_LEASES_HINT_MS) or wakeInMs)
     isFinal = isFinal or leastWaitMs == INFINITY or (rule.holds and leastWaitMs > 0)
     if statedMs > longestMs then blamed, longestMs = index, statedMs end
   end

@@ -9,7 +9,7 @@ export interface SharedCharge extends Charge {
   readonly lease: number;
 }
 
-/** A `Ledger` call as data, or one of two steps that keep the record of open leases true. */
+/** A `Ledger` call as data, or one of the last two steps, which keep the record of open leases true. */
 export type Step =
   | { op: 'take'; plan: Plan; asks: readonly Ask[] }
   /** A take of equal asks, which want no status and hold nothing. */
@@ -57,7 +57,7 @@ export class Failure {
   }
 }
 
-/** An answer for each of a batch's steps, or why there is none. An answer that is an error refuses its step alone. */
+/** An answer for each of a batch's steps, or why there is none. */
 export type Outcome = readonly unknown[] | Failure;
 
 export interface Backend {

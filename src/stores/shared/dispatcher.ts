@@ -124,7 +124,7 @@ export class Dispatcher {
     for (const [index, job] of lane.orders.entries()) {
       const answer = answers[index];
       if (job.isAwaited) job.end(answer);
-      else if (!(answer instanceof Error)) this.#onStray(job, answer);
+      else this.#onStray(job, answer);
     }
     lane.orders = [];
     if (lane.waiting.length === 0) return void this.#lanes.delete(lane.id);
