@@ -16,14 +16,15 @@ const CAUTION = 2;
 const LEAST_SHARE = 0.1;
 /** While over half is left, readings closer together than this add nothing. */
 const GLANCE_MS = 100;
-/** A backlog leaves at this multiple of the refill, plus all that remains in each thirtieth of the period. */
+/** A backlog leaves at this multiple of the refill, plus all that remains in each twentieth of the period. */
 const RELEASE_RATE = 4;
-const LONGEST_RELEASE_MS = 2000;
+const LONGEST_RELEASE_MS = 3000;
 /** A limit may have been raised, so an older word on it turns no call away. */
 const SIZE_TRUSTED_MS = 300_000;
 /** A limit that only refusals tell of is tried at a larger size after so many periods without one. */
 const QUIET_PERIODS = 5;
 const STRETCH = 1.25;
+const UNMENTIONED_MS = 120_000;
 
 /** One of a provider's limits. It turns readings, which are late and out of order, into corrections for now. */
 export class Dimension {
@@ -39,6 +40,7 @@ export class Dimension {
   /** Since when it has gone by the provider's word. */
   #knownSinceMs = Infinity;
   #stretchedAtMs = -Infinity;
+  #mentionedAtMs = 0;
 
   constructor(name: string, unit: RateUnit, logbook: Logbook, habits: Habits) {
     this.name = name;
@@ -51,6 +53,12 @@ export class Dimension {
 
   get isKnown(): boolean {
     return this.#gauge !== undefined;
+  }
+
+  /** Whether it applies, as far as is known. One that answers used to mention, and long have not, is gone. */
+  isCurrent(nowMs: number): boolean {
+    const { isWatched, periodMs } = this.shape;
+    return this.isKnown && (!isWatched || nowMs - this.#mentionedAtMs < Math.max(periodMs, UNMENTIONED_MS));
   }
 
   /** Caution is only worth its price where readings will come to take it back. */
@@ -70,7 +78,7 @@ export class Dimension {
   releaseGapMs(cost: number, nowMs: number): number {
     const { size, periodMs } = this.shape;
     if (size === 0) return 0;
-    const releaseMs = Math.min(LONGEST_RELEASE_MS, periodMs / 30);
+    const releaseMs = Math.min(LONGEST_RELEASE_MS, periodMs / 20);
     return cost / ((RELEASE_RATE * size) / periodMs + this.replica.remaining(nowMs) / releaseMs);
   }
 
@@ -90,6 +98,7 @@ export class Dimension {
     const { reading, entry, heardAtMs, isRefusal } = sighting;
     const { shape } = this;
     const gauge = this.#gauge;
+    this.#mentionedAtMs = heardAtMs;
     const ownCost = this.#tariff.cost(entry.load);
     // A call cannot have got through a limit that is a fraction of its size.
     const isAbsurd = !isRefusal && this.unit !== 'outputTokens' && ownCost > 10 * (reading.limit ?? Infinity);

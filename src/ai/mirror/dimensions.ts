@@ -85,8 +85,9 @@ export class Dimensions {
   }
 
   /** Stops asking after limits that the provider turned out not to have. */
-  dropUnknown(): void {
+  prune(nowMs: number): void {
     const all = this.layout.dimensions;
-    if (!all.every(({ isKnown }) => isKnown)) this.layout = new Layout(all.filter(({ isKnown }) => isKnown));
+    const current = all.filter((dimension) => dimension.isCurrent(nowMs));
+    if (current.length < all.length) this.layout = new Layout(current);
   }
 }

@@ -17,7 +17,9 @@ export class Habits {
   #outputTokens = 0;
   /** Each call's duration, weighted by its output. */
   #outputTokenMs = 0;
-  /** Short calls finish first, so the first figures are too low. A guess from the cap makes up for that, and fades. */
+  #started = 0;
+  #ended = 0;
+  /** Until there are figures, a guess from the cap stands in. It counts as one call, and fades. */
   #guessWeight = 1;
   #guessedOutput = GUESSED_OUTPUT_TOKENS;
 
@@ -27,13 +29,27 @@ export class Habits {
   }
 
   get outputPerCall(): number {
-    return (this.#outputTokens + this.#guessWeight * this.#guessedOutput) / (this.#calls + this.#guessWeight);
+    const output = this.#outputTokens * this.#shortfall + this.#guessWeight * this.#guessedOutput;
+    return output / (this.#calls + this.#guessWeight);
   }
 
   get writeMs(): number {
     const durationMs =
       this.#outputTokens > 0 ? this.#outputTokenMs / this.#outputTokens : GUESSED_DURATION_MS;
-    return Math.max(1, UNWRITTEN_SHARE * durationMs);
+    return Math.max(1, UNWRITTEN_SHARE * durationMs * this.#shortfall);
+  }
+
+  /** Short calls finish first, so while many are still open the figures are too low, by about this ratio. */
+  get #shortfall(): number {
+    return this.#started / Math.max(1, this.#ended);
+  }
+
+  start(): void {
+    this.#started++;
+  }
+
+  end(): void {
+    this.#ended++;
   }
 
   expect({ capTokens }: Load): void {

@@ -45,6 +45,12 @@ export class Logbook {
   #counted: Load | undefined;
   #oldestInTransit: Entry | undefined;
   #latest: Entry | undefined;
+  #ownCallsLately = 0;
+
+  /** How many processes like this one have been sending lately. */
+  get fleetSize(): number {
+    return Math.max(1, (this.#latest?.lately.calls ?? 0) / Math.max(1, this.#ownCallsLately));
+  }
 
   /** `counted` is the store's count before this call. `writeMs` is how long output typically stays unwritten. */
   add(load: Load, counted: Load | undefined, writeMs: number, nowMs: number): Entry {
@@ -69,6 +75,7 @@ export class Logbook {
     const slowTransits = gapMs / SLOW_TRANSIT_MS;
     const earlier = latest ? times(plus(latest.lately, latest.load), Math.exp(-slowTransits)) : NO_LOAD;
     const lately = plus(earlier, times(byOthers, 1 / (1 + slowTransits)));
+    this.#ownCallsLately = this.#ownCallsLately * Math.exp(-slowTransits) + 1;
     const writes = gapMs / writeMs;
     const entry: Entry = {
       load,

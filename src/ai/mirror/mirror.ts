@@ -120,7 +120,7 @@ export class Mirror {
       for (const dimension of layout.dimensions) {
         gapMs = Math.max(gapMs, dimension.releaseGapMs(amounts[layout.indexOf(dimension)] as number, nowMs));
       }
-      const denial = this.#throttle.reserve(load, gapMs, nowMs);
+      const denial = this.#throttle.reserve(load, gapMs * this.#logbook.fleetSize, nowMs);
       this.#isHolding = denial !== undefined && denial.limitedBy !== 'spacing';
       if (denial) return { asks, denial };
       asks.push({ load, amounts, lateMs: 0, withStatus: false });
@@ -162,6 +162,7 @@ export class Mirror {
     }
     if (!isRemembered) this.#restore(nowMs);
 
+    this.#habits.start();
     const departure = this.#throttle.depart(nowMs);
     let isOver = false;
     return {
@@ -212,7 +213,8 @@ export class Mirror {
       if (dimension.read(sighting)) changed.push(dimension);
     }
     for (const dimension of changed) this.#throttle.noteStatedRate(dimension.callsPerSecond(entry.load));
-    if (kind === 'ok') this.#dimensions.dropUnknown();
+    if (kind === 'ok') this.#dimensions.prune(heardAtMs);
+
     if (isRefusal) this.#throttle.hearRefusal(departure, isExplained, heardAtMs);
     else if (kind !== 'retryable') this.#throttle.hearAnswer(departure, heardAtMs);
     this.#correct(changed, heardAtMs);
@@ -225,6 +227,7 @@ export class Mirror {
     const nowMs = this.#clock.steadyNow();
     this.#logbook.answer(entry);
     this.#throttle.land(entry.load);
+    this.#habits.end();
     if (usage) {
       this.#habits.record(entry.load, usage, nowMs - entry.sentAtMs);
       this.#correct(

@@ -88,8 +88,10 @@ export class Tariff {
     // An outlier is given little weight: if the change is real, the next intervals will show it too.
     this.#fit.observe(terms, used, error > plausible ? error : noise);
     // Only losses call for a reserve. They are half of all errors, and so count double.
-    const loss = Math.min(plausible, used - this.cost(load) - this.othersShare * refilled - blur - rounding);
-    const squaredError = 2 * Math.max(0, loss) ** 2;
+    const loss = used - this.cost(load) - this.othersShare * refilled - 2 * blur - rounding;
+    // One freak interval must not decide the reserve.
+    const mostLoss = (refilled || this.cost(load)) / 2 + 2 * this.scatter(elapsedMs);
+    const squaredError = 2 * Math.max(0, Math.min(mostLoss, loss)) ** 2;
     this.#squaredErrors = SCATTER_MEMORY * this.#squaredErrors + squaredError;
     this.#observedMs = SCATTER_MEMORY * this.#observedMs + elapsedMs;
     this.#observations = SCATTER_MEMORY * this.#observations + 1;

@@ -1,0 +1,53 @@
+import { createLimiter, fixedWindow, slidingWindow, tokenBucket, weightedWindow } from 'tokenweir';
+import { rateLimit } from 'tokenweir/web';
+import { afterEach, describe, expect, it, vi } from 'vitest';
+import { rig, sizes } from './rig.js';
+
+/** What each kind of server would send of the middleware's headers. */
+const DIALECTS = {
+  'all our headers': () => {},
+  'the standard IETF fields': (headers: Headers) => {
+    for (const name of ['ratelimit', 'ratelimit-policy']) {
+      headers.set(name, headers.get(name).replace(/;tokenweir-[^;,]*/g, ''));
+    }
+  },
+  'X-RateLimit alone': (headers: Headers) => {
+    headers.delete('ratelimit');
+    headers.delete('ratelimit-policy');
+  },
+};
+
+const guarded = (limits, edit) => (_fetch, clock) => {
+  vi.spyOn(Date, 'now').mockImplementation(clock.now);
+  const handle = rateLimit({ limiter: createLimiter({ clock, limits }), key: () => 'client' })(() =>
+    Response.json({}),
+  );
+  let calls = 0;
+  return async (url, init) => {
+    await new Promise((resolve) => clock.setTimer(resolve, (37 * calls++) % 50));
+    const response = await handle(new Request(url, init));
+    edit(response.headers);
+    return response;
+  };
+};
+
+afterEach(() => vi.restoreAllMocks());
+
+describe.each(Object.entries(DIALECTS))('an API that sends %s', (_, edit) => {
+  it.each(Object.entries({ tokenBucket, slidingWindow, fixedWindow, weightedWindow }))(
+    'refuses nothing under a %s of 5 in 2 s',
+    async (_, limit) => {
+      const front = guarded({ calls: limit({ limit: 5, per: '2s' }) }, edit);
+      const { failed, refused, lastSentMs } = await rig({ front }).run(sizes(40));
+      expect({ failed, refused }).toEqual({ failed: 0, refused: 0 });
+      // Seven windows are the least that the calls need.
+      expect(lastSentMs).toBeLessThan(2.5 * 14_000);
+    },
+  );
+});
+
+it('keeps to two limits on one unit', async () => {
+  const limits = { burst: slidingWindow({ limit: 5, per: '2s' }), 60: fixedWindow({ limit: 12, per: '1m' }) };
+  const result = await rig({ front: guarded(limits, () => {}) }).run(sizes(40));
+  expect(result).toMatchObject({ failed: 0, refused: 0 });
+});
