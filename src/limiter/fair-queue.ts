@@ -78,7 +78,7 @@ interface Cursor extends HeapNode {
 
 /**
  * Start-time fair queueing. Virtual time runs at the pace of one fair share, and a flow that joins starts from it,
- * so idle time earns no credit. An emptied flow stays until its turn comes round, so leaving forgives no debt.
+ * so idle time earns no credit. An emptied flow that is ahead stays until its turn, so leaving forgives no debt.
  */
 class SharedQueue implements Queue {
   private readonly by: 'tenant' | 'user';
@@ -95,11 +95,15 @@ class SharedQueue implements Queue {
     for (let flow = this.turns.first; flow; flow = this.turns.first) {
       const call = flow.queue.first();
       if (call) return call;
-      this.turns.remove(flow);
-      this.flows.delete(flow.name);
-      this.totalWeight = this.turns.size > 0 ? this.totalWeight - flow.weight : 0;
+      this.drop(flow);
     }
     return undefined;
+  }
+
+  private drop(flow: Flow): void {
+    this.turns.remove(flow);
+    this.flows.delete(flow.name);
+    this.totalWeight = this.turns.size > 0 ? this.totalWeight - flow.weight : 0;
   }
 
   /** Opens a flow only once its parent in the heap has had a turn, so the cost follows the calls read. */
@@ -158,7 +162,8 @@ class SharedQueue implements Queue {
         Math.max(this.virtualTime, flow.rank) + used / Math.max(this.totalWeight, flow.weight);
       flow.rank += used / flow.weight;
     }
-    this.reorder(flow);
+    if (flow.rank <= this.virtualTime && used === 0 && !flow.queue.first()) this.drop(flow);
+    else this.reorder(flow);
   }
 
   charge(place: Place, used: number): void {
@@ -214,13 +219,7 @@ export class FairQueue<Call extends Queued> {
   private readonly byPriority = new Heap<Level>();
 
   first(): Call | undefined {
-    for (let level = this.byPriority.first; level; level = this.byPriority.first) {
-      const call = level.queue.first();
-      if (call) return call as Call;
-      this.byPriority.remove(level);
-      this.levels.delete(-level.rank);
-    }
-    return undefined;
+    return this.byPriority.first?.queue.first() as Call | undefined;
   }
 
   /** The next calls of the highest priority, in order, leaving them in place. */
@@ -238,17 +237,25 @@ export class FairQueue<Call extends Queued> {
 
   /** Takes out a call that went, and counts it against its tenant. */
   serve(call: Call): void {
-    this.queueOf(call).remove(call, call.share);
+    this.takeOut(call, call.share);
   }
 
   /** Takes out a call that gave up, at no cost to its tenant. */
   remove(call: Call): void {
-    this.queueOf(call).remove(call, 0);
+    this.takeOut(call, 0);
   }
 
   /** Counts a share that was used elsewhere against a tenant and user, if they wait here. */
   charge(place: Place, used: number): void {
     this.levels.get(place.priority)?.queue.charge?.(place, used);
+  }
+
+  private takeOut(call: Call, used: number): void {
+    const level = this.levels.get(call.priority) as Level;
+    level.queue.remove(call, used);
+    if (level.queue.first()) return;
+    this.byPriority.remove(level);
+    this.levels.delete(call.priority);
   }
 
   private queueOf({ priority }: Call): Queue {

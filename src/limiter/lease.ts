@@ -1,4 +1,4 @@
-import { nonNegative } from '../checks.js';
+import { knownOptions, nonNegative } from '../checks.js';
 import { invalid } from '../errors.js';
 import type { Amounts, Cost, Plan } from '../limits/plan.js';
 import type { Feedback, LimitStatus } from '../limits/rule.js';
@@ -13,7 +13,8 @@ export interface Lessor {
 const WENT_WELL: Feedback = { outcome: 'ok' };
 
 function checkFeedback(feedback: Feedback): Feedback {
-  const { outcome = 'ok', latencyMs } = feedback ?? {};
+  knownOptions('settle', feedback, ['outcome', 'latencyMs']);
+  const { outcome = 'ok', latencyMs } = feedback;
   if (outcome !== 'ok' && outcome !== 'throttled' && outcome !== 'error') {
     throw invalid('outcome', "'ok', 'throttled' or 'error'", outcome);
   }
@@ -56,16 +57,13 @@ export class Lease {
 
   /** Returns the whole charge, and frees its slot. */
   async cancel(): Promise<void> {
-    if (this.#stage !== 'settled')
-      await this.#close(
-        this.#charge.amounts.map(() => 0),
-        undefined,
-      );
+    const nothing = this.#charge.amounts.map(() => 0);
+    if (this.#stage !== 'settled') await this.#close(nothing, undefined);
   }
 
   /** With `await using`, a lease that is still open settles as charged when its block ends. */
   async [Symbol.asyncDispose](): Promise<void> {
-    if (this.#stage === 'open') await this.#close(this.#charge.amounts, undefined);
+    if (this.#stage === 'open') await this.#close(this.#charge.amounts, WENT_WELL);
   }
 
   /** @internal Frees the slot and lets the charge stand. One later `settle` or `cancel` may still correct the amounts. */

@@ -1,3 +1,4 @@
+import { serialize } from 'node:v8';
 import fc from 'fast-check';
 import { expect, it } from 'vitest';
 import { FairQueue } from '../../src/limiter/fair-queue.js';
@@ -59,4 +60,20 @@ it('puts a call that comes back in its old place', () => {
   expect(serve(queueOf(orders.map((order) => ({ order })))).map(({ order }) => order)).toEqual([
     2, 5, 6, 7, 9,
   ]);
+});
+
+it('keeps nothing of tenants and priorities whose calls gave up behind the front', () => {
+  const queue = queueOf([{}]);
+  const sizeBefore = serialize(queue).length;
+  for (let order = 1; order < 100; order++) {
+    const call = {
+      ...(queue.first() as object),
+      order,
+      tenant: `t${order}`,
+      priority: order % 2 ? 0 : -order,
+    } as never;
+    queue.add(call);
+    queue.remove(call);
+  }
+  expect(serialize(queue).length).toBe(sizeBefore);
 });

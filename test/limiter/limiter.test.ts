@@ -77,6 +77,18 @@ describe('leases', () => {
     expect(await limiter.peek('k')).toMatchObject({ rate: { remaining: 7 }, open: { remaining: 1 } });
   });
 
+  it('count as a success when disposed, and refuse feedback that is misspelt', async () => {
+    const clock = manualClock();
+    const limiter = createLimiter({ limits: { paced: adaptive({ limit: 10, per: '1s' }) }, clock });
+    {
+      await using lease = await limiter.acquire('k');
+      expect((await limiter.tryAcquire('k')).allowed).toBe(false);
+      await expect(lease.settle(1, { outcom: 'throttled' } as never)).rejects.toThrow('outcom');
+    }
+    clock.stall(10_000);
+    expect((await limiter.peek('k')).paced.limit).toBe(11);
+  });
+
   it('settle when a scheduled task throws, and tell adaptive of a 429', async () => {
     const limiter = createLimiter({
       limits: { ...limits, paced: adaptive({ limit: 8, per: '1s' }) },
