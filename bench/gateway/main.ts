@@ -1,4 +1,4 @@
-// npm run bench:gateway -- [throughput] [sale] [streams] [crash] [--seconds N] [--streams N]
+// npm run bench:gateway -- [throughput] [sale] [streams] [crash] [--calls N] [--seconds N] [--streams N]
 import { parseArgs } from 'node:util';
 import { printMachine } from '../support/table.js';
 import { crash } from './crash.js';
@@ -9,11 +9,15 @@ import { throughput } from './throughput.js';
 
 const { values, positionals } = parseArgs({
   allowPositionals: true,
-  options: { seconds: { type: 'string' }, streams: { type: 'string', default: '2000' } },
+  options: {
+    calls: { type: 'string', default: '5120' },
+    seconds: { type: 'string' },
+    streams: { type: 'string', default: '2000' },
+  },
 });
 const parts: Record<string, () => Promise<void>> = {
-  throughput: () => throughput(Number(values.seconds ?? 4)),
-  sale: () => flashSale(Number(values.seconds ?? 30)),
+  throughput: () => throughput(Number(values.calls)),
+  sale: () => flashSale(Number(values.seconds ?? 25)),
   streams: () => streams(Number(values.streams), Number(values.seconds ?? 12)),
   crash,
 };

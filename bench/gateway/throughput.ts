@@ -2,7 +2,9 @@ import autocannon from 'autocannon';
 import { median, printTable, times } from '../support/table.js';
 import { CALL, CHAT, call, check, headersOf, type Server, startServer, writeConfig } from './rig.js';
 
-const ROUNDS = 3;
+const ROUNDS = 7;
+/** The gateway's long path takes some 15,000 calls to be compiled. */
+const WARM_UP_ROUNDS = 3;
 const LIMITS = [
   { requests: '6M', per: '1m', algorithm: 'sliding-window' },
   { tokens: '900M', per: '1m' },
@@ -10,7 +12,8 @@ const LIMITS = [
   { usd: 5000, per: 'month' },
 ];
 
-async function load(server: Server, seconds: number) {
+/** A fixed number of calls: a run that is stopped by the clock aborts those in flight, which only the gateway acts on. */
+async function load(server: Server, calls: number) {
   const cpuMicros = async () =>
     server.usage().then(({ userCPUTime, systemCPUTime }) => userCPUTime + systemCPUTime);
   const before = await cpuMicros();
@@ -20,7 +23,8 @@ async function load(server: Server, seconds: number) {
     headers: headersOf('team'),
     body: JSON.stringify(CALL),
     connections: 64,
-    duration: seconds,
+    amount: calls,
+    sampleInt: 10,
   });
   check(result.non2xx + result.errors === 0, `${result.non2xx + result.errors} calls failed under load`);
   return {
@@ -31,23 +35,22 @@ async function load(server: Server, seconds: number) {
 
 async function medianMs({ url }: Server) {
   const tookMs = [];
-  for (let index = 0; index < 500; index++) tookMs.push((await call(url, 'team')).tookMs);
+  for (let index = 0; index < 150; index++) tookMs.push((await call(url, 'team')).tookMs);
   return median(tookMs);
 }
 
-/** The two take turns, so that a change in the machine's load falls on both. */
-export async function throughput(seconds: number) {
+/** The two take short turns, so that a change in the machine's load falls on both. */
+export async function throughput(callsPerRound: number) {
   const provider = await startServer('provider');
   const servers = [
     await startServer('bare', provider.url),
     await startServer('gateway', writeConfig(provider.url, { team: { limits: LIMITS } })),
   ];
-  // The gateway's longer path takes some 20,000 calls to be compiled.
-  for (const [index, server] of servers.entries()) await load(server, seconds * (1 + 2 * index));
+  for (const server of servers) await load(server, WARM_UP_ROUNDS * callsPerRound);
   const samples: Record<'perSecond' | 'cpuMicros' | 'latencyMs', number>[][] = [[], []];
   for (let round = 0; round < ROUNDS; round++) {
     for (const [index, server] of servers.entries())
-      samples[index].push({ ...(await load(server, seconds)), latencyMs: await medianMs(server) });
+      samples[index].push({ ...(await load(server, callsPerRound)), latencyMs: await medianMs(server) });
   }
   await Promise.all([provider, ...servers].map((server) => server.stop()));
 
@@ -58,7 +61,9 @@ export async function throughput(seconds: number) {
     ['bare undici proxy', 'tokenweir'].map((name, index) => ({
       proxy: name,
       'calls a second': Math.round(middle(index, 'perSecond')),
-      'of bare': times(middle(index, 'perSecond') / middle(0, 'perSecond')),
+      'of bare': times(
+        median(samples[index].map(({ perSecond }, round) => perSecond / samples[0][round].perSecond)),
+      ),
       'CPU µs a call': Math.round(middle(index, 'cpuMicros')),
       'median ms, one at a time': middle(index, 'latencyMs').toFixed(2),
     })),

@@ -1,7 +1,7 @@
 import { type AddressInfo, isIPv6 } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type FastifyInstance, type FastifyReply, type FastifyRequest, fastify } from 'fastify';
-import { type DestinationStream, destination, pino } from 'pino';
+import type { DestinationStream } from 'pino';
 import { Agent } from 'undici';
 import { Engine } from '../ai/engine/engine.js';
 import { invalid, TokenweirError } from '../errors.js';
@@ -14,6 +14,7 @@ import { checkExposure } from './exposure.js';
 import { FrontDesk } from './front-desk.js';
 import { Refused } from './refused.js';
 import { LiveActivity } from './report/activity.js';
+import { createLog } from './report/log.js';
 import { Metrics } from './report/metrics.js';
 import { Overview } from './report/overview.js';
 import { Reporter } from './report/reporter.js';
@@ -35,7 +36,6 @@ export interface GatewayOptions {
 const CONNECTION_BACKLOG = 8192;
 /** For a request to arrive. Nothing here bounds its wait or its answer. */
 const UPLOAD_TIMEOUT_MS = 600_000;
-const MOST_UNWRITTEN_LOG_BYTES = 64 * 1024 * 1024;
 const LAST_BYTES_MS = 1000;
 
 export async function startGateway(options: GatewayOptions): Promise<Gateway> {
@@ -74,10 +74,7 @@ export class Gateway {
     this.#engine = engine;
     this.#directory = new Directory(options.config, host, engine);
 
-    const log = pino(
-      { base: null, timestamp: false, formatters: { level: (level) => ({ level }) } },
-      options.log ?? destination({ sync: false, maxLength: MOST_UNWRITTEN_LOG_BYTES }),
-    );
+    const log = createLog(options.log);
     const [usage, metrics, activity] = [new UsageBook(engine.ledger), new Metrics(), new LiveActivity()];
     const reporter = new Reporter({ log, usage, metrics, activity });
     const overview = new Overview(engine, usage, activity);
