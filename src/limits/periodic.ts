@@ -7,8 +7,10 @@ import type { State } from './state.js';
 const SEEN_MS = 1;
 /** When the counters last started from zero. It is the mark of every charge that they hold. */
 const SINCE_MS = 2;
+/** When the period last seen ends. Keys on other plans, with other periods, are swept by the same rule. */
+const ENDS_MS = 3;
 /** The first field that is a periodic limit's own counter. */
-export const FIRST_COUNTER = 3;
+export const FIRST_COUNTER = 4;
 
 const MONTH_MS = 30 * 86_400_000;
 
@@ -36,16 +38,18 @@ export abstract class PeriodicRule extends Rule {
   }
 
   advance(state: State, nowMs: number): void {
-    if (state.get(SEEN_MS) < this.periods(nowMs).startMs) {
+    const { startMs, endMs } = this.periods(nowMs);
+    if (state.get(SEEN_MS) < startMs) {
       for (let field = FIRST_COUNTER; field < this.width; field++) state.set(field, 0);
       state.set(SINCE_MS, nowMs);
     }
     state.set(SEEN_MS, nowMs);
+    state.set(ENDS_MS, endMs);
   }
 
   idleAtMs(state: State): number {
     for (let field = FIRST_COUNTER; field < this.width; field++) {
-      if (state.get(field) > 0) return this.periods(state.get(SEEN_MS)).endMs;
+      if (state.get(field) > 0) return state.get(ENDS_MS);
     }
     return 0;
   }

@@ -36,6 +36,12 @@ export function writeAmount(state: State, index: number, amount: number): void {
   }
 }
 
+/** Puts a later entry in the place of the newest. */
+export function replaceNewest(state: State, timeMs: number, amount: number): void {
+  state.set(NEWEST + TIME_MS, timeMs);
+  state.set(NEWEST + AMOUNT, amount);
+}
+
 export function appendEntry(state: State, timeMs: number, amount: number): void {
   const count = state.get(COUNT);
   if (count > 0) {
@@ -45,8 +51,7 @@ export function appendEntry(state: State, timeMs: number, amount: number): void 
     ring[at + TIME_MS] = state.get(NEWEST + TIME_MS);
     ring[at + AMOUNT] = state.get(NEWEST + AMOUNT);
   }
-  state.set(NEWEST + TIME_MS, timeMs);
-  state.set(NEWEST + AMOUNT, amount);
+  replaceNewest(state, timeMs, amount);
   state.set(COUNT, count + 1);
 }
 

@@ -7,6 +7,7 @@ import {
   FIELD_AFTER_LOG,
   findEntry,
   readEntry,
+  replaceNewest,
   TIME_MS,
   writeAmount,
 } from './ring-log.js';
@@ -66,7 +67,9 @@ class SlidingWindow extends Rule {
       return readEntry(state, newest, TIME_MS);
     }
     const timeMs = entryCount(state) < EXACT_ENTRIES ? nowMs : nowMs + this.perMs / 1000;
-    appendEntry(state, timeMs, amount);
+    // Otherwise a caller who is cancelled again and again would fill the log with empty entries.
+    if (newest >= 0 && readEntry(state, newest, AMOUNT) === 0) replaceNewest(state, timeMs, amount);
+    else appendEntry(state, timeMs, amount);
     return timeMs;
   }
 

@@ -14,10 +14,12 @@ import { OPEN, type State } from './state.js';
 const CURRENT = 1;
 const PREVIOUS = 2;
 const SEEN_MS = 3;
+/** The period when last seen. Keys on other plans, with other periods, are swept by the same rule. */
+const PER_MS = 4;
 
 class WeightedWindow extends Rule {
   readonly kind = 'weightedWindow';
-  readonly width = 4;
+  readonly width = 5;
   declare readonly perMs: number;
   private readonly slack: number;
 
@@ -37,6 +39,7 @@ class WeightedWindow extends Rule {
       state.set(CURRENT, 0);
     }
     state.set(SEEN_MS, nowMs);
+    state.set(PER_MS, this.perMs);
   }
 
   waitMs(state: State, amount: number, nowMs: number, refunded: boolean): number {
@@ -74,9 +77,9 @@ class WeightedWindow extends Rule {
   }
 
   idleAtMs(state: State): number {
-    const startMs = this.startMs(state.get(SEEN_MS));
-    if (state.get(CURRENT) > 0) return startMs + 2 * this.perMs;
-    return state.get(PREVIOUS) > 0 ? startMs + this.perMs : 0;
+    if (state.get(CURRENT) === 0 && state.get(PREVIOUS) === 0) return 0;
+    const perMs = state.get(PER_MS);
+    return (Math.floor(state.get(SEEN_MS) / perMs) + (state.get(CURRENT) > 0 ? 2 : 1)) * perMs;
   }
 }
 

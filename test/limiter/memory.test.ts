@@ -1,4 +1,13 @@
-import { budget, concurrency, createLimiter, memoryStore, slidingWindow, tokenBucket } from 'tokenweir';
+import {
+  budget,
+  concurrency,
+  createLimiter,
+  fixedWindow,
+  memoryStore,
+  slidingWindow,
+  tokenBucket,
+  weightedWindow,
+} from 'tokenweir';
 import { manualClock } from 'tokenweir/testing';
 import { afterEach, expect, it, vi } from 'vitest';
 import { Table } from '../../src/stores/memory/table.js';
@@ -67,6 +76,31 @@ it('remembers entries for a window that was lengthened', async () => {
   await limiter.setLimits({ window: slidingWindow({ limit: 1, per: '1h' }) });
   await clock.advance(600_000);
   expect(await limiter.waitTime('k')).toBe(3_000_000);
+});
+
+it.each([
+  [budget({ limit: 1, per: 'day' }), budget({ limit: 1, per: 'day', timeZone: 'America/New_York' }), 120],
+  [fixedWindow({ limit: 1, per: '1h' }), fixedWindow({ limit: 1, per: '50m' }), 5],
+  [weightedWindow({ limit: 1, per: '1h' }), weightedWindow({ limit: 1, per: '59m' }), 75],
+])("keeps a key whose own period outlasts the common plan's (%#)", async (common, own, minutes) => {
+  const clock = manualClock(Date.UTC(1970, 0, 1, 23, 59));
+  const limiter = createLimiter({ clock, store: memoryStore(), limits: { quota: common } });
+  await limiter.peek('other');
+  await limiter.setLimits({ quota: own }, 'k');
+  await limiter.schedule('k', { usd: 1 }, () => {});
+  await clock.advance(minutes * 60_000);
+  expect((await limiter.peek('k')).quota.remaining).toBeLessThan(1);
+});
+
+it('keeps no log of cancelled calls, so that they cannot make a window inexact', async () => {
+  const clock = manualClock();
+  const limiter = createLimiter({ clock, limits: { window: slidingWindow({ limit: 1, per: '1h' }) } });
+  for (let call = 0; call < 70_000; call++) {
+    await (await limiter.acquire('k')).cancel();
+    clock.stall(1);
+  }
+  await limiter.acquire('k');
+  expect(await limiter.waitTime('k')).toBe(3_600_000);
 });
 
 it('frees the merged entries of a very large window late by at most a thousandth of it', () => {
