@@ -39,10 +39,15 @@ const REVIEW_AT_MS = 4;
 // Since the last review:
 const OUTCOMES = 5;
 const ERRORS = 6;
-const HELD_BACK = 7;
+/** The sum of those of these two flags that apply. */
+const FLAGS = 7;
+const HELD_BACK = 1;
+const BEGAN_WITH_CUT = 2;
 
 const CLIMB_BELOW_ERROR_RATIO = 0.01;
 const EASE_ABOVE_ERROR_RATIO = 0.05;
+/** A server needs a moment to feel a cut, so throttling this soon after one is the same burst. */
+const BURST_MS = 1000;
 const FORGET_AFTER_IDLE_MS = 86_400_000;
 const SLACK_MS = 1e-6;
 
@@ -76,22 +81,25 @@ export class Adaptive extends Rule {
   }
 
   private review(state: State, nowMs: number): void {
+    const heldBack = state.get(FLAGS) & HELD_BACK;
     if (state.get(OUTCOMES) > 0) {
       const errorRatio = state.get(ERRORS) / state.get(OUTCOMES);
-      const climbs = errorRatio < CLIMB_BELOW_ERROR_RATIO && state.get(HELD_BACK) > 0;
+      const climbs = errorRatio < CLIMB_BELOW_ERROR_RATIO && heldBack > 0;
       if (climbs) state.set(RATE, this.bounded((this.rate(state) * 11) / 10));
       if (errorRatio > EASE_ABOVE_ERROR_RATIO) state.set(RATE, this.bounded((this.rate(state) * 9) / 10));
     }
     const dueMs = state.get(REVIEW_AT_MS);
     const keepsBeat = dueMs > 0 && nowMs < dueMs + this.tuning.intervalMs;
-    this.startInterval(state, keepsBeat ? dueMs : nowMs);
+    // At a slow rate an answer comes intervals after its call went, while the next call is still held.
+    const isUnanswered = state.get(OUTCOMES) === 0 && state.get(SEEN_MS) + state.get(BACKLOG) >= dueMs;
+    this.startInterval(state, keepsBeat ? dueMs : nowMs, isUnanswered ? heldBack : 0);
   }
 
-  private startInterval(state: State, startMs: number): void {
+  private startInterval(state: State, startMs: number, flags: number): void {
     state.set(REVIEW_AT_MS, startMs + this.tuning.intervalMs);
     state.set(OUTCOMES, 0);
     state.set(ERRORS, 0);
-    state.set(HELD_BACK, 0);
+    state.set(FLAGS, flags);
   }
 
   waitMs(state: State, _amount: number, _nowMs: number, refunded: boolean): number {
@@ -114,7 +122,7 @@ export class Adaptive extends Rule {
   }
 
   override heldBack(state: State): void {
-    state.set(HELD_BACK, 1);
+    state.set(FLAGS, state.get(FLAGS) | HELD_BACK);
   }
 
   override hear(state: State, { outcome, latencyMs = 0 }: Feedback, mark: number, nowMs: number): void {
@@ -130,10 +138,12 @@ export class Adaptive extends Rule {
   /** A call that went well above today's rate went before the last cut, and is part of the same burst. */
   private cut(state: State, rateWhenSent: number, nowMs: number): void {
     const rate = this.rate(state);
-    if (rateWhenSent > 1.5 * rate) return;
+    const intervalAgeMs = nowMs - (state.get(REVIEW_AT_MS) - this.tuning.intervalMs);
+    const wasJustCut = state.get(FLAGS) >= BEGAN_WITH_CUT && intervalAgeMs < BURST_MS;
+    if (wasJustCut || rateWhenSent > 1.5 * rate) return;
     state.set(RATE, this.bounded(rate / 2));
     if (state.get(BACKLOG) > 0) state.set(BACKLOG, (state.get(BACKLOG) * rate) / state.get(RATE));
-    this.startInterval(state, nowMs);
+    this.startInterval(state, nowMs, BEGAN_WITH_CUT);
   }
 
   status(state: State): LimitStatus {
@@ -144,7 +154,7 @@ export class Adaptive extends Rule {
 
   idleAtMs(state: State): number {
     const hasLearned =
-      state.get(RATE) > 0 || state.get(ERRORS) > 0 || state.get(OUTCOMES) * state.get(HELD_BACK) > 0;
+      state.get(RATE) > 0 || state.get(ERRORS) > 0 || state.get(OUTCOMES) * state.get(FLAGS) > 0;
     const keptMs = Math.max(state.get(BACKLOG), hasLearned ? FORGET_AFTER_IDLE_MS : 0);
     return Math.max(state.get(SEEN_MS) + keptMs, state.get(REVIEW_AT_MS));
   }

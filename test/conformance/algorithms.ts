@@ -76,6 +76,15 @@ export function algorithms(rig: Rig) {
     }
   });
 
+  it('dates a charge that follows a cancelled one from its own moment', async () => {
+    const { limiter, clock } = await rig.manual({ window: slidingWindow({ limit: 1, per: 1000 }) });
+    await (await granted(limiter, 'k')).cancel();
+    clock.stall(600);
+    await granted(limiter, 'k');
+    clock.stall(600);
+    expect(await limiter.waitTime('k')).toBe(400);
+  });
+
   it.each([
     ['day', 'America/New_York', '2027-03-14T05:00:00Z', 23 * 3_600_000],
     ['day', 'America/New_York', '2027-11-07T04:00:00Z', 25 * 3_600_000],
@@ -171,6 +180,27 @@ export function algorithms(rig: Rig) {
         rates.push(await rate());
       }
       expect(rates).toEqual([50, 25, 20]);
+    });
+
+    it('halves once for throttling that goes on for a moment after the cut', async () => {
+      const { limiter, clock, rate } = await setUp();
+      const rates = [];
+      for (let call = 0; call < 6; call++) {
+        await (await granted(limiter, 'k')).settle(undefined, { outcome: 'throttled' });
+        rates.push(await rate());
+        clock.stall(200);
+      }
+      expect(rates).toEqual([50, 50, 50, 50, 50, 25]);
+    });
+
+    it('climbs when each answer comes more than an interval after its call went', async () => {
+      const { limiter, clock, rate } = await setUp({ limit: 2, per: '1m', min: 1 });
+      const lease = await granted(limiter, 'k');
+      expect((await limiter.tryAcquire('k')).allowed).toBe(false);
+      clock.stall(15_000);
+      await lease.settle();
+      clock.stall(15_000);
+      expect(await rate()).toBe(2.2);
     });
 
     it('climbs only while it holds calls back, and stops at max', async () => {
