@@ -41,7 +41,7 @@ describeRedis('a cluster of three masters', () => {
 
   it('lets a script end unclosed', async () => {
     const address = `cluster:${cluster.seeds[0].port}`;
-    const { exited } = startScript('test/stores/process.ts', ['settle-and-end', address, 'script']);
+    const { exited } = startScript('test/stores/fixtures/process.ts', ['settle-and-end', address, 'script']);
     expect(await exited).toMatchObject({ code: 0, stderr: '' });
     expect((await join('script').peek('key')).spend).toMatchObject({ spent: 2, held: 0 });
   });

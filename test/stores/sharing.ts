@@ -34,7 +34,7 @@ export function sharing(newAddress: () => string, openAt: (address: string, inte
       };
     };
     const start = (act: string) => {
-      const script = startScript('test/stores/process.ts', [act, address, name]);
+      const script = startScript('test/stores/fixtures/process.ts', [act, address, name]);
       onTestFinished(() => void script.stop('SIGKILL'));
       return script;
     };

@@ -69,7 +69,7 @@ describe('a busy file', () => {
 describe('a process that ends', () => {
   it('loses nothing that it was granted when it is killed as it writes', async () => {
     const path = newPath();
-    const writer = startScript('test/stores/process.ts', ['write', path, 'test']);
+    const writer = startScript('test/stores/fixtures/process.ts', ['write', path, 'test']);
     await writer.printed(/^2000$/m);
     const granted = Number((await writer.stop('SIGKILL')).stdout.trim().split('\n').at(-1));
     const { spent = 0, held = 0 } = (await limiterAt(path).peek('key')).spend;
@@ -79,7 +79,7 @@ describe('a process that ends', () => {
 
   it('has its last settle written even by process.exit()', async () => {
     const path = newPath();
-    await startScript('test/stores/process.ts', ['settle-and-exit', path, 'test']).exited;
+    await startScript('test/stores/fixtures/process.ts', ['settle-and-exit', path, 'test']).exited;
     expect((await limiterAt(path).peek('key')).spend).toMatchObject({ spent: 2, held: 0 });
   });
 });
@@ -106,7 +106,8 @@ describe('a file that cannot be used', () => {
     await sqliteStore({ path }).close();
     chmodSync(dirname(path), 0o777);
     chmodSync(path, 0o444);
-    const { stderr } = await startScript('test/stores/process.ts', ['open-as-user', path, 'test']).exited;
+    const { stderr } = await startScript('test/stores/fixtures/process.ts', ['open-as-user', path, 'test'])
+      .exited;
     expect(stderr).toContain(`permission denied, access '${path}'`);
   });
 

@@ -99,6 +99,7 @@ export function serverOf(client: Client, timeoutMs: number): Server {
         retryDelayOnFailover: 0,
         retryDelayOnClusterDown: 0,
         slotsRefreshInterval: 0,
+        slotsRefreshTimeout: Math.max(timeoutMs, cluster.options.slotsRefreshTimeout ?? 0),
         enableOfflineQueue: true,
         enableAutoPipelining: false,
         enableReadyCheck: false,
