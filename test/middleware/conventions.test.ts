@@ -7,13 +7,15 @@ import express from 'express';
 import fastify, { type FastifyInstance } from 'fastify';
 import { Hono } from 'hono';
 import { streamText } from 'hono/streaming';
-import { concurrency, createLimiter, slidingWindow } from 'tokenweir';
+import { concurrency, createLimiter, type Limiter, slidingWindow } from 'tokenweir';
 import { rateLimit as onExpress } from 'tokenweir/express';
 import { rateLimit as onFastify } from 'tokenweir/fastify';
 import { rateLimit as onHono } from 'tokenweir/hono';
 import { rateLimit as onWeb } from 'tokenweir/web';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { listen } from './apps.js';
+
+type Options = { limiter: Limiter; key?: string; trustProxy?: number };
 
 const once = () => createLimiter({ limits: { rph: slidingWindow({ limit: 1, per: '1h' }) } });
 const oneAtATime = () => createLimiter({ limits: { open: concurrency({ limit: 1 }) } });
@@ -198,13 +200,49 @@ describe('web', () => {
     const responses = [...(await Promise.all([handler(same), handler(same)])), await handler(same)];
     expect(responses.map(({ headers }) => headers.get('ratelimit'))).toEqual(Array(3).fill('"open";r=0'));
   });
+});
 
-  test('still limits requests that have no address, and says so once', async () => {
-    const warn = vi.spyOn(console, 'warn').mockImplementation(() => {});
-    onTestFinished(() => warn.mockRestore());
-    const handler = onWeb({ limiter: once() }, () => new Response('ok'));
-    const send = (address: string) => handler(request({ headers: { 'x-forwarded-for': address } }));
-    expect(await inTurn(send, '192.0.2.1', '192.0.2.2')).toEqual([200, 429]);
-    expect(warn).toHaveBeenCalledOnce();
+describe.each([
+  ['web', (options: Options) => onWeb(options, () => new Response('ok'))],
+  [
+    'Hono',
+    (options: Options) =>
+      new Hono()
+        .use(onHono(options))
+        .get('/', (c) => c.text('ok'))
+        .onError((error) => Promise.reject(error)).fetch,
+  ],
+])('%s on a host that passes no socket', (_, guarded) => {
+  const forwarded = { host: 'localhost:3000', 'x-forwarded-for': '192.0.2.1' };
+
+  test.each([forwarded, { host: 'example.com' }, { host: 'example.com', 'cf-connecting-ip': '192.0.2.1' }])(
+    'names the setting that it needs for %o, and charges nobody',
+    async (headers) => {
+      const limiter = once();
+      const handler = guarded({ limiter });
+      await expect(handler(request({ headers }))).rejects.toThrow(/no client address.*trustProxy/);
+      expect((await handler(request())).status).toBe(200);
+    },
+  );
+
+  test.each([{ key: 'ann' }, { trustProxy: 1 }])('needs no more than %o', async (options) => {
+    const handler = guarded({ limiter: once(), ...options });
+    expect(await inTurn(() => handler(request({ headers: forwarded })), '/', '/')).toEqual([200, 429]);
+  });
+
+  test('counts requests from this process or this machine as one client', async () => {
+    const handler = guarded({ limiter: once() });
+    const local: Record<string, string>[] = [{}, { 'x-forwarded-for': '192.0.2.1' }, { host: '[::1]:3000' }];
+    const responses = await Promise.all(local.map((headers) => handler(request({ headers }))));
+    expect(responses.map(({ status }) => status)).toEqual([200, 429, 429]);
+  });
+
+  test('tells clients apart on Cloudflare', async () => {
+    const handler = guarded({ limiter: once() });
+    const send = (address: string) =>
+      handler(
+        Object.assign(request({ headers: { host: 'example.com', 'cf-connecting-ip': address } }), { cf: {} }),
+      );
+    expect(await inTurn(send, '192.0.2.1', '192.0.2.2', '192.0.2.1')).toEqual([200, 200, 429]);
   });
 });
