@@ -83,7 +83,7 @@ test.each([
 });
 
 describe('limits', () => {
-  test.each(['200000', '200_000', '200,000', '"200,000"', '200 000', '200k', '0.2M', '2e5'])(
+  test.each(['200000', '200_000', '200,000', '"200,000"', '200 000', '200, 000', '200k', '0.2M', '2e5'])(
     '%s is 200000',
     (text) => {
       expect(limitOf(`{ tokens: ${text}, per: 1 minute }`)).toMatchObject([

@@ -1,3 +1,5 @@
+import { subscribe, unsubscribe } from 'node:diagnostics_channel';
+import type { Socket } from 'node:net';
 import { parse } from 'csv-parse/sync';
 import { expect, onTestFinished, test } from 'vitest';
 import { describeRedis, startRedis } from '../support/redis.js';
@@ -158,4 +160,19 @@ describeRedis('gateways on one Redis', () => {
     expect(replies.map(({ status }) => status)).toEqual([503, 503, 503]);
     expect((await first.snapshot()).storeIsUp).toBe(false);
   });
+});
+
+test('a call is counted before the last of its answer leaves', async () => {
+  const upstream = await mockFor();
+  let unsentWhenCounted = 0;
+  let socket: Socket | undefined;
+  const onRequest = (message: unknown) => {
+    socket ??= (message as { socket: Socket }).socket;
+  };
+  subscribe('http.server.request.start', onRequest);
+  onTestFinished(() => void unsubscribe('http.server.request.start', onRequest));
+  // The line is logged as the call is counted, and a store writes at the end of that turn.
+  const log = { write: () => setImmediate(() => (unsentWhenCounted = socket?.writableLength ?? 0)) };
+  const { text } = await (await gatewayFor(upstream.url, { log })).chat();
+  expect(unsentWhenCounted).toBeGreaterThan(text.length);
 });

@@ -22,8 +22,8 @@ export interface Problem {
   message: string;
 }
 
-// Inside { } and [ ], YAML would split `${NAME}` at its braces and `200,000` at its comma.
-// Private-use characters stand in for those while it parses.
+// Inside { } and [ ], YAML would split `${NAME}` at its braces and `200,000` at its comma, after which
+// a formatter adds a space. Private-use characters stand in for those while it parses.
 const [OPEN, CLOSE, COMMA] = ['\uE000', '\uE001', '\uE002'];
 const VARIABLE = /\$\uE000([^\uE001]*)\uE001/g;
 
@@ -32,7 +32,9 @@ function mask(text: string): string {
     .replace(/\r\n?/g, '\n')
     .replaceAll('\u00A0', ' ')
     .replace(/\$\{([^{}\n]*)\}/g, `$$${OPEN}$1${CLOSE}`)
-    .replace(/(?<=: +)\$?\d+(?:,\d+)+/g, (number) => number.replaceAll(',', COMMA));
+    .replace(/(?<=: +)\$?\d+(?:,\d+|, \d{3}(?=(?:\.\d+)? *[,}]))+/g, (number) =>
+      number.replaceAll(',', COMMA),
+    );
 }
 
 const DEEPEST = 20;

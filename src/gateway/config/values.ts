@@ -61,7 +61,7 @@ export function oneOf<const Word extends string>(words: readonly Word[]): Field<
   return value(`one of ${words.join(', ')}`, (text) => words.find((word) => bare(word) === bare(text)));
 }
 
-const NUMBER = /^((?:\d+(?:_\d+)*|[1-9]\d{0,2}(?:[,\s]\d{3})+)(?:\.\d+)?|\.\d+)(e[+-]?\d+|[kK]|M)?$/;
+const NUMBER = /^((?:\d+(?:_\d+)*|[1-9]\d{0,2}(?:(?:, ?|\s)\d{3})+)(?:\.\d+)?|\.\d+)(e[+-]?\d+|[kK]|M)?$/;
 const EXPONENTS: Readonly<Record<string, string>> = { k: 'e3', K: 'e3', M: 'e6' };
 /** Three decimals, which much of the world writes for thousands. */
 const DOTTED_THOUSANDS = /^\$?[1-9]\d{0,2}\.\d{3}$/;

@@ -37,6 +37,7 @@ export class Relay implements Transport {
   readonly #response: ServerResponse;
   #attempt: Attempt | undefined;
   #isPaused = false;
+  #isComplete = false;
 
   constructor(dispatcher: Dispatcher, errand: Errand, response: ServerResponse, witness: Witness) {
     this.#dispatcher = dispatcher;
@@ -85,8 +86,10 @@ export class Relay implements Transport {
     });
   }
 
+  /** The last bytes wait for `close`, which follows at once. */
   end(): void {
-    this.#response.end();
+    this.#isComplete = true;
+    this.#response.cork();
   }
 
   /** What came so far is delivered, and then the caller sees a broken body and not a short one. */
@@ -96,5 +99,7 @@ export class Relay implements Transport {
 
   close(record: CallRecord): void {
     this.#witness.onClose(record);
+    // Stores write at the end of this turn. The answer ends after that, so a crash cannot forget an answered call.
+    if (this.#isComplete) setImmediate(() => this.#response.end());
   }
 }
