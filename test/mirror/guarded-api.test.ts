@@ -17,19 +17,21 @@ const DIALECTS = {
   },
 };
 
-const guarded = (limits, edit) => (_fetch, clock) => {
-  vi.spyOn(Date, 'now').mockImplementation(clock.now);
-  const handle = rateLimit({ limiter: createLimiter({ clock, limits }), key: () => 'client' })(() =>
-    Response.json({}),
-  );
-  let calls = 0;
-  return async (url, init) => {
-    await new Promise((resolve) => clock.setTimer(resolve, (37 * calls++) % 50));
-    const response = await handle(new Request(url, init));
-    edit(response.headers);
-    return response;
+const guarded =
+  (limits, edit, delayMs = (call: number) => (37 * call) % 50) =>
+  (_fetch, clock) => {
+    vi.spyOn(Date, 'now').mockImplementation(clock.now);
+    const handle = rateLimit({ limiter: createLimiter({ clock, limits }), key: () => 'client' })(() =>
+      Response.json({}),
+    );
+    let calls = 0;
+    return async (url, init) => {
+      await new Promise((resolve) => clock.setTimer(resolve, delayMs(calls++)));
+      const response = await handle(new Request(url, init));
+      edit(response.headers);
+      return response;
+    };
   };
-};
 
 afterEach(() => vi.restoreAllMocks());
 
@@ -44,6 +46,16 @@ describe.each(Object.entries(DIALECTS))('an API that sends %s', (_, edit) => {
       expect(lastSentMs).toBeLessThan(2.5 * 14_000);
     },
   );
+});
+
+it.each([20, 2, 1])('refuses nothing when late calls bunch at a bucket of %i', async (burst) => {
+  const limits = { calls: tokenBucket({ limit: 20, per: '1s', burst }) };
+  const front = guarded(
+    limits,
+    () => {},
+    (call) => (call % 4 === 0 ? 5 : 1200 - ((50 * call) % 1200)),
+  );
+  expect(await rig({ front }).run(sizes(100))).toMatchObject({ failed: 0, refused: 0 });
 });
 
 it('keeps to two limits on one unit', async () => {

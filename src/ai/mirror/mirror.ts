@@ -121,7 +121,7 @@ export class Mirror {
         gapMs = Math.max(gapMs, dimension.releaseGapMs(amounts[layout.indexOf(dimension)] as number, nowMs));
       }
       const denial = this.#throttle.reserve(load, gapMs * this.#logbook.fleetSize, nowMs);
-      this.#isHolding = denial !== undefined && denial.limitedBy !== 'spacing';
+      this.#isHolding = denial !== undefined;
       if (denial) return { asks, denial };
       asks.push({ load, amounts, lateMs: 0, withStatus: false });
     }
@@ -169,19 +169,19 @@ export class Mirror {
       allowed: true,
       hear: (readings, verdict) => this.#hear(entry, departure, readings, verdict),
       finish: (usage) => {
-        if (!isOver) this.#land(entry, usage);
+        if (!isOver) this.#land(entry, departure, usage);
         isOver = true;
       },
       cancel: () => {
         if (isOver) return;
         isOver = true;
         this.#logbook.withdraw(entry);
-        this.#throttle.recall();
+        this.#throttle.recall(departure);
         for (const dimension of layout.dimensions)
           dimension.replica.refund(charge.amounts[layout.indexOf(dimension)] as number);
         const nothing = charge.amounts.map(() => 0);
         void this.#ledger.settle(this.#key, layout.plan, charge, nothing, undefined);
-        this.#land(entry, undefined);
+        this.#land(entry, departure, undefined);
       },
     };
   }
@@ -212,7 +212,7 @@ export class Mirror {
       if (isRefusal && dimension.answerFor(sighting)) isExplained = true;
       if (dimension.read(sighting)) changed.push(dimension);
     }
-    for (const dimension of changed) this.#throttle.noteStatedRate(dimension.callsPerSecond(entry.load));
+    for (const dimension of changed) this.#throttle.noteStatedRate(dimension, entry.load);
     if (kind === 'ok') this.#dimensions.prune(heardAtMs);
 
     if (isRefusal) this.#throttle.hearRefusal(departure, isExplained, heardAtMs);
@@ -223,10 +223,10 @@ export class Mirror {
     else if (this.#isHolding) this.#wake();
   }
 
-  #land(entry: Entry, usage: Usage | undefined): void {
+  #land(entry: Entry, departure: Departure, usage: Usage | undefined): void {
     const nowMs = this.#clock.steadyNow();
     this.#logbook.answer(entry);
-    this.#throttle.land(entry.load);
+    this.#throttle.land(entry.load, departure, nowMs);
     this.#habits.end();
     if (usage) {
       this.#habits.record(entry.load, usage, nowMs - entry.sentAtMs);

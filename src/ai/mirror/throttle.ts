@@ -1,5 +1,7 @@
 import { denialBy } from '../../stores/steps.js';
 import type { Denial } from '../../stores/store.js';
+import { Arrivals } from './arrivals.js';
+import type { Dimension } from './dimension.js';
 import type { Load } from './load.js';
 import { Opening } from './opening.js';
 import { Spacer } from './spacer.js';
@@ -23,6 +25,7 @@ export class Throttle {
   readonly #release = new Spacer();
   readonly #rate = new TrialRate();
   readonly #concurrency = new TrialConcurrency();
+  readonly #arrivals = new Arrivals();
   #pausedUntilMs = -Infinity;
   #reserved = 0;
 
@@ -44,6 +47,8 @@ export class Throttle {
       this.#rate.spacer.restart(1, nowMs);
       return denial('learning', openingMs);
     }
+    const arrivalMs = this.#arrivals.waitMs(this.#reserved, nowMs);
+    if (arrivalMs > 0) return denial('spacing', arrivalMs);
     const rateMs = this.#rate.waitMs(nowMs);
     if (rateMs > 0) return denial(this.#rate.isFound ? 'rate' : 'learning', rateMs);
     const returningMs = LONGEST_GAP_MS * (1 - (nowMs - this.#pausedUntilMs) / RETURN_MS);
@@ -65,16 +70,20 @@ export class Throttle {
   depart(nowMs: number): Departure {
     this.#reserved--;
     const { atMs, serial, wasPaced } = this.#rate.send(nowMs);
-    return { atMs, serial, wasPaced, othersOpen: this.#concurrency.open++ };
+    const departure = { atMs, serial, wasPaced, othersOpen: this.#concurrency.open++ };
+    this.#arrivals.send(departure);
+    return departure;
   }
 
-  land(load: Load): void {
+  land(load: Load, departure: Departure, nowMs: number): void {
+    this.#arrivals.arrive(departure, nowMs);
     this.#opening?.leave(load);
     this.#concurrency.open--;
   }
 
   /** The call departed, and was not sent after all. */
-  recall(): void {
+  recall(departure: Departure): void {
+    this.#arrivals.forget(departure);
     this.#rate.countUnsent();
     this.#release.spend(-1);
     this.#rate.spacer.spend(-1);
@@ -86,8 +95,10 @@ export class Throttle {
     this.#rate.spacer.restart(1, untilMs);
   }
 
-  noteStatedRate(callsPerSecond: number): void {
-    this.#rate.startAbove(callsPerSecond);
+  noteStatedRate(dimension: Dimension, load: Load): void {
+    const { name, unit, shape } = dimension;
+    this.#rate.startAbove(dimension.callsPerSecond(load));
+    if (unit === 'requests') this.#arrivals.noteLimit(name, shape.size, shape.periodMs);
   }
 
   noteStatedConcurrency(limit: number): void {
@@ -96,6 +107,7 @@ export class Throttle {
 
   hearAnswer(departure: Departure, nowMs: number): void {
     this.#opening = undefined;
+    this.#arrivals.arrive(departure, nowMs);
     this.#rate.hearAnswer(departure, nowMs);
     this.#concurrency.hearAnswer(departure.othersOpen);
   }
@@ -103,6 +115,7 @@ export class Throttle {
   /** A refusal that a stated limit explains teaches nothing here. */
   hearRefusal(departure: Departure, isExplained: boolean, nowMs: number): void {
     this.#opening = undefined;
+    this.#arrivals.forget(departure);
     const isNews = this.#rate.countRefusal(departure);
     if (isExplained) return;
     const admitted = this.#rate.admittedBefore(departure);
