@@ -98,8 +98,7 @@ export class Guard<Args extends unknown[]> {
 
   #record(answer: Lease | Setback, policies: readonly Policy[], visit: Visit): Verdict {
     const statuses = this.#headers && answer.status;
-    if (statuses)
-      visit.headers.add(policies, statuses, this.#headers, answer.allowed ? undefined : answer.limitedBy);
+    if (statuses) visit.headers.add(policies, statuses, this.#headers, answer.allowed ? undefined : answer);
     if (!answer.allowed) return turnAway(visit, problemOf(answer));
     visit.add(answer, policies);
     return 'pass';

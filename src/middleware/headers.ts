@@ -1,5 +1,6 @@
 import type { LimitStatus } from '../limits/rule.js';
 import type { Policy } from './policy.js';
+import type { Obstacle } from './problem.js';
 
 /** `'ietf'` is `RateLimit` and `RateLimit-Policy`; `'legacy'` is `X-RateLimit-Limit`, `-Remaining` and `-Reset`. */
 export type HeaderChoice = boolean | 'ietf' | 'legacy';
@@ -12,16 +13,17 @@ interface Entry {
   /** Unique within the response. */
   readonly label: string;
   readonly shows: HeaderChoice;
-  readonly hasRefused: boolean;
+  /** Set if this is the limit that refused. */
+  readonly refusal: Obstacle | undefined;
 }
 
 /**
  * `X-RateLimit-*` has room for one limit and no unit, and clients take it for requests. Lowest is shown: the limit
  * that refused, then the fewest requests left, then the emptiest of other units, then concurrency.
  */
-function legacyRank({ policy, status, hasRefused }: Entry): number {
+function legacyRank({ policy, status, refusal }: Entry): number {
   const { unit } = policy.limit;
-  if (hasRefused) return -Infinity;
+  if (refusal) return -Infinity;
   if (unit === 'requests') return -1 / (1 + status.remaining);
   return status.remaining / status.limit + (unit === undefined ? 2 : 0);
 }
@@ -34,13 +36,14 @@ export class LimitHeaders {
     policies: readonly Policy[],
     statuses: Record<string, LimitStatus>,
     shows: HeaderChoice,
-    refusedBy?: string,
+    obstacle: Obstacle | undefined,
   ): void {
     for (const policy of policies) {
       const status = statuses[policy.name];
       if (!status) continue;
       const label = this.#unusedLabel(policy.label);
-      this.#entries.push({ policy, status, label, shows, hasRefused: policy.name === refusedBy });
+      const refusal = policy.name === obstacle?.limitedBy ? obstacle : undefined;
+      this.#entries.push({ policy, status, label, shows, refusal });
     }
   }
 
@@ -49,12 +52,12 @@ export class LimitHeaders {
     let states = '';
     let legacy: Entry | undefined;
     for (const entry of this.#entries) {
-      const { policy, status, label, shows } = entry;
+      const { policy, status, label, shows, refusal } = entry;
       if (shows !== 'ietf' && (!legacy || legacyRank(entry) < legacyRank(legacy))) legacy = entry;
       if (shows === 'legacy') continue;
       const comma = policies && ', ';
       policies += comma + policy.terms(label, status);
-      states += comma + policy.state(label, status);
+      states += comma + policy.state(label, status, refusal?.retryAfterMs);
     }
     if (policies) {
       set('ratelimit-policy', policies);

@@ -52,13 +52,14 @@ export class Policy {
     return this.#isPaced && resetMs > 0 ? 0 : this.count(remaining);
   }
 
-  /** Its item in `RateLimit`. */
-  state(label: string, status: LimitStatus): string {
+  /** Its item in `RateLimit`. If it has refused, `t` is no later than `Retry-After`, as the draft asks. */
+  state(label: string, status: LimitStatus, retryAfterMs = Infinity): string {
     const left = `"${label}";r=${Math.min(this.remaining(status), this.#quota(status.limit))}`;
     if (this.limit.perMs === undefined) return left;
-    const isShort = this.#windowMs(status.limit) < SHORT_WINDOW_MS;
-    const exact = isShort ? `;tokenweir-reset-ms=${whole(status.resetMs)}` : '';
-    return `${left};t=${whole(status.resetMs / 1000)}${exact}`;
+    const { resetMs } = status;
+    const needsExact = retryAfterMs < resetMs || this.#windowMs(status.limit) < SHORT_WINDOW_MS;
+    const exact = needsExact ? `;tokenweir-reset-ms=${whole(resetMs)}` : '';
+    return `${left};t=${whole(Math.min(resetMs, retryAfterMs) / 1000)}${exact}`;
   }
 
   /** The most that can go at once: a token bucket's burst, and a single request where they are paced. */

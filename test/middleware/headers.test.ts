@@ -50,6 +50,16 @@ test.each([
   });
 });
 
+test('a limit that refuses names no later time than Retry-After', async () => {
+  const limits = { a: tokenBucket({ limit: 30, per: '1m' }) };
+  const limiter = createLimiter({ limits, clock: manualClock(0) });
+  await limiter.acquire('k', 30);
+  expect(await headersOf(limits, 1, { limiter })).toMatchObject({
+    'retry-after': '2',
+    ratelimit: '"a";r=0;t=2;tokenweir-reset-ms=60000',
+  });
+});
+
 test('any name, unit and size make valid fields with whole numbers', async () => {
   const text = fc.oneof(
     fc.constantFrom('ต่อนาที', 'a"b\\c', 'a\r\nb: c', '100%'),
