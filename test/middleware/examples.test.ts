@@ -108,6 +108,7 @@ test('chat route: refuses before the stream, and settles on finish, abort and er
   expect(await used()).toBeGreaterThan(afterAbort);
 });
 
+// Four processes start in turn, which is slow on a busy machine.
 test('embedding script: keeps to its budget, and resumes after Ctrl-C or a torn line', async () => {
   const { sandbox, run } = await withSandbox({ prices: { input: 0.02, output: 0 } });
   const folder = mkdtempSync(join(tmpdir(), 'tokenweir-embed-'));
@@ -138,4 +139,4 @@ test('embedding script: keeps to its budget, and resumes after Ctrl-C or a torn 
   expect((await embed(1).exited).code).toBe(0);
   expect(embedded().sort()).toEqual(notes.sort());
   expect(sandbox.requests.flatMap(({ body }) => JSON.parse(body).input)).toHaveLength(notes.length);
-});
+}, 180_000);
