@@ -81,6 +81,10 @@ describe('attachments', () => {
       messages: said([{ type: 'file', file: { file_data: `data:application/pdf;base64,${data}` } }]),
     });
     expect(pdf.estimate.inputTokens).toBeCloseTo(6000, -2);
+    const asPicture = chat({
+      messages: said([{ type: 'image_url', image_url: { url: `data:application/pdf;base64,${data}` } }]),
+    });
+    expect(asPicture.estimate).toMatchObject({ images: 0, inputTokens: pdf.estimate.inputTokens });
     const audio = chat({ messages: said([{ type: 'input_audio', input_audio: { data: BASE64 } }]) });
     expect(audio.estimate.inputTokens).toBeLessThan(1000);
     expect(audio.extras.audioInput).toBe(true);

@@ -48,6 +48,8 @@ it.each([
   ],
   [400, error('Your credit balance is too low to access the API.'), 'billing'],
   [402, '', 'billing'],
+  [429, { error: 'Your team has used all credits or reached its monthly spending limit.' }, 'billing'],
+  [429, error('Too many requests. Your plan allows 20 per minute and 1000 per day.'), 'throttled'],
   [
     429,
     error('Requests have exceeded token rate limit of your tier. Please retry after 86400 seconds.'),
@@ -69,6 +71,7 @@ it.each([
 it('listens to the headers', () => {
   expect(judge(200, '', { 'retry-after': '59' })).toMatchObject({ kind: 'ok', waitMs: undefined });
   expect(judge(402, '', { 'retry-after': '2' })).toMatchObject({ kind: 'throttled', waitMs: 2000 });
+  expect(judge(402, error('In-flight budget exceeded'), { 'retry-after': '2' }).kind).toBe('throttled');
   expect(judge(503, '', { 'x-should-retry': 'false' }).kind).toBe('failed');
   expect(judge(429, '', { 'retry-after': '600' }).kind).toBe('throttled');
   expect(judge(429, '', { 'retry-after': '601' }).kind).toBe('longWait');
@@ -127,6 +130,7 @@ describe('the stated wait', () => {
     [error('Please try again in 9m38.016s. Need more?'), 'throttled', 578_016],
     [error('Please try again in 1h2m3s.'), 'longWait', 3_723_000],
     [error('Please retry after 6 seconds.'), 'throttled', 6000],
+    [error('Limit of 15 per 60s exceeded. Please wait 43 seconds before retrying.'), 'throttled', 43_000],
     [[gemini('GenerateRequestsPerMinute', '15')], 'throttled', 13_000],
     [gemini('GenerateRequestsPerDay'), 'longWait', 20 * 3_600_000],
     [openRouter('min', 21_000), 'throttled', 21_000],
@@ -162,6 +166,10 @@ it.each([
   [error('No', { type: 'server_error', status_code: 400 }), 'failed'],
   [error('No', { code: 502 }), 'retryable'],
   [{ error: 'upstream went away' }, 'retryable'],
+  [error('No', { type: 'upstream_error' }), 'retryable'],
+  [error('No', { type: 'invalid_request_error' }), 'failed'],
+  [error('No', { code: 'content_filter' }), 'failed'],
+  [{ error: 'Insufficient balance' }, 'billing'],
 ])('inside a 200, %j is %s', (event, kind) => {
   expect(classifyEmbedded(event, NOW).kind).toBe(kind);
 });

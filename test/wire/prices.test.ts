@@ -33,6 +33,8 @@ describe('finding a price', () => {
     ['https://api.openai.com.example.net', 'gpt-4.1', false],
     ['https://llm.example.com', 'gpt-4.1', false],
     ['https://api.openai.com', 'constructor', false],
+    ['https://api.cerebras.ai', 'qwen-3-coder-480b', false],
+    ['https://openrouter.ai', 'deepseek/deepseek-r1:free', true],
   ])('%s for %s: %s', (origin, model, found) => {
     expect(priceBook({ provider: 'compatible' }).find(origin, model, NOW) !== undefined).toBe(found);
   });
@@ -48,6 +50,10 @@ describe('finding a price', () => {
     expect(priceOf('o3', { prices })).toMatchObject({ input: 8, output: 8 });
     expect(priceOf('gpt-4.1')).toMatchObject({ input: 2, cachedInput: 0.5, output: 8 });
     expect(priceOf('no-such-model')).toBeUndefined();
+  });
+
+  it("prices Claude's cache writes where the bundled price does not", () => {
+    expect(priceOf('anthropic/claude-sonnet-4', { provider: 'openrouter' }).cacheWrite1h).toBe(6);
   });
 
   it('follows the time of day', () => {
@@ -113,6 +119,15 @@ describe('the most that an attempt can cost', () => {
     expect(output(gpt, chat())).toBe(128_000);
     expect(output(bundled('openai', 'gpt-4'), chat())).toBe(8192);
     expect(output(gpt, post('/v1/embeddings', { model: 'm', input: 'a' }))).toBe(0);
+  });
+
+  it.each([
+    [{ model: 'grok-4' }, 32_010],
+    [{ model: 'x-ai/grok-3-mini' }, 32_010],
+    [{ model: 'grok-4-1-fast-non-reasoning' }, 10],
+    [{ model: 'qwen-plus', enable_thinking: true, thinking_budget: 500 }, 510],
+  ])('adds reasoning that the cap of %j does not limit', (fields, tokens) => {
+    expect(output(gpt, chat({ max_tokens: 10, ...fields }))).toBe(tokens);
   });
 
   it('bounds a cut stream by the time that it ran', () => {

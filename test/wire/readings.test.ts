@@ -52,6 +52,18 @@ it.each([
   ],
   ['a reset in 1970', anthropic('requests', '50', '50', '1970-01-01T00:00:00Z'), { rounding: 1, resetMs: 0 }],
   ['rounding past the limit', anthropic('output-tokens', '1500', '2000', ''), { remaining: 1500 }],
+  ["Fireworks's input", openAi('tokens-uncached-prompt', '900', '800'), { unit: 'inputTokens' }],
+  ["Fireworks's output", openAi('tokens-generated', '900', '800'), { unit: 'outputTokens' }],
+  [
+    'a policy after the limit',
+    { 'x-ratelimit-limit': '10, 1000;w=3600, 10;w=1', 'x-ratelimit-remaining': '9' },
+    { limit: 10, remaining: 9, windowMs: 1000 },
+  ],
+  [
+    'a policy beside the limit',
+    { 'ratelimit-limit': '10', 'ratelimit-remaining': '9', 'ratelimit-policy': '10;w=30' },
+    { limit: 10, remaining: 9, windowMs: 30_000 },
+  ],
   ['Mistral', openAi('req-10-second', '60', '53'), { unit: 'requests', windowMs: 10_000 }],
   [
     'a stated charge',

@@ -13,6 +13,7 @@ describe('which API a URL is', () => {
     ['https://generativelanguage.googleapis.com/v1beta/openai/chat/completions', 'chat', 'm'],
     ['/chat/completions?x=/models', 'chat', 'm'],
     ['//v1//Chat/%63ompletions/', 'chat', 'm'],
+    ['https://example.com/chat/org:7/v1/chat/completions', 'chat', 'm'],
     ['/v1/completions', 'completions', 'm'],
     ['/v1/responses', 'responses', 'm'],
     ['/v1/embeddings', 'embeddings', 'm'],
@@ -49,6 +50,10 @@ describe('which API a URL is', () => {
     ['POST', '/v1/chat/completions#/messages/count_tokens', 'unmetered'],
     ['POST', '/v1/chat/completions%3F/embeddings', 'unmetered'],
     ['POST', '/v1/images/generations/embeddings', 'unmetered'],
+    ['POST', '/v1/images/generations/v1/embeddings', 'unmetered'],
+    ['POST', 'https://api.openai.com/v1/threads/t/messages', 'unmetered'],
+    ['POST', '/engines/dear/chat/completions', 'unmetered'],
+    ['POST', '/openai/deployments/cheap/openai/deployments/dear/chat/completions', 'unmetered'],
     ['POST', '/v1beta/models/g:generateContent/models/g:countTokens', 'unmetered'],
   ])('%s %s is %s', (method, url, metering) => {
     expect(readRequest({ method, url, headers: {}, body: JSON.stringify(BODY) }).metering).toBe(metering);
@@ -77,6 +82,7 @@ describe('bodies that cannot be trusted', () => {
     ['a cap with a Kelvin sign', '{"model":"m","max_tokens":1,"max_to\u212Aens":9}', /lower case/],
     ['n as text', '{"model":"m","n":"9"}', /choices/],
     ['fallback models', '{"model":"cheap","models":["dear"]}', /fallback/],
+    ['a model for a proxy to swap in', '{"model":"cheap","extra_body":{"model":"dear"}}', /extra_body/],
     ['deep nesting', `{"model":"m","x":${'['.repeat(50_000)}${']'.repeat(50_000)}}`, /nested/],
   ])('%s', (_, body, problem) => {
     expect(post(CHAT, body)).toMatchObject({
@@ -146,6 +152,8 @@ it.each([
   [RESPONSES, { tools: [{ type: 'function', name: 'f' }] }, 0, 0],
   [RESPONSES, { input: [{ content: [{ type: 'input_file', file_id: 'f' }] }] }, 100_000, 0],
   [CHAT, { web_search_options: {} }, 100_000, 10],
+  [CHAT, { model: 'NousResearch/Hermes-4' }, 0, 0],
+  [CHAT, { messages: [{ content: [{ image_url: { url: 'https://example.com/a.png' } }] }] }, 0, 0],
   [MESSAGES, { tools: [{ type: 'web_search_20250305', max_uses: 3 }] }, 30_000, 3],
   [MESSAGES, { tools: [{ type: 'bash_20250124' }] }, 0, 0],
   [GENERATE, { cachedContent: 'c' }, 128_000, 0],
@@ -179,6 +187,18 @@ describe('rewrites', () => {
     expect(rewriteBody(chat({ max_tokens: 9 }), both)).toBeUndefined();
     expect(rewriteBody(claude({ stream: true }), both)).toBeUndefined();
     expect(rewriteBody(post(CHAT, 'text'), both)).toBeUndefined();
+  });
+
+  it('renames a cap only where the service may ignore it', () => {
+    const firmed = (fields) => rewriteBody(chat({ max_completion_tokens: 9, ...fields }), { firmCap: true });
+    expect(JSON.parse(firmed({ model: 'deepseek-chat' }))).toEqual({
+      model: 'deepseek-chat',
+      messages: HELLO,
+      max_tokens: 9,
+    });
+    expect(firmed({ model: 'deepseek-chat', max_tokens: 9 })).toBeUndefined();
+    for (const model of ['gpt-5', 'ft:o4-mini:acme::x', 'openai/o3'])
+      expect(firmed({ model })).toBeUndefined();
   });
 
   it('keeps other stream options, and removes caps that meant none', () => {

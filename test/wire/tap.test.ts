@@ -240,6 +240,10 @@ describe('how a stream opens', () => {
     expect(run(request, type, text).opening).toBe('error');
   });
 
+  it('takes an empty error for none', () => {
+    expect(run(chat(), JSON_TYPE, '{"error":{"code":0,"message":""}}').opening).toBe('content');
+  });
+
   it('stops pending after endless comments', () => {
     expect(run(streamedChat, SSE, ': wait\n\n'.repeat(40_000), { end: false }).opening).toBe('content');
   });

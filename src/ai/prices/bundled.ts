@@ -7,6 +7,18 @@ const SERVICE_TIERS = new Set(['flex', 'priority', 'fast']);
 /** For a faster tier whose price is not bundled: the most that its provider has been known to add. */
 const PRIORITY_PREMIUM = 2;
 const ANTHROPIC_FAST_PREMIUM = 6;
+const REGIONAL_PREMIUM = 1.1;
+
+/** Rates that are far above a model's rate for text, and that its bundled price may lack. The first match wins. */
+const MISSING_RATES: readonly (readonly [RegExp, ModelPrice])[] = [
+  [/gpt.*(?:mini-audio|audio-mini)/, { input_audio_mtok: 10, output_audio_mtok: 20 }],
+  [/gpt.*audio/, { input_audio_mtok: 40, output_audio_mtok: 80 }],
+  [/gemini.*pro-image/, { output_image_mtok: 120 }],
+  [/(?:gemini|gpt).*-image/, { output_image_mtok: 60 }],
+  [/gpt.*-search/, { web_searches_kcount: 25 }],
+];
+/** What writing to the cache of a Claude model costs, as a multiple of its input price, wherever it is hosted. */
+const CLAUDE_CACHE_WRITE = { '5m': 1.25, '1h': 2 };
 
 /** The bundled data's id for a provider that the user names. */
 export function providerNamed(name: string): string {
@@ -37,23 +49,26 @@ export function bundledPrice(
     });
   const found = lookUp();
   if (found === null) return undefined;
-  const standard = found.model_price;
-  // A model that is priced by the second or the page has no price that we can apply. One with no prices is free.
-  if (standard.input_mtok === undefined && Object.keys(standard).length > 0) return undefined;
+  const { model_price: standard, model: info } = found;
+  // A model that is priced by the second or the page, or not at all, has no price that we can apply.
+  if (standard.input_mtok === undefined && !/\bfree$/.test(info.id)) return undefined;
 
   const byTier = new Map<string, ModelPrice>();
   const rates = (inputTokens: number, tier: string | undefined): Rates => {
-    if (tier === undefined || !SERVICE_TIERS.has(tier)) return ratesOf(standard, inputTokens, 1);
+    if (tier === undefined || !SERVICE_TIERS.has(tier)) {
+      return ratesOf(info.id, standard, inputTokens, tier === 'regional' ? REGIONAL_PREMIUM : 1);
+    }
     const prices = byTier.get(tier) ?? lookUp(tier)?.model_price ?? standard;
     byTier.set(tier, prices);
     const unpriced = tier !== 'flex' && prices.input_mtok === standard.input_mtok;
     const premium = found.provider.id === 'anthropic' ? ANTHROPIC_FAST_PREMIUM : PRIORITY_PREMIUM;
-    return ratesOf(prices, inputTokens, unpriced ? premium : 1);
+    return ratesOf(info.id, prices, inputTokens, unpriced ? premium : 1);
   };
-  return { rates, contextWindow: found.model.context_window, maxOutputTokens: undefined, source: 'bundled' };
+  return { rates, contextWindow: info.context_window, maxOutputTokens: undefined, source: 'bundled' };
 }
 
-function ratesOf(prices: ModelPrice, inputTokens: number, premium: number): Rates {
+function ratesOf(model: string, listed: ModelPrice, inputTokens: number, premium: number): Rates {
+  const prices = { ...MISSING_RATES.find(([name]) => name.test(model))?.[1], ...listed };
   const perToken = (price: ModelPrice[string], otherwise: number): number =>
     price === undefined ? otherwise : atSize(price, inputTokens) * premium;
   const each = (perThousand: ModelPrice[string], otherwise: number): number =>
@@ -61,13 +76,17 @@ function ratesOf(prices: ModelPrice, inputTokens: number, premium: number): Rate
 
   const input = perToken(prices.input_mtok, 0);
   const output = perToken(prices.output_mtok, 0);
-  const cacheWrite = perToken(prices.cache_write_mtok, input);
+  const isClaude = model.includes('claude');
+  const cacheWrite = perToken(prices.cache_write_mtok, isClaude ? input * CLAUDE_CACHE_WRITE['5m'] : input);
   return {
     input,
     output,
     cachedInput: perToken(prices.cache_read_mtok, input),
     cacheWrite,
-    cacheWrite1h: perToken(prices.cache_write_1h_mtok, cacheWrite),
+    cacheWrite1h: perToken(
+      prices.cache_write_1h_mtok,
+      isClaude ? input * CLAUDE_CACHE_WRITE['1h'] : cacheWrite,
+    ),
     audioInput: perToken(prices.input_audio_mtok, input),
     audioOutput: perToken(prices.output_audio_mtok, output),
     imageOutput: perToken(prices.output_image_mtok, output),

@@ -39,11 +39,14 @@ export function costOf(price: Price | undefined, usage: Usage): number {
 /** The most tokens that one attempt can be billed for. */
 export function maxUsageOf(price: Price | undefined, request: AiRequest, options: BoundOptions = {}): Usage {
   const { choices, extras } = request;
-  const cap =
-    request.outputCap ??
+  const modelCap =
     options.maxOutputTokens ??
     price?.maxOutputTokens ??
     Math.min(DEFAULT_MAX_OUTPUT_TOKENS, price?.contextWindow ?? Infinity);
+  const cap =
+    request.outputCap === undefined
+      ? modelCap
+      : request.outputCap + Math.min(modelCap, extras.uncappedReasoningTokens);
   const written =
     options.cutAfterMs === undefined ? cap : Math.min(cap, writableBy(price, options.cutAfterMs));
   return usageOf({

@@ -9,11 +9,12 @@ import { onlyCap, readOutputCap } from './output-cap.js';
 
 /** Tools that Anthropic defines and the caller runs. */
 const CLIENT_TOOL = /^(?:bash|text_editor|computer|memory)_/;
+const INPUT_FIELDS = ['input_tokens', 'cache_read_input_tokens', 'cache_creation_input_tokens'];
 
 export const messages: Api = {
   name: 'messages',
   dialect: 'anthropic',
-  path: /\/messages$/i,
+  path: /\/messages$|\/models\/(?<model>claude[^/:]+):(?:stream)?rawPredict$/i,
   contentFields: ['messages', 'system'],
   schemaFields: ['tools', 'output_config', 'output_format'],
   streamUsageIsOptional: false,
@@ -40,7 +41,7 @@ export const messages: Api = {
       if (!CLIENT_TOOL.test(textOf(type) ?? '')) tally.serverTool(max_uses);
     }
     if (listOf(body.mcp_servers).length > 0) tally.serverTool(undefined);
-    if (body.speed === 'fast') tally.extras.serviceTier = 'fast';
+    tally.extras.serviceTier = tierOf(body);
     return { outputCap: readOutputCap(body, ['max_tokens']), choices: 1 };
   },
 
@@ -55,16 +56,28 @@ function responseReader(): (event: JsonObject) => EventNews {
     const news = { preamble: opens || event.type === 'ping', error: errorOf(event) };
     if (!isObject(reported)) return news;
     // Counts are cumulative, and a later event leaves out, or gives as null, those that have not changed.
-    known = {
-      ...known,
-      ...Object.fromEntries(Object.entries(reported).filter(([, value]) => isGiven(value))),
-    };
+    // Some compatible services give all of the input as 0 instead.
+    const changed = Object.entries(reported).filter(
+      ([field, value]) => isGiven(value) && (hasInput(reported) || !INPUT_FIELDS.includes(field)),
+    );
+    known = { ...known, ...Object.fromEntries(changed) };
     return { ...news, usage: readUsage(known), final: !opens };
   };
 }
 
+/** No real call has no input, so a service that reports none is not counting. */
+function hasInput(reported: JsonObject): boolean {
+  return INPUT_FIELDS.some((field) => amountOf(reported[field]));
+}
+
+/** The dearer way of serving that a request asks for, or that a usage reports. */
+function tierOf({ speed, inference_geo }: JsonObject): string | undefined {
+  if (speed === 'fast') return 'fast';
+  return inference_geo === 'us' ? 'regional' : undefined;
+}
+
 function readUsage(reported: JsonObject): Usage | undefined {
-  if (amountOf(reported.input_tokens) === undefined || amountOf(reported.output_tokens) === undefined) return;
+  if (!hasInput(reported) || amountOf(reported.output_tokens) === undefined) return undefined;
   // Compacting the context is a billed iteration that the top-level counts leave out.
   const iterations = listOf(reported.iterations).map(objectOf);
   const count = (field: string): number =>
@@ -82,6 +95,6 @@ function readUsage(reported: JsonObject): Usage | undefined {
     reasoningTokens: amountOf(objectOf(reported.output_tokens_details).thinking_tokens),
     webSearches: amountOf(objectOf(reported.server_tool_use).web_search_requests),
     statedUsd: amountOf(reported.cost),
-    serviceTier: reported.speed === 'fast' ? 'fast' : undefined,
+    serviceTier: tierOf(reported),
   });
 }

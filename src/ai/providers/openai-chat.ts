@@ -1,14 +1,14 @@
-import { isGiven, listOf, objectOf, textOf } from '../wire/json.js';
+import { amountOf, isGiven, isObject, listOf, objectOf, textOf } from '../wire/json.js';
 import type { Tally } from '../wire/tally.js';
 import { addText } from '../wire/text-size.js';
 import type { AiRequest, JsonObject } from '../wire/types.js';
 import type { Api, Call, EventNews } from './api.js';
 import { errorOf, MAX_TEMPLATE_TOKENS, readOpenAiMedia, readOpenAiUsage } from './openai-common.js';
-import { onlyCap, readChoices, readOutputCap } from './output-cap.js';
+import { onlyCap, readChoices, readOutputCap, uncappedReasoningTokens } from './output-cap.js';
 
 const CHAT_CAPS = ['max_tokens', 'max_completion_tokens'];
-const OPENAI_MODEL = /^(?:ft:)?(?:gpt-(?!oss)|chatgpt|o\d)/i;
-const SEARCHING_MODEL = /search|:online$|sonar/i;
+const OPENAI_MODEL = /(?:^|[/:.])(?:gpt-(?!oss)|chatgpt|chat-latest|codex|o\d)/i;
+const SEARCHING_MODEL = /\bsearch|deep-research|:online$|sonar|compound/i;
 
 export const chat: Api = {
   name: 'chat',
@@ -25,15 +25,27 @@ export const chat: Api = {
     tally.extras.serviceTier = textOf(body.service_tier);
     tally.extras.audioOutput = listOf(body.modalities).includes('audio');
     if (isGiven(body.prediction)) tally.extras.predictedTokens = mostTokens(JSON.stringify(body.prediction));
+    tally.extras.uncappedReasoningTokens = uncappedReasoningTokens(body);
     if (usesServerTools(body)) tally.serverTool(undefined);
     return { outputCap: readOutputCap(body, CHAT_CAPS), choices: readChoices([body.n, body.best_of]) };
   },
 
-  // OpenAI's reasoning models refuse the old name, and many other services ignore the new one.
-  capOutput(body: JsonObject, tokens: number, { azure, model = '' }: AiRequest): JsonObject {
-    return onlyCap(body, azure || OPENAI_MODEL.test(model) ? 'max_completion_tokens' : 'max_tokens', tokens);
+  capOutput(body: JsonObject, tokens: number, request: AiRequest): JsonObject {
+    return onlyCap(body, isServedByOpenAi(request) ? 'max_completion_tokens' : 'max_tokens', tokens);
   },
 };
+
+/** OpenAI's reasoning models refuse `max_tokens`. Other services, such as DeepSeek, ignore `max_completion_tokens`. */
+function isServedByOpenAi({ azure, model = '' }: AiRequest): boolean {
+  return azure || OPENAI_MODEL.test(model);
+}
+
+/** Whether the request's only cap has a name that its service may not know. */
+export function capMayBeIgnored(request: AiRequest): boolean {
+  const { api, outputCap, body } = request;
+  if (api !== 'chat' || outputCap === undefined) return false;
+  return !isGiven(body?.json.max_tokens) && !isServedByOpenAi(request);
+}
 
 /** The legacy API, which answers each of a list of prompts. */
 export const completions: Api = {
@@ -72,10 +84,14 @@ function usesServerTools(body: JsonObject): boolean {
 }
 
 function responseReader(request: AiRequest, streamed: boolean): (event: JsonObject) => EventNews {
-  const searches = request.body?.json.web_search_options === undefined ? 0 : 1;
+  // A model that always searches bills one search a call, which its usage does not show.
+  const searches = /-search-/i.test(request.model ?? '') ? 1 : 0;
+  let known: JsonObject = {};
   return (event) => {
     const choices = listOf(event.choices).map(objectOf);
-    const usage = readOpenAiUsage(event.usage ?? objectOf(event.x_groq).usage, event.service_tier);
+    const reported = event.usage ?? objectOf(event.x_groq).usage ?? choices[0]?.usage;
+    if (hasCounts(reported)) known = withLatest(known, reported);
+    const usage = hasCounts(reported) ? readOpenAiUsage(known, event.service_tier) : undefined;
     if (usage !== undefined) usage.webSearches = searches;
     const error = errorOf(event);
     // Some services repeat a running usage in every chunk, which is not final until the output is.
@@ -88,6 +104,17 @@ function responseReader(request: AiRequest, streamed: boolean): (event: JsonObje
       final: usage !== undefined && (whole || finished || choices.length === 0 || error !== undefined),
     };
   };
+}
+
+function hasCounts(reported: unknown): reported is JsonObject {
+  return isObject(reported) && Object.values(reported).some(amountOf);
+}
+
+/** A proxy for Anthropic's models may report the input first, and the output last with 0 for the input. */
+function withLatest(known: JsonObject, reported: JsonObject): JsonObject {
+  return reported.prompt_tokens || !known.prompt_tokens
+    ? reported
+    : { ...known, completion_tokens: reported.completion_tokens };
 }
 
 /** A choice that gives the role and nothing else. */

@@ -5,14 +5,16 @@ import { usageOf } from '../wire/usage.js';
 
 /** The most that a compatible service's chat template or hidden system prompt is taken to add. */
 export const MAX_TEMPLATE_TOKENS = 128;
+const XAI_TICKS_PER_USD = 1e10;
 
 /** The attachments of chat and of Responses, which compatible services mix. */
 export function readOpenAiMedia(part: JsonObject, key: string): Media | undefined {
   const value = part[key];
   if (!isGiven(value)) return undefined;
   switch (key) {
+    // Some services take a PDF or a video in place of a picture.
     case 'image_url':
-      return { type: 'image', base64: undefined };
+      return mediaAt('image', isObject(value) ? value.url : value);
     case 'result':
       return part.type === 'image_generation_call' ? { type: 'image', base64: undefined } : undefined;
     case 'input_audio':
@@ -41,7 +43,7 @@ function fileAt(data: unknown): Media {
 
 /** The error in an event or body, which some services give as a bare string. */
 export function errorOf(event: JsonObject): JsonObject | undefined {
-  const failed = isObject(event.error) || textOf(event.error) !== undefined;
+  const failed = Object.values(objectOf(event.error)).some(Boolean) || textOf(event.error) !== undefined;
   return failed || event.type === 'error' || event.object === 'error' ? event : undefined;
 }
 
@@ -62,8 +64,14 @@ export function readOpenAiUsage(
 
   const inputs = objectOf(reported.prompt_tokens_details ?? reported.input_tokens_details);
   const outputs = objectOf(reported.completion_tokens_details ?? reported.output_tokens_details);
-  const cacheReadTokens = partOf(input, inputs.cached_tokens ?? reported.prompt_cache_hit_tokens);
-  const cacheWriteTokens = partOf(input - cacheReadTokens, inputs.cache_write_tokens);
+  const cacheReadTokens = partOf(
+    input,
+    inputs.cached_tokens ?? reported.prompt_cache_hit_tokens ?? reported.cached_tokens,
+  );
+  const cacheWriteTokens = partOf(
+    input - cacheReadTokens,
+    inputs.cache_write_tokens ?? reported.cache_creation_input_tokens,
+  );
   const inputTokens = input - cacheReadTokens - cacheWriteTokens;
   // Gemini and xAI leave reasoning out of the output, so that it shows only in the total.
   const outputTokens = hasOutput ? Math.max(output ?? 0, (total ?? 0) - input) : 0;
@@ -89,10 +97,13 @@ function partOf(whole: number, part: unknown): number {
   return Math.min(whole, amountOf(part) ?? 0);
 }
 
-/** OpenRouter's cost. With the caller's own provider key, that is only its fee, and the rest is listed apart. */
+/** The cost as xAI, Perplexity or OpenRouter states it. */
 function statedUsd(reported: JsonObject): number | undefined {
-  const usd = amountOf(reported.cost);
+  const ticks = amountOf(reported.cost_in_usd_ticks);
+  if (ticks) return ticks / XAI_TICKS_PER_USD;
+  const usd = amountOf(objectOf(reported.cost).total_cost ?? reported.cost);
   if (usd === undefined || reported.is_byok !== true) return usd;
+  // With the caller's own provider key, OpenRouter's cost is only its fee.
   const upstreamUsd = amountOf(objectOf(reported.cost_details).upstream_inference_cost);
   return upstreamUsd === undefined ? undefined : usd + upstreamUsd;
 }

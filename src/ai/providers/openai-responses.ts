@@ -3,7 +3,7 @@ import type { Tally } from '../wire/tally.js';
 import type { JsonObject } from '../wire/types.js';
 import type { Api, Call, EventNews } from './api.js';
 import { errorOf, MAX_TEMPLATE_TOKENS, readOpenAiMedia, readOpenAiUsage } from './openai-common.js';
-import { onlyCap, readOutputCap } from './output-cap.js';
+import { onlyCap, readOutputCap, uncappedReasoningTokens } from './output-cap.js';
 
 const CLIENT_TOOL = /^(?:function|custom|namespace|local_shell|apply_patch|computer\w*)$/;
 const PREAMBLE_EVENT = /^(?:response\.(?:created|queued|in_progress)|keepalive|ping)$/;
@@ -24,6 +24,7 @@ export const responses: Api = {
   readCall(body: JsonObject, tally: Tally): Call {
     tally.preamble(3, MAX_TEMPLATE_TOKENS);
     tally.extras.serviceTier = textOf(body.service_tier);
+    tally.extras.uncappedReasoningTokens = uncappedReasoningTokens(body);
     const stored = isGiven(body.previous_response_id ?? body.conversation ?? body.prompt);
     if (stored || listOf(body.input).some(isStoredItem)) tally.storedContext();
     const tools = listOf(body.tools).map((tool) => textOf(objectOf(tool).type) ?? '');

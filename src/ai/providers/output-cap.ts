@@ -1,4 +1,4 @@
-import { isGiven } from '../wire/json.js';
+import { isGiven, textOf } from '../wire/json.js';
 import type { JsonObject } from '../wire/types.js';
 
 /** Every name under which some server takes a cap on output. */
@@ -10,6 +10,10 @@ const CAP_FIELDS = [
   'max_new_tokens',
   'n_predict',
 ];
+
+/** xAI caps only what its models say, not what they think. */
+const THINKS_PAST_CAP = /grok-(?!2|3(?!-mini))(?!.*non-reasoning)/i;
+const REASONING_ALLOWANCE_TOKENS = 32_000;
 
 /**
  * The largest cap in `fields`. A server ignores names that it does not know, so there is no cap unless
@@ -25,6 +29,13 @@ export function readOutputCap(fields: JsonObject, own: readonly string[]): numbe
     largest = Math.max(largest, cap);
   }
   return largest;
+}
+
+/** The allowance for reasoning that is billed but that the cap does not limit, as also with Qwen's switch. */
+export function uncappedReasoningTokens({ model, enable_thinking, thinking_budget }: JsonObject): number {
+  if (THINKS_PAST_CAP.test(textOf(model) ?? '')) return REASONING_ALLOWANCE_TOKENS;
+  if (isCount(thinking_budget)) return thinking_budget;
+  return enable_thinking === true ? REASONING_ALLOWANCE_TOKENS : 0;
 }
 
 /** The changes to `fields` that leave `name` as the only cap. */

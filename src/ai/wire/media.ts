@@ -27,7 +27,7 @@ const ASSUMED_PAGES = 3;
 export function mediaAt(type: string, url: unknown): Media {
   const inline = typeof url === 'string' ? /^data:([^;,]{0,100})[^,]{0,100},/.exec(url) : null;
   if (inline === null) return { type, base64: undefined };
-  return { type: type === 'image' ? type : inline[1] || type, base64: inline.input.slice(inline[0].length) };
+  return { type: inline[1] || type, base64: inline.input.slice(inline[0].length) };
 }
 
 export function imageTokens(dialect: Dialect, model: string): MediaTokens {
@@ -56,9 +56,6 @@ export function fileTokens({ type, base64 }: Media): MediaTokens {
 
 /** 0 where the file is no PDF, or keeps its pages in a compressed stream. */
 function countPages(base64: string): number {
-  try {
-    return atob(base64).match(/\/Type\s{0,4}\/Page\b/g)?.length ?? 0;
-  } catch {
-    return 0;
-  }
+  const file = Buffer.from(base64, 'base64').toString('latin1');
+  return file.match(/\/Type\s{0,4}\/Page\b/g)?.length ?? 0;
 }

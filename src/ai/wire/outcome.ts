@@ -24,13 +24,16 @@ const ESTIMATE_MARGIN = 1.15;
 
 // Never the bare word "quota" or "billing": ordinary 429s use both.
 const BILLING_LABEL =
-  /insufficient_quota|credit_balance_exhausted|spend_limit|usage_limit_exceeded|billing_(?:error|hard_limit|not_active)/;
+  /insufficient_quota|credit_balance_exhausted|spend_limit|usage_limit_exceeded|exceeded_current_quota|budget_exceeded|billing_(?:error|hard_limit|not_active)/;
 const BILLING_MESSAGE =
-  /credit balance is too low|reached your (?:specified )?(?:workspace )?API usage limits|insufficient (?:balance|credits)|credits are depleted|spending cap|key limit exceeded|budget (?:limit |has been )?exceeded/i;
+  /credit balance is too low|reached your (?:specified )?(?:workspace )?API usage limits|insufficient (?:balance|credits)|credits are depleted|spending cap|monthly spending limit|key limit exceeded|budget (?:limit |has been )?exceeded/i;
+const CALLERS_FAULT =
+  /invalid|bad.?request|validation|unsupported|not.?found|auth|permission|content_|context_|too_large|policy|safety|moderation|image|tool_use/;
 const LABEL_STATUSES: readonly (readonly [RegExp, number])[] = [
   [/rate.?limit|too_many_requests|resource_exhausted|slow_down/, 429],
   [/overloaded|unavailable|capacity/, 503],
-  [/server_error|api_error|internal|timeout|^(?:error)?$/, 500],
+  [/server_error|api_error|internal|timeout/, 500],
+  [CALLERS_FAULT, 400],
 ];
 
 let pacificDays: Periods | undefined;
@@ -52,8 +55,13 @@ export function classifyEmbedded(event: JsonObject | undefined, nowMs: number, r
   const stated = [error.fields.status_code, error.fields.code, error.fields.status]
     .map((value) => (typeof value === 'object' ? Number.NaN : Number(value)))
     .find((value) => Number.isInteger(value) && value >= 400 && value < 600);
-  const status = stated ?? LABEL_STATUSES.find(([label]) => label.test(error.labels))?.[1] ?? 400;
-  return judge(status, {}, error, nowMs, request);
+  return judge(stated ?? statusOf(error), {}, error, nowMs, request);
+}
+
+/** An error of an unknown kind came after the request was accepted, and so is taken to be the provider's. */
+function statusOf({ labels, message }: ProviderError): number {
+  if (BILLING_LABEL.test(labels) || BILLING_MESSAGE.test(message)) return 400;
+  return LABEL_STATUSES.find(([label]) => label.test(labels))?.[1] ?? 500;
 }
 
 function judge(
@@ -90,9 +98,10 @@ function kindOf(
   { fields, labels, message }: ProviderError,
   statedMs: number | undefined,
 ): OutcomeKind {
-  if (status < 500 && (BILLING_LABEL.test(labels) || BILLING_MESSAGE.test(message))) return 'billing';
-  // OpenRouter's 402 with a wait is about money held by calls in flight.
+  if (BILLING_LABEL.test(labels)) return 'billing';
+  // OpenRouter's 402 with a wait is about money held by calls in flight, whatever its words.
   if (status === 402) return statedMs === undefined ? 'billing' : 'throttled';
+  if (status < 500 && BILLING_MESSAGE.test(message)) return 'billing';
   if (status === 413 || (status === 429 && /^request too large/i.test(message))) return 'neverFits';
   // Azure answers a prompt that is larger than a minute's tokens with a wait of exactly one day.
   if (status === 429 && statedMs === DAY_MS && /token rate limit/i.test(message)) return 'neverFits';
@@ -135,7 +144,10 @@ function throttledWaitMs(
   }
   const quotedResetMs = longest(limits.map(({ resetMs }) => resetMs));
   const waitMs = longest([statedMs, quotedResetMs]) ?? spentResetMs(headers, nowMs);
-  return waitMs ?? (/per.day|daily/i.test(error.message) ? UNSTATED_DAILY_WAIT_MS : undefined);
+  // A message that lists a short period too does not say which limit was reached.
+  const isDaily =
+    /per.day|daily/i.test(error.message) && !/minute|second|per.min|\b[rt]pm\b/i.test(error.message);
+  return waitMs ?? (isDaily ? UNSTATED_DAILY_WAIT_MS : undefined);
 }
 
 /** When the spent limits come back. A bucket's reset is no wait: it has room long before it is full. */

@@ -15,8 +15,8 @@ const PERIOD_MS: Readonly<Record<string, number>> = {
 const UNITS: readonly (readonly [RegExp, ReadingUnit])[] = [
   [/concurren/i, 'concurrency'],
   [/image/i, 'images'],
-  [/input.?token/i, 'inputTokens'],
-  [/output.?token/i, 'outputTokens'],
+  [/(?:input|prompt).?token|tokens[\w-]*-(?:input|prompt)/i, 'inputTokens'],
+  [/(?:output|completion).?token|tokens-(?:output|generated)/i, 'outputTokens'],
   [/token/i, 'tokens'],
   [/req/i, 'requests'],
 ];

@@ -18,6 +18,7 @@ const FIELD_FIRST =
   /^(?:x-)?rate-?limit-(?<field>limit|remaining|reset|renewalperiod)(?:-(?<name>[\w-]{1,60}))?$/;
 /** Not `anthropic-priority-*`: calls beyond that capacity are served on the standard tier, not refused. */
 const ANTHROPIC = /^anthropic-(?:ratelimit-|(?=fast-))(?<name>[\w-]{1,60})-(?<field>limit|remaining|reset)$/;
+const POLICY = /\b(\d{1,16});\s?w=(\d{1,9})/g;
 const ANTHROPIC_TOKEN_ROUNDING = 1000;
 const TOLERANCE = 1.05;
 
@@ -32,7 +33,7 @@ export function readLimits(headers: HeaderRecord, nowMs: number): Reading[] {
     // A server that sends both kinds describes the same limit twice.
     if (name === '' && ietfHasLimit) continue;
     if (name === 'tokens' && fields.anthropic && repeatsOtherLimits(fields, byName)) continue;
-    const reading = readFields(name, fields, headers, nowMs);
+    const reading = readFields(name, name === '' ? withPolicy(fields, headers) : fields, headers, nowMs);
     if (reading !== undefined) readings.push(reading);
   }
   return readings;
@@ -50,6 +51,15 @@ function groupFields(headers: HeaderRecord): Map<string, Fields> {
     byName.set(name, fields);
   }
   return byName;
+}
+
+/** The IETF's early drafts list policies such as `100;w=60`, after the limit itself or in a field of their own. */
+function withPolicy(fields: Fields, headers: HeaderRecord): Fields {
+  const [limit] = fields.limit?.split(/[,;]/) ?? [];
+  if (limit === undefined) return fields;
+  const policies = `${fields.limit},${header(headers, 'ratelimit-policy')}`.matchAll(POLICY);
+  const seconds = [...policies].find(([, quota]) => quota === limit)?.[2];
+  return seconds === undefined ? fields : { ...fields, limit, renewalperiod: seconds };
 }
 
 /** Anthropic's `tokens` is the sum of its input and output limits, unless a workspace's own limit binds. */

@@ -80,6 +80,10 @@ function spellingProblem(body: JsonObject): string | undefined {
     if (/[^a-z_]/.test(key) && COST_FIELD.test(key))
       return `The field ${key.slice(0, 40)} must be in lower case`;
   }
+  // LiteLLM lets these replace the fields that we read.
+  if (Object.keys(objectOf(body.extra_body)).some((key) => COST_FIELD.test(key) || key === 'messages')) {
+    return 'The field extra_body could change the price';
+  }
   if (isGiven(body.models) || isGiven(body.fallbacks)) return 'With fallback models, the price is not known';
   return undefined;
 }

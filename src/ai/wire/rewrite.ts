@@ -1,21 +1,28 @@
 import { apiNamed } from '../providers/apis.js';
+import { capMayBeIgnored } from '../providers/openai-chat.js';
 import { objectOf } from './json.js';
 import type { AiRequest, JsonObject } from './types.js';
 
 export interface Rewrites {
   /** The cap to write into a request that has none. */
   outputCap?: number | undefined;
+  /** Where the service may ignore the request's own cap, give that the name which it does know. */
+  firmCap?: boolean | undefined;
   /** Ask a stream to report its usage, if it otherwise would not. */
   streamUsage?: boolean | undefined;
 }
 
 /** The new body, or `undefined` if nothing needs to change. */
-export function rewriteBody(request: AiRequest, { outputCap, streamUsage }: Rewrites): string | undefined {
+export function rewriteBody(
+  request: AiRequest,
+  { outputCap, firmCap, streamUsage }: Rewrites,
+): string | undefined {
   if (request.body === undefined || request.api === undefined) return undefined;
   const { text, json } = request.body;
   let changes: JsonObject | undefined;
-  if (outputCap !== undefined && request.outputCap === undefined) {
-    changes = apiNamed(request.api).capOutput(json, outputCap, request);
+  const cap = request.outputCap ?? outputCap;
+  if (cap !== undefined && (request.outputCap === undefined || (firmCap && capMayBeIgnored(request)))) {
+    changes = apiNamed(request.api).capOutput(json, cap, request);
   }
   if (streamUsage && request.lacksStreamUsage) {
     changes = { ...changes, stream_options: { ...objectOf(json.stream_options), include_usage: true } };

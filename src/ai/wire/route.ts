@@ -23,7 +23,8 @@ const DEPLOYMENT = /\/openai\/deployments\/([^/]+)/i;
 const AMBIGUOUS = /[^ -~]|[\\;#?%]|\/\.{1,2}(?:\/|$)/;
 /** A base path that is itself an endpoint: a lax server would route by it, and not by the ending that we read. */
 const ENDPOINT =
-  /:|\/(?:chat|completions|responses|embeddings|messages|images|audio|videos|files|batches|threads|assistants|conversations|vector_stores|fine_tuning|realtime|organizations?)(?:\/|$)/i;
+  /:|\/(?:chat|completions|responses|embeddings|messages|images|audio|videos|files|batches|threads|assistants|conversations|vector_stores|fine_tuning|realtime|organizations?|engines|deployments)(?:\/|$)/i;
+const BASE = /^.*(?=\/v\d[a-z\d]*\/)/i;
 const MODEL_LIST = /\/models(?:\/(?:ft:[^/]+|[^:]+))?$/i;
 const TOKEN_COUNT = /\/(?:messages\/count_tokens|responses\/input_tokens|models\/[^/:]+:countTokens)$/i;
 const MODEL_IN_PATH = /\/models\/([^/:]+):[a-z]+$/i;
@@ -53,6 +54,8 @@ function findRoute(method: string, url: string): Route {
   const fullPath = plainPath(url.slice(origin.length, queryAt)) ?? '';
   const deployment = DEPLOYMENT.exec(fullPath)?.[1];
   const path = fullPath.replace(DEPLOYMENT, '');
+  // A whole URL is the developer's own, so whatever comes before the API's version is just a base.
+  const apiPath = origin === '' ? path : path.replace(BASE, '');
   const route: Route = {
     api: undefined,
     free: false,
@@ -65,11 +68,12 @@ function findRoute(method: string, url: string): Route {
   if (query.has('$httpMethod') || query.has('_method')) return route;
 
   const verb = method.toUpperCase();
-  if (verb === 'GET' || verb === 'HEAD') return { ...route, free: endingOf(path, MODEL_LIST) !== undefined };
+  if (verb === 'GET' || verb === 'HEAD')
+    return { ...route, free: endingOf(apiPath, MODEL_LIST) !== undefined };
   if (verb !== 'POST') return route;
-  if (endingOf(path, TOKEN_COUNT)) return { ...route, free: true };
+  if (endingOf(apiPath, TOKEN_COUNT)) return { ...route, free: true };
   for (const api of APIS) {
-    const ending = endingOf(path, api.path);
+    const ending = endingOf(apiPath, api.path);
     if (ending === undefined) continue;
     const { model = deployment, stream } = ending.groups ?? {};
     return { ...route, api, dialect: api.dialect, model, stream: stream !== undefined };

@@ -4,7 +4,7 @@ import { textOf } from './json.js';
 import type { HeaderRecord } from './types.js';
 
 const IN_MESSAGE =
-  /(?:try again|retry) (?:in|after) (\d[\d.hmsµ]{0,40})(?: ?(millisecond|second|minute|hour))?/i;
+  /(?:(?:try again|retry) (?:in|after)|please wait) (\d[\d.hmsµ]{0,40})(?: ?(millisecond|second|minute|hour))?/i;
 const WORD_UNITS: Readonly<Record<string, string>> = {
   millisecond: 'ms',
   second: 's',

@@ -36,6 +36,7 @@ export class Tally {
     toolUses: 0,
     toolUsd: 0,
     predictedTokens: 0,
+    uncappedReasoningTokens: 0,
     cacheWrite: 'none',
     audioInput: false,
     audioOutput: false,

@@ -17,6 +17,7 @@ const MAX_PENDING_BYTES = 256 * 1024;
 /** Once content has begun, only an event with one of these is worth parsing. */
 const NEWSWORTHY =
   /"(?:usage|error)"\s*:\s*[{"]|"(?:usageMetadata|finishReason|response\.failed)"|:\s*"error"/;
+const OUTPUT = /"(?:content|text|arguments|reasoning|reasoning_content)"\s*:\s*"[^"]/;
 
 /** Starts watching the 2xx body that answers `request`. */
 export function tapBody(request: AiRequest, headers: HeaderRecord, options: TapOptions = {}): BodyTap {
@@ -28,6 +29,8 @@ class Tap implements BodyTap {
   error: JsonObject | undefined;
   usage: Usage | undefined;
   #complete = false;
+  /** No output has come since `usage`. Some services report the input's usage first, and then nothing. */
+  #current = false;
   #bytes = 0;
   readonly #read: (event: JsonObject) => EventNews;
   readonly #framing: Framing;
@@ -42,7 +45,7 @@ class Tap implements BodyTap {
   }
 
   get final(): boolean {
-    return this.#complete && this.usage !== undefined;
+    return this.#complete && this.#current;
   }
 
   push(chunk: Uint8Array): Uint8Array {
@@ -60,6 +63,7 @@ class Tap implements BodyTap {
 
   #onEvent(data: string): void {
     if (data === '[DONE]') this.#complete = true;
+    if (this.#current && OUTPUT.test(data)) this.#current = false;
     if (this.opening !== 'pending' && !NEWSWORTHY.test(data)) return;
     const parsed = parseJson(data);
     if (parsed === undefined && data !== '') this.#open('content');
@@ -72,6 +76,7 @@ class Tap implements BodyTap {
     else if (!preamble) this.#open('content');
     if (usage === undefined) return;
     this.usage = usage;
+    this.#current = true;
     this.#complete = final;
   }
 

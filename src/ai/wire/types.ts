@@ -36,6 +36,8 @@ export interface Extras {
   toolUsd: number;
   /** Predicted output, which is billed as output even where it is rejected. */
   predictedTokens: number;
+  /** The allowance for reasoning that the output cap does not limit. */
+  uncappedReasoningTokens: number;
   /** The dearest cache write that the request asks for. */
   cacheWrite: 'none' | '5m' | '1h';
   audioInput: boolean;
