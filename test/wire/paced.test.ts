@@ -196,3 +196,14 @@ it.each(['claude-sonnet-4-5', 'claude-opus-4-6'])(
     expect(clock.now() - NOW).toBeLessThan(20_000);
   },
 );
+
+it('lets a prompt that names its cache past an input limit that it would not fit uncached', async () => {
+  const cached = used(150_900, 300, { prompt_tokens_details: { cached_tokens: 150_000 } });
+  const { one } = setUp(() => Response.json(cached), {
+    provider: 'openai',
+    limits: { itpm: tokenBucket({ limit: 100_000, per: '1m', unit: 'inputTokens' }) },
+  });
+  const body = { model: 'gpt-5', messages: [{ role: 'user', content: 'word '.repeat(150_000) }] };
+  expect(await one(CHAT, body)).toBe(413);
+  expect(await one(CHAT, { ...body, prompt_cache_key: 'agent' })).toBe(200);
+});

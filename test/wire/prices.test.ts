@@ -135,6 +135,11 @@ describe('the most that an attempt can cost', () => {
     expect(output(gpt, chat({ max_tokens: 50 }), { cutAfterMs: 2000 })).toBe(50);
   });
 
+  it('does not bound a background response, which outlives its stream', () => {
+    const request = post('/v1/responses', { model: 'm', stream: true, background: true });
+    expect(output(gpt, request, { cutAfterMs: 2000 })).toBe(128_000);
+  });
+
   it('holds the premium of a cache write or a tier that is asked for', () => {
     const inputRate = (cache_control) => {
       const request = claude({ system: [{ type: 'text', text: 'Be brief', cache_control }] });

@@ -53,16 +53,17 @@ export function bundledPrice(
   // A model that is priced by the second or the page, or not at all, has no price that we can apply.
   if (standard.input_mtok === undefined && !/\bfree$/.test(info.id)) return undefined;
 
+  const name = model.toLowerCase();
   const byTier = new Map<string, ModelPrice>();
   const rates = (inputTokens: number, tier: string | undefined): Rates => {
     if (tier === undefined || !SERVICE_TIERS.has(tier)) {
-      return ratesOf(info.id, standard, inputTokens, tier === 'regional' ? REGIONAL_PREMIUM : 1);
+      return ratesOf(name, standard, inputTokens, tier === 'regional' ? REGIONAL_PREMIUM : 1);
     }
     const prices = byTier.get(tier) ?? lookUp(tier)?.model_price ?? standard;
     byTier.set(tier, prices);
     const unpriced = tier !== 'flex' && prices.input_mtok === standard.input_mtok;
     const premium = found.provider.id === 'anthropic' ? ANTHROPIC_FAST_PREMIUM : PRIORITY_PREMIUM;
-    return ratesOf(info.id, prices, inputTokens, unpriced ? premium : 1);
+    return ratesOf(name, prices, inputTokens, unpriced ? premium : 1);
   };
   return { rates, contextWindow: info.context_window, maxOutputTokens: undefined, source: 'bundled' };
 }

@@ -47,8 +47,8 @@ export function maxUsageOf(price: Price | undefined, request: AiRequest, options
     request.outputCap === undefined
       ? modelCap
       : request.outputCap + Math.min(modelCap, extras.uncappedReasoningTokens);
-  const written =
-    options.cutAfterMs === undefined ? cap : Math.min(cap, writableBy(price, options.cutAfterMs));
+  const cutAfterMs = extras.background ? undefined : options.cutAfterMs;
+  const written = cutAfterMs === undefined ? cap : Math.min(cap, writableBy(price, cutAfterMs));
   return usageOf({
     inputTokens: maxInputTokens(price, request),
     outputTokens: (written + extras.predictedTokens) * choices,

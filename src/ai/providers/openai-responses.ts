@@ -25,6 +25,7 @@ export const responses: Api = {
     tally.preamble(3, MAX_TEMPLATE_TOKENS);
     tally.extras.serviceTier = textOf(body.service_tier);
     tally.extras.uncappedReasoningTokens = uncappedReasoningTokens(body);
+    tally.extras.background = Boolean(body.background);
     const stored = isGiven(body.previous_response_id ?? body.conversation ?? body.prompt);
     if (stored || listOf(body.input).some(isStoredItem)) tally.storedContext();
     const tools = listOf(body.tools).map((tool) => textOf(objectOf(tool).type) ?? '');

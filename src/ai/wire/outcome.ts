@@ -30,7 +30,7 @@ const BILLING_MESSAGE =
 const CALLERS_FAULT =
   /invalid|bad.?request|validation|unsupported|not.?found|auth|permission|content_|context_|too_large|policy|safety|moderation|image|tool_use/;
 const LABEL_STATUSES: readonly (readonly [RegExp, number])[] = [
-  [/rate.?limit|too_many_requests|resource_exhausted|slow_down/, 429],
+  [/rate.?limit|too_many_requests|resource_exhausted|slow_down|throttl/, 429],
   [/overloaded|unavailable|capacity/, 503],
   [/server_error|api_error|internal|timeout/, 500],
   [CALLERS_FAULT, 400],

@@ -41,6 +41,7 @@ export class Tally {
     audioInput: false,
     audioOutput: false,
     longContext: false,
+    background: false,
     serviceTier: undefined,
   };
   readonly #size: TextSize = { likelyTokens: 0, utf8Bytes: 0, maxTokens: 0 };
@@ -127,6 +128,9 @@ export class Tally {
     if (key === 'cache_control' && isObject(value) && this.extras.cacheWrite !== '1h') {
       this.extras.cacheWrite = (value.ttl ?? '5m') === '5m' ? '5m' : '1h';
     }
+    // OpenAI caches unasked, but a request with this key expects it, as an agent's does.
+    if (key === 'prompt_cache_key' && value && this.extras.cacheWrite === 'none')
+      this.extras.cacheWrite = '5m';
     this.#text(key);
     this.#json(value);
   }

@@ -44,6 +44,8 @@ export interface Extras {
   audioOutput: boolean;
   /** The request asks for a larger context window than the model's usual one. */
   longContext: boolean;
+  /** The model goes on writing after its caller has left. */
+  background: boolean;
   serviceTier: string | undefined;
 }
 
