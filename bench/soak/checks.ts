@@ -1,0 +1,141 @@
+// Each check prints what it saw, and returns what is wrong.
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Snapshot } from '../../src/gateway/snapshot.js';
+import { admin } from '../gateway/rig.js';
+import { median, printTable } from '../support/table.js';
+import { type Call, tenantOf } from './callers.js';
+import type { Fault, World } from './faults.js';
+import type { Gateway } from './gateway.js';
+
+const RECLAIM_MS = 30_000;
+/** Longer than the time between two renewals of a lease. */
+const SILENCE_MS = 7000;
+const ROUNDING_USD = 1e-6;
+const MUST_RUN_OUT = ['company', 'research', 'trial'];
+const MOST_GROWTH_MB = 1.5;
+
+const sum = (values: number[]) => values.reduce((total, value) => total + value, 0);
+const when = (isWrong: boolean, complaint: string) => (isWrong ? [complaint] : []);
+
+export const snapshotOf = ({ url }: Gateway): Promise<Snapshot> => admin(url as string, '/dashboard/data');
+
+/** `audit` calls only the gateway that never stops, so its log is whole and a single lost charge would show. */
+export function checkBudgets({ provider, fleet }: World, { limits }: Snapshot) {
+  const log = fleet.flatMap((gateway) => gateway.log);
+  const budgets = limits
+    .filter(({ unit }) => unit === 'usd')
+    .map(({ owner, limit, spent = 0 }) => {
+      const usdOf = (tenant: string | undefined, usd = 0) => (owner === '' || owner === tenant ? usd : 0);
+      const billed = sum(provider.requests.map(({ body, usd }) => usdOf(tenantOf(body), usd)));
+      const logged = sum(log.map(({ tenant, usd }) => usdOf(tenant, usd)));
+      return { owner: owner || 'company', limit, spent, logged, billed };
+    });
+  printTable(
+    'Budgets, in dollars',
+    budgets.map(({ owner, limit, spent, logged, billed }) => ({
+      owner,
+      budget: limit.toFixed(4),
+      'spent in Redis': spent.toFixed(4),
+      'in the logs': logged.toFixed(4),
+      "provider's bill": billed.toFixed(4),
+    })),
+  );
+  const ranOut = budgets.filter(({ spent, limit }) => spent > 0.9 * limit).map(({ owner }) => owner);
+  return [
+    ...budgets.flatMap(({ owner, limit, spent, logged, billed }) => [
+      ...when(billed > limit + ROUNDING_USD, `${owner} overspent its budget`),
+      ...when(Math.max(billed, logged) > spent + ROUNDING_USD, `Redis has lost some of what ${owner} spent`),
+      ...when(billed === 0, `${owner} was billed nothing`),
+    ]),
+    ...MUST_RUN_OUT.flatMap((owner) => when(!ranOut.includes(owner), `${owner}'s budget never ran out`)),
+  ];
+}
+
+export function checkCalls(calls: Call[]) {
+  const counts = new Map<string, number>();
+  for (const { outcome } of calls) counts.set(outcome, (counts.get(outcome) ?? 0) + 1);
+  const rows = Array.from(counts, ([outcome, count]) => ({ outcome, calls: count }));
+  printTable(
+    `${calls.length} calls`,
+    rows.sort((a, b) => b.calls - a.calls),
+  );
+  // No call is malformed, and the provider is never made to give these statuses.
+  const isWrong = (outcome: string) => /^(hung|cut short|40[^2]|41|500)/.test(outcome);
+  return rows.flatMap(({ outcome, calls: count }) => when(isWrong(outcome), `${count} calls: ${outcome}`));
+}
+
+/** The time from a fault's end until each of its gateways has been sent a call that it answered. */
+function recoveryMs({ endedAtMs, gateways }: Fault, answered: Call[]) {
+  const nextAtMs = (of: Gateway) =>
+    answered.find(({ gateway, startedAtMs }) => gateway === of && startedAtMs > endedAtMs)?.startedAtMs;
+  return Math.max(...gateways.map((gateway) => (nextAtMs(gateway) ?? Infinity) - endedAtMs));
+}
+
+export function checkRecovery(faults: Fault[], calls: Call[]) {
+  const answered = calls.filter(({ outcome }) => outcome === 'answered');
+  answered.sort((a, b) => a.startedAtMs - b.startedAtMs);
+  const rows = [...new Set(faults.map(({ name }) => name))].sort().map((fault) => {
+    const ofKind = faults.filter(({ name }) => name === fault);
+    const timesMs = ofKind.map((each) => Math.round(recoveryMs(each, answered)));
+    return {
+      fault,
+      times: ofKind.length,
+      'answers after the last': answered.filter(({ startedAtMs }) =>
+        ofKind.every(({ endedAtMs }) => startedAtMs > endedAtMs),
+      ).length,
+      'median ms to answer again': median(timesMs),
+      'most ms': Math.max(...timesMs),
+    };
+  });
+  printTable('Faults, which overlap', rows);
+  return rows.flatMap((row) =>
+    when(row['most ms'] === Infinity, `a gateway never answered again after "${row.fault}"`),
+  );
+}
+
+/** Waits until a dead process's leases must be back. One that a live process forgot shows by being renewed. */
+export async function checkLeaks({ fleet, redis, provider }: World) {
+  const scriptCalls = async () => /evalsha:calls=(\d+)/.exec(await redis.client.info('commandstats'))?.[1];
+  await sleep(RECLAIM_MS - SILENCE_MS);
+  const callsBefore = await scriptCalls();
+  await sleep(SILENCE_MS);
+  const complaints = [
+    ...when((await scriptCalls()) !== callsBefore, 'an idle gateway still sends steps to Redis'),
+    ...when(provider.stats().open > 0, 'calls are still open at the provider'),
+  ];
+  for (const gateway of fleet.filter(({ url }) => url !== undefined)) {
+    const { limits, providers, totals, storeIsUp } = await snapshotOf(gateway);
+    const ofModels = providers.flatMap(({ model, stated }) =>
+      stated.map((gauge) => ({ ...gauge, owner: model })),
+    );
+    for (const { owner, unit, limit, remaining, held = 0 } of [...limits, ...ofModels]) {
+      const taken = unit === 'concurrency' ? limit - Number(remaining) : held;
+      complaints.push(...when(taken !== 0, `${owner || 'company'} has leaked ${taken} of its ${unit}`));
+    }
+    complaints.push(
+      ...when(!storeIsUp, `${gateway.name} has not found Redis again`),
+      ...when(totals.waiting + totals.inFlight > 0, `${gateway.name} still has calls`),
+    );
+  }
+  return [...new Set(complaints)];
+}
+
+export function checkProcesses(fleet: Gateway[]) {
+  return fleet.flatMap(({ name, badExits, log }) => [
+    ...badExits,
+    ...log.filter(({ level }) => level === 'error').map((line) => `${name} logged ${JSON.stringify(line)}`),
+  ]);
+}
+
+/** The first half is left for code to be compiled and histories to fill. A floor ignores the calls in flight. */
+export function checkMemory({ memorySamplesBytes: samples }: Gateway) {
+  const floorsMb = Array.from({ length: 6 }, (_, sixth) => {
+    const part = samples.filter((_bytes, index) => Math.floor((6 * index) / samples.length) === sixth);
+    return Math.min(...part) / 1e6;
+  });
+  printTable('Live memory of the gateway that never stopped: the least in each sixth of the run, in MB', [
+    Object.fromEntries(floorsMb.map((mb, sixth) => [`${sixth + 1}/6`, mb.toFixed(2)])),
+  ]);
+  const growthMb = floorsMb[5] - floorsMb[2];
+  return when(!(growthMb <= MOST_GROWTH_MB), `it grew by ${growthMb.toFixed(2)} MB in the second half`);
+}
