@@ -4,6 +4,7 @@ import { numberIn } from '../simulate/input/numbers.js';
 import type { Job } from '../simulate/run.js';
 import { SCENARIOS } from '../simulate/scenarios.js';
 import { UNITS } from '../simulate/traffic.js';
+import { parseDuration } from '../time/duration.js';
 
 const COLUMNS = {
   time: 'when each call arrived',
@@ -27,10 +28,10 @@ export function simulateCommand(): Command {
     .description('Replay traffic through every algorithm, to choose one and its limit.')
     .argument('[file]', 'CSV, TSV or JSON Lines with a call in each row; - or nothing for standard input')
     .option('--limit <number>', 'the limit; without it, the smallest that meets --max-wait is found', size)
-    .option('--per <duration>', "the limit's period (default: 1m)")
+    .option('--per <duration>', "the limit's period (default: 1m)", duration)
     .addOption(new Option('--unit <unit>', 'what the limit counts (default: requests)').choices(UNITS))
     .option('--burst <number>', "the token bucket's size (default: the limit)", size)
-    .option('--max-wait <duration>', 'the p99 wait to stay under (default: 5s)')
+    .option('--max-wait <duration>', 'the p99 wait to stay under (default: 5s)', duration)
     .addOption(
       new Option('--scenario <name>', 'made-up traffic, instead of a file').choices(Object.keys(SCENARIOS)),
     )
@@ -85,6 +86,16 @@ function size(text: string): number {
   const value = Number((numberIn(digits, '.') * (suffix ? (suffix === 'M' ? 1e6 : 1e3) : 1)).toPrecision(15));
   if (value >= 1e-6 && value <= 1e15) return value;
   throw new InvalidArgumentError('Expected a number above 0, such as 450000 or 450k.');
+}
+
+/** The library's own message offers bare milliseconds and calendar months, and a flag takes neither. */
+function duration(text: string): string {
+  try {
+    parseDuration(text);
+    return text;
+  } catch {
+    throw new InvalidArgumentError('Expected a duration with its unit, such as 500ms, 60s, 1m or 30d.');
+  }
 }
 
 function seed(text: string): number {

@@ -1,3 +1,4 @@
+import { TokenweirError } from '../errors.js';
 import type { Limit } from '../limits/rule.js';
 import { largest, rankOf } from './measures.js';
 import { replayWaiting } from './replay.js';
@@ -11,6 +12,9 @@ export interface Search {
   /** Where to start. Any size will do, and a near one saves replays. */
   guess: number;
 }
+
+/** How far above its guess a search goes before it gives up. */
+const MOST_DOUBLINGS = 64;
 
 /** A line wakes on whole milliseconds, so a wait of one counts as none. */
 export function isShortWait(waitMs: number, maxWaitMs: number): boolean {
@@ -31,7 +35,13 @@ export function smallestLimit(traffic: Traffic, { limitOf, maxWaitMs, stepsPerUn
 
   let tooFew = 0;
   let enough = Math.ceil(Math.max(guess, largest(traffic.amounts)) * stepsPerUnit) || 1;
-  while (!isEnough(enough)) [tooFew, enough] = [enough, 2 * enough];
+  for (let doublings = 0; !isEnough(enough); doublings++) {
+    // However fast a bucket refills, a line takes one burst from it each millisecond.
+    if (doublings === MOST_DOUBLINGS) {
+      throw new TokenweirError('INVALID_ARGUMENT', 'No limit meets --max-wait. Raise it, or --burst');
+    }
+    [tooFew, enough] = [enough, 2 * enough];
+  }
   for (;;) {
     const middle = Math.floor((tooFew + enough) / 2);
     if (middle <= tooFew || middle >= enough) return enough / stepsPerUnit;

@@ -47,7 +47,8 @@ test('a scenario needs no file and no limit', async () => {
 test.each([
   ['missing.csv', /no file missing.csv/],
   ['traffic.csv --limit 0', /above 0/],
-  ['traffic.csv --per 1M', /--per must be/],
+  ['traffic.csv --per 1M', /--per.*Expected a duration with its unit/],
+  ['traffic.csv --max-wait 5', /--max-wait.*Expected a duration with its unit/],
   ['traffic.csv --scenario indie', /not both/],
   ['traffic.csv --html ./traffic.csv', /--html must be another file/],
 ])('%s fails with a reason, and harms nothing', async (args, message) => {

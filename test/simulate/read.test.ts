@@ -46,6 +46,16 @@ describe('a file as people save it gives the clean result', () => {
       `time,input_tokens,output_tokens,billed\n${A},1,1,1234\n${B},1,1,63`,
       { columns: { tokens: 'billed' } },
     ],
+    ['a total where the output is blank', `${HEADER},total_tokens\n${A},1200,,1234\n${B},56,7,63`],
+    [
+      'a title with a comma above JSON Lines',
+      `Usage, March 2024\n{"createTime":"${A}","tokens":1234}\n{"createTime":"${B}","tokens":63}`,
+    ],
+    [
+      'JSON on lines of its own in a cell',
+      `time,tokens,note\n${A},1234,"\n${'{""a"":1}\n'.repeat(9)}"\n${B},63,`,
+    ],
+    ["OpenTelemetry's time", 'start_time_unix_nano,tokens\n1710417600000000000,1234\n1710417601500000000,63'],
     ['UTF-16, when told', Buffer.from(`\ufeff${HEADER}\n${BODY}`, 'utf16le'), { encoding: 'utf-16le' }],
     [
       'JSON Lines of two providers',
@@ -113,7 +123,7 @@ describe('a message names the cause', () => {
     ['a zero among real times', `time,tokens\n${A},5\n0,5`, /^Line 3: .*--skip-bad-rows/],
     ['digits lost in a spreadsheet', 'time,tokens\n1.71042E+12,5', /^Line 2: .*lost its last digits/],
     ['no such day', 'time,tokens\n2023-02-29 10:00,5', /^Line 2: .*not a time/],
-    ['a zone with several meanings', 'time,tokens\n2024-03-14 10:00 CST,5', /^Line 2: .*not a time/],
+    ['a zone with several meanings', 'time,tokens\n2024-03-14 10:00 CST,5', /^Line 2: .*zone CST.*offset/],
     ['no date', 'time,tokens\n10:00:01,5', /^Line 2: .*has no date/],
     ['a negative count', `time,tokens\n${A},-5`, /^Line 2: "-5" under "tokens".*--skip-bad-rows/],
     [

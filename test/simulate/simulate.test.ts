@@ -104,6 +104,8 @@ describe('with no limit', () => {
 
   test('a burst that no limit can make up for is refused', () => {
     expect(() => run(rows, { burst: 10 })).toThrow(/--burst must be at least the largest call, 90/);
+    const atOnce = calls(200, () => [0, 1]);
+    expect(() => run(atOnce, { burst: 1, maxWaitMs: 50 })).toThrow(/No limit meets --max-wait.*--burst/);
   });
 });
 

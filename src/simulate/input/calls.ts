@@ -96,7 +96,9 @@ export class CallReader {
     const inputTokens = hasParts ? this.#count(row, input) : undefined;
     if (inputTokens === undefined)
       return this.#needed(row, unit === 'tokens' && tokens.length > 0 ? tokens : input);
-    const used = inputTokens + (unit === 'tokens' ? this.#outputTokens(row) : 0);
+    const lacksOutput = unit === 'tokens' && tokens.length > 0 && this.#count(row, output) === undefined;
+    const total = lacksOutput ? this.#count(row, tokens) : undefined;
+    const used = total ?? inputTokens + (unit === 'tokens' ? this.#outputTokens(row) : 0);
     const estimated = used === 0 ? this.#count(row, estimate) : undefined;
     if (estimated) this.#notes.add('Calls that were never served, counted at their estimate', row.line);
     return estimated ?? used;

@@ -4,8 +4,8 @@ import { unreadable } from './table.js';
 /** What each column may be called, best first, in lower case and without spaces or punctuation. */
 const USUAL_NAMES = {
   time: `arrivedat arrivaltime arrival receivedat requestedat requesttimestamp startedat starttime starttimestamp
-    timestamp ts datetime createdat created createdtime timegenerated eventtime requesttime unixtime unixtimestamp
-    epoch epochtime time date start at t`,
+    timestamp ts datetime createdat created createdtime createtime timegenerated eventtime requesttime
+    unixtime unixtimestamp epoch epochtime time date start at t`,
   input: `inputtokens prompttokens contexttokens requesttokens tokensin intokens tokensprompt prompttokencount
     inputtokencount ncontexttokenstotal inputlength promptlength inputtoken prompttoken`,
   output: `outputtokens completiontokens generatedtokens responsetokens tokensout outtokens tokenscompletion
@@ -23,7 +23,7 @@ const LOOSE_NAMES: Partial<Record<Role, string>> = {
   input: 'input prompt in',
   output: 'output completion out',
 };
-const UNIT_SUFFIX = /(utc|iso|unix|epoch|ms|millis|s|secs?|seconds|us|ns|count|used)$/;
+const UNIT_SUFFIX = /(utc|iso|unixnano|unix|epoch|ms|millis|s|secs?|seconds|us|ns|count|used)$/;
 
 export type Role = keyof typeof USUAL_NAMES;
 

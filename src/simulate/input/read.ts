@@ -113,9 +113,8 @@ async function openTable(texts: AsyncIterable<string>, named: NamedColumns, note
     }
   };
 
-  const firstJson = lines.findIndex((line) => /^\s*\{/.test(line));
-  const isTitle = (line: string): boolean => !/[,;\t|{]/.test(line) || line.startsWith('#');
-  if (firstJson >= 0 && lines.slice(0, firstJson).every((line) => isTitle(line) || line.trim() === '')) {
+  const firstJson = startOfJsonLines(lines);
+  if (firstJson >= 0) {
     noteTitles(firstJson);
     return jsonLinesTable(bodyFrom(firstJson), notes);
   }
@@ -125,6 +124,15 @@ async function openTable(texts: AsyncIterable<string>, named: NamedColumns, note
   let start = header.index + 1;
   while (start < lines.length - 2 && lines[start] === '') start++;
   return delimitedTable(header, bodyFrom(start), notes);
+}
+
+/** The first line of JSON, or -1 if what stands above it is more likely a table than a title. */
+function startOfJsonLines(lines: readonly string[]): number {
+  const first = lines.findIndex((line) => /^\s*\{/.test(line));
+  if (first < 0) return first;
+  const rowsAbove = lines.slice(0, first).filter((line) => /[,;\t|{]/.test(line) && !/^#|^\s*$/.test(line));
+  const objects = lines.filter((line) => /^\s*\{\s*"[^"].*\},?\s*$/.test(line));
+  return objects.length >= 2 * rowsAbove.length ? first : -1;
 }
 
 /** Reads pieces until their lengths add up to `length`. Then go on with either `rest` or `all`. */

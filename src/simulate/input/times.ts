@@ -62,10 +62,7 @@ export class TimeReader {
   read(cell: Cell): number {
     const micros = isNumeric(cell) ? this.#fromNumber(cell) : this.#dates.micros(cell as string);
     if (micros >= 0 && micros < END_OF_TIME_MICROS) return Math.round(micros) / 1000;
-    const cause = /^\d\d?:\d\d/.test(String(cell))
-      ? 'has no date'
-      : 'is not a time such as 2024-01-31T12:00:00Z or 1706702400';
-    throw new BadRow(`${this.#subject(cell)} ${cause} (--time-column names another column)`);
+    throw new BadRow(`${this.#subject(cell)} ${faultOf(String(cell))} (--time-column names another column)`);
   }
 
   #fromNumber(cell: Cell): number {
@@ -90,6 +87,13 @@ export class TimeReader {
   #subject(cell: Cell): string {
     return `${quoted(String(cell))} under ${quoted(this.#column)}`;
   }
+}
+
+function faultOf(text: string): string {
+  if (/^\d\d?:\d\d/.test(text)) return 'has no date';
+  const zone = / (?!GMT)([A-Z]{2,3}T)$/.exec(text)?.[1];
+  if (zone) return `names its zone ${zone}, and such names are not unique; write an offset, as in -08:00`;
+  return 'is not a time such as 2024-01-31T12:00:00Z or 1706702400';
 }
 
 /** For a time that a spreadsheet has shortened to six digits, as in 1.70016E+12. Otherwise 0. */
