@@ -102,7 +102,9 @@ export class Dimension {
     const ownCost = this.#tariff.cost(entry.load);
     // A call cannot have got through a limit that is a fraction of its size.
     const isAbsurd = !isRefusal && this.unit !== 'outputTokens' && ownCost > 10 * (reading.limit ?? Infinity);
-    if (isAbsurd || gauge?.isOutdated(sighting)) return false;
+    if (isAbsurd) return false;
+    // In a window even an old reading helps, since its call is no longer in doubt.
+    if (gauge?.isOutdated(sighting)) return shape.refill === Refill.cautious;
 
     const sizeBefore = shape.size;
     shape.note(reading, ownCost);

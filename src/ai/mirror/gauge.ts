@@ -64,7 +64,7 @@ export class Gauge {
     if (ratePerMs > 0) return Math.max(level - missing, -TRANSIT_MS * ratePerMs);
     // In a window, the lowest reading has counted every call that is answered, in whatever order they came.
     const unheard = this.#cost(this.#logbook.unheardSince(this.#lowest.entry));
-    return Math.max(level, leastOf(this.#lowest) - unheard, 0);
+    return Math.max(level - missing, leastOf(this.#lowest) - unheard, 0);
   }
 
   #leftOf(sighting: Sighting): number {
