@@ -1,13 +1,11 @@
-import { type Gate, Line } from '../../limiter/line.js';
 import type { Awaitable, Denial } from '../../stores/store.js';
-import type { LineSnapshot, WaitReason } from '../engine/types.js';
-import { andThen } from './awaitable.js';
-import { Census } from './census.js';
+import type { WaitReason } from '../engine/types.js';
 import type { Lobby } from './lobby.js';
-import { waitTooLong } from './rejections.js';
+import { storeFailed } from './rejections.js';
 import type { ScopeStop } from './scope-stop.js';
-import { Ticket, WITHDRAWN } from './ticket.js';
-import type { Applicant, Rejection } from './types.js';
+import { Ticket } from './ticket.js';
+import { TicketLine } from './ticket-line.js';
+import type { Applicant } from './types.js';
 
 const GO = { allowed: true } as const;
 
@@ -15,22 +13,18 @@ const GO = { allowed: true } as const;
  * Where one line's calls wait for others' holds on one budget, so that the calls behind them can pass.
  * When the first one's money is there, it returns to its place as a scout, and the next waits until it has gone.
  */
-export class Aside implements Gate<Ticket, typeof GO> {
+export class Aside extends TicketLine<typeof GO> {
   readonly #lobby: Lobby;
   readonly #stop: ScopeStop;
-  readonly #model: string | undefined;
-  readonly #line: Line<Ticket, typeof GO>;
-  readonly #census = new Census();
   readonly #close: () => void;
   #denial!: Denial;
   #deniedShare = 0;
   #hasScoutOut = false;
 
   constructor(lobby: Lobby, stop: ScopeStop, model: string | undefined, onClose: () => void) {
+    super(lobby.clock, model);
     this.#lobby = lobby;
     this.#stop = stop;
-    this.#model = model;
-    this.#line = new Line(lobby.clock, this);
     const stopWatching = lobby.ledger.watch(stop.key, () => this.wake());
     this.#close = (): void => {
       stopWatching();
@@ -40,7 +34,8 @@ export class Aside implements Gate<Ticket, typeof GO> {
 
   /** Whether the call needs at least as much as one that was denied, so that the store need not be asked. */
   stops(call: Applicant): boolean {
-    return !this.#lobby.scouts.has(call) && this.#stop.share(call) >= this.#deniedShare;
+    if (this.outage.rejection || this.#lobby.scouts.has(call)) return false;
+    return this.#stop.share(call) >= this.#deniedShare;
   }
 
   join(call: Applicant, denial?: Denial): void {
@@ -51,15 +46,13 @@ export class Aside implements Gate<Ticket, typeof GO> {
     }
     const isNew = !this.#lobby.scouts.has(call);
     this.#lobby.endScouting(call);
-    call.leaveLine = (): void => this.#line.dismiss(ticket, WITHDRAWN);
-    this.#census.count(ticket, 1);
-    this.#line.join(ticket);
-    if (isNew && ticket.stage !== 'gone') this.#lobby.waits(call, this.#reason, this.#line.size);
+    this.stand(ticket);
+    if (isNew && ticket.stage !== 'gone') this.#lobby.waits(call, this.reason, this.line.size);
   }
 
   /** It moves once the present step is over, so that lines never run inside one another. */
   wake(): void {
-    queueMicrotask(() => this.#line.wake());
+    queueMicrotask(() => this.line.wake());
   }
 
   scoutGone(): void {
@@ -68,33 +61,31 @@ export class Aside implements Gate<Ticket, typeof GO> {
   }
 
   /** It only looks: taking and giving back would wake the others that wait for this money, and they it. */
-  attempt([first]: readonly Ticket[]): Awaitable<(typeof GO | Denial)[]> {
+  protected tryFront([first]: readonly Ticket[]): Awaitable<(typeof GO | Denial)[]> {
     if (this.#hasScoutOut) return [{ ...this.#denial, wakeInMs: Infinity, leastWaitMs: 0 }];
-    // A call that can never pass goes back too, to be refused there.
-    return andThen(this.#stop.denialOf((first as Ticket).call), (denial) => [
-      denial && !denial.code ? denial : GO,
-    ]);
+    const { clock } = this.#lobby;
+    const askedAtMs = clock.steadyNow();
+    const denial = this.#stop.denialOf((first as Ticket).call);
+    if (!(denial instanceof Promise)) return [this.#answer(denial)];
+    return denial.then(
+      (later) => [this.#answer(later)],
+      (error) => [this.outage.waitOut(storeFailed(error), askedAtMs, clock.steadyNow())],
+    );
+  }
+
+  /** A call that can never pass goes back too, to be refused there. */
+  #answer(denial: Denial | undefined): typeof GO | Denial {
+    this.outage.end();
+    if (!denial || denial.code) return GO;
+    this.#denial = denial;
+    return denial;
   }
 
   admit(ticket: Ticket): void {
-    this.#depart(ticket);
+    this.depart(ticket);
     this.#hasScoutOut = true;
     this.#lobby.scouts.set(ticket.call, this);
     this.#lobby.comeBack(ticket.call);
-  }
-
-  turnAway(ticket: Ticket, reason: unknown): void {
-    this.#depart(ticket);
-    ticket.reject(reason);
-  }
-
-  #depart(ticket: Ticket): void {
-    ticket.call.leaveLine = undefined;
-    this.#census.count(ticket, -1);
-  }
-
-  errorFor(_ticket: Ticket, { retryAfterMs }: Denial): Rejection {
-    return waitTooLong(this.#reason, retryAfterMs);
   }
 
   giveBack(): void {}
@@ -105,20 +96,11 @@ export class Aside implements Gate<Ticket, typeof GO> {
     if (!this.#hasScoutOut) this.#close();
   }
 
-  get #reason(): WaitReason {
+  protected get obstacle(): WaitReason {
     return { scope: this.#stop.name, limitedBy: this.#denial.limitedBy };
   }
 
-  snapshot(): LineSnapshot | undefined {
-    const waiting = this.#line.size;
-    if (waiting === 0) return undefined;
-    const waitingByTenant = this.#census.byTenant();
-    return {
-      ...this.#reason,
-      model: this.#model,
-      waiting,
-      waitingByTenant,
-      nextInMs: this.#denial.retryAfterMs,
-    };
+  protected get nextInMs(): number {
+    return this.#denial.retryAfterMs;
   }
 }

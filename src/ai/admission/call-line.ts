@@ -1,16 +1,15 @@
 import type { Place } from '../../limiter/fair-queue.js';
-import { type Gate, Line } from '../../limiter/line.js';
 import type { Awaitable, Denial } from '../../stores/store.js';
-import type { LineSnapshot, WaitReason } from '../engine/types.js';
+import type { WaitReason } from '../engine/types.js';
 import { andThen } from './awaitable.js';
-import { Census } from './census.js';
-import { type Bid, cancelAll, takePermits } from './leases.js';
+import { type Bid, cancelAll, moneyStops, takePermits } from './leases.js';
 import type { Lobby } from './lobby.js';
 import { units } from './quote.js';
 import { waitTooLong } from './rejections.js';
 import type { ScopeStop } from './scope-stop.js';
 import { Stance } from './stance.js';
 import { Ticket, WITHDRAWN } from './ticket.js';
+import { TicketLine } from './ticket-line.js';
 import type { Contender } from './turnstile.js';
 import type { Applicant, Rejection, Stop } from './types.js';
 
@@ -28,51 +27,48 @@ export interface LineKind {
 const LEAST_SHARE = 1e-9;
 
 /** The calls that must pass the same stops, in fair order. It exists only while there are any. */
-export class CallLine implements Gate<Ticket, Grant>, Contender {
+export class CallLine extends TicketLine<Grant> implements Contender {
   readonly kind: LineKind;
   readonly #lobby: Lobby;
-  readonly #line: Line<Ticket, Grant>;
   readonly #stance: Stance;
-  readonly #census = new Census();
   /** Calls that have yet to be told that they wait, oldest first. */
   readonly #newcomers = new Set<Ticket>();
   #inputTokens = 0;
   #isBlocked = false;
 
   constructor(lobby: Lobby, kind: LineKind) {
+    super(lobby.clock, kind.model);
     this.kind = kind;
     this.#lobby = lobby;
-    this.#line = new Line(lobby.clock, this);
     this.#stance = new Stance(lobby, this, kind.stops);
   }
 
   join(call: Applicant, isReturning = false): void {
     const ticket = new Ticket(call, this.#lobby.clock.steadyNow(), isReturning);
-    call.leaveLine = (): void => this.#line.dismiss(ticket, WITHDRAWN);
-    this.#census.count(ticket, 1);
     this.#inputTokens += call.quote.least.inputTokens;
     this.#newcomers.add(ticket);
-    this.#line.join(ticket);
-    if (this.#isBlocked) this.onBlocked();
+    this.stand(ticket);
+    if (this.outage.rejection) this.wake();
+    else if (this.#isBlocked) this.onBlocked();
   }
 
   wake(): void {
-    if (this.#line.size > 0) this.#line.wake();
+    if (this.line.size > 0) this.line.wake();
   }
 
   charge(place: Place, share: number): void {
-    this.#line.charge(place, share);
+    this.line.charge(place, share);
   }
 
   #shareOf({ call }: Ticket): number {
     return this.kind.stops.reduce((largest, stop) => Math.max(largest, stop.share(call)), LEAST_SHARE);
   }
 
-  attempt(tickets: readonly Ticket[], dueAtMs: number): Awaitable<(Grant | Denial)[]> {
+  protected tryFront(tickets: readonly Ticket[], dueAtMs: number): Awaitable<(Grant | Denial)[]> {
     const first = tickets[0] as Ticket;
     const aside = this.kind.isLast ? this.#lobby.asideThatStops(first.call, this) : undefined;
     if (aside) {
-      this.#line.dismiss(first, WITHDRAWN);
+      this.line.dismiss(first, WITHDRAWN);
       aside.join(first.call);
       return [];
     }
@@ -90,20 +86,28 @@ export class CallLine implements Gate<Ticket, Grant>, Contender {
     if (!stance.hasTurn(first)) return [stance.outOfTurn];
     for (const ticket of trying) ticket.share = this.#shareOf(ticket);
     const calls = trying.map(({ call }) => call);
+    const askedAtMs = this.#lobby.clock.steadyNow();
     const bids = takePermits(calls, {
       stops,
       bottleneck: stance.stop,
       mayGoOn: () => stance.moveOn(first),
       holdsMoney: isLast,
-      lateMs: Math.max(0, this.#lobby.clock.steadyNow() - Math.max(dueAtMs, first.joinedAtMs)),
+      lateMs: Math.max(0, askedAtMs - Math.max(dueAtMs, first.joinedAtMs)),
     });
-    return andThen(bids, (taken) => (taken ? this.#answer(trying, taken) : [stance.outOfTurn]));
+    return andThen(bids, (taken) => (taken ? this.#answer(trying, taken, askedAtMs) : [stance.outOfTurn]));
   }
 
-  #answer(tickets: readonly Ticket[], bids: readonly Bid[]): (Grant | Denial)[] {
-    // The calls behind would each wait out the store's deadline in turn, so the whole line fails now.
+  #answer(tickets: readonly Ticket[], bids: readonly Bid[], askedAtMs: number): (Grant | Denial)[] {
     const outage = bids[0]?.outage;
-    if (outage && bids.every((bid) => bid.outage && !bid.call.spec.policy.allowsInOutage)) throw outage;
+    if (outage && bids.every((bid) => bid.outage)) {
+      this.#refuseNewcomers(outage);
+      if (!bids.some(({ call }) => call.spec.policy.allowsInOutage)) {
+        // The other lines at this stop must find out for themselves.
+        this.#stance.leave();
+        return [this.outage.waitOut(outage, askedAtMs, this.#lobby.clock.steadyNow())];
+      }
+    }
+    this.outage.end();
     const answers: (Grant | Denial)[] = [];
     // After a call that failed and gave its permits back, a denial may no longer be true.
     let isFirstFailure = true;
@@ -116,17 +120,25 @@ export class CallLine implements Gate<Ticket, Grant>, Contender {
     return answers;
   }
 
+  /** They would each wait out the store's deadline in turn, and pile up meanwhile. */
+  #refuseNewcomers(outage: Rejection): void {
+    for (const ticket of this.#newcomers) {
+      const mayPass = ticket.call.spec.policy.allowsInOutage && moneyStops(ticket.call).length === 0;
+      if (!mayPass && !ticket.isReturning) this.line.dismiss(ticket, outage);
+    }
+  }
+
   /** Returns the denial if the line must wait behind this call. */
   #deny(ticket: Ticket, { call, denied, outage }: Bid, isCertain: boolean): Denial | undefined {
     if (ticket.stage === 'gone') return undefined;
-    if (outage) this.#line.dismiss(ticket, outage);
+    if (outage) this.line.dismiss(ticket, outage);
     if (outage || !denied) return undefined;
     const { stop, denial } = denied;
     const rejection = stop.hopeless(call, denial);
     if (rejection) {
-      this.#line.dismiss(ticket, rejection);
+      this.line.dismiss(ticket, rejection);
     } else if (stop.isMoney) {
-      this.#line.dismiss(ticket, WITHDRAWN);
+      this.line.dismiss(ticket, WITHDRAWN);
       this.#lobby.asideAt(stop as ScopeStop, this).join(call, denial);
     } else if (isCertain) {
       this.#stance.denied(stop, ticket, denial);
@@ -136,29 +148,19 @@ export class CallLine implements Gate<Ticket, Grant>, Contender {
   }
 
   admit(ticket: Ticket, { call, permits }: Grant): void {
-    this.#depart(ticket);
+    this.depart(ticket);
     this.#lobby.passed(call, this, permits);
     this.#stance.passed(ticket);
   }
 
-  turnAway(ticket: Ticket, reason: unknown): void {
-    this.#depart(ticket);
-    ticket.reject(reason);
-  }
-
-  #depart(ticket: Ticket): void {
-    ticket.call.leaveLine = undefined;
-    this.#census.count(ticket, -1);
+  protected override depart(ticket: Ticket): void {
+    super.depart(ticket);
     this.#inputTokens -= ticket.call.quote.least.inputTokens;
     this.#newcomers.delete(ticket);
   }
 
   giveBack({ permits }: Grant): void {
     cancelAll(permits);
-  }
-
-  errorFor(): Rejection {
-    return waitTooLong(this.#reason, Math.max(1, this.#stance.waitMs));
   }
 
   /** Refuses the newcomers that cannot make their deadlines, newest first, and tells the others that they wait. */
@@ -168,22 +170,22 @@ export class CallLine implements Gate<Ticket, Grant>, Contender {
     this.#newcomers.clear();
     for (const ticket of newcomers.toReversed()) if (ticket.deadlineMs < Infinity) this.#refuseIfLate(ticket);
     for (const ticket of newcomers) {
-      if (ticket.stage !== 'gone') this.#lobby.waits(ticket.call, this.#reason, this.#line.size);
+      if (ticket.stage !== 'gone') this.#lobby.waits(ticket.call, this.reason, this.line.size);
     }
   }
 
   #refuseIfLate(ticket: Ticket): void {
     const { stop, denial, waitMs, leastWaitMs } = this.#stance;
     if (ticket.stage !== 'queued' || !stop || !denial) return;
-    const calls = ticket.isReturning ? 0 : this.#census.ahead(ticket);
+    const calls = ticket.isReturning ? 0 : this.census.ahead(ticket);
     const output = Math.min(
       ticket.call.provider.typicalOutput ?? 0,
       ticket.call.quote.expected().outputTokens,
     );
-    const ahead = units(calls, (calls * this.#inputTokens) / this.#line.size, calls * output, 0);
+    const ahead = units(calls, (calls * this.#inputTokens) / this.line.size, calls * output, 0);
     const drainMs = stop.drainMs(denial, ahead);
     if (this.#lobby.clock.steadyNow() + leastWaitMs + drainMs <= ticket.deadlineMs) return;
-    this.#line.dismiss(ticket, waitTooLong(this.#reason, Math.ceil(waitMs + drainMs)));
+    this.line.dismiss(ticket, waitTooLong(this.reason, Math.ceil(waitMs + drainMs)));
   }
 
   onEmpty(): void {
@@ -192,22 +194,12 @@ export class CallLine implements Gate<Ticket, Grant>, Contender {
     this.#lobby.close(this);
   }
 
-  get #reason(): WaitReason {
-    return {
-      scope: this.#stance.stop?.name ?? 'store',
-      limitedBy: this.#stance.denial?.limitedBy ?? 'reply',
-    };
+  protected get obstacle(): WaitReason | undefined {
+    const { stop, denial } = this.#stance;
+    return stop && denial && { scope: stop.name, limitedBy: denial.limitedBy };
   }
 
-  /** `undefined` while calls are passing. */
-  snapshot(): LineSnapshot | undefined {
-    if (!this.#line.denial) return undefined;
-    return {
-      ...this.#reason,
-      model: this.kind.model,
-      waiting: this.#line.size,
-      waitingByTenant: this.#census.byTenant(),
-      nextInMs: this.#stance.waitMs,
-    };
+  protected get nextInMs(): number {
+    return this.#stance.waitMs;
   }
 }

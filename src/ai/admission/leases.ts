@@ -115,9 +115,9 @@ function groupByMoney(bids: readonly Bid[]): Iterable<{ stop: Stop; payers: Bid[
   const groups = new Map<string, { stop: Stop; payers: Bid[] }>();
   for (const bid of bids) {
     for (const stop of moneyStops(bid.call)) {
-      const group = groups.get(stop.key);
+      const group = groups.get(stop.id);
       if (group) group.payers.push(bid);
-      else groups.set(stop.key, { stop, payers: [bid] });
+      else groups.set(stop.id, { stop, payers: [bid] });
     }
   }
   return groups.values();

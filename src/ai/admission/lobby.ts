@@ -50,7 +50,7 @@ export class Lobby {
     const stop = call.spec.ownScopes[index]?.rates;
     if (!stop) this.#lastLineOf(call).join(call);
     else if (stop.isOpen) this.#enterFrom(call, index + 1);
-    else this.#lineOf({ id: stop.key, stops: [stop], isLast: false, model: undefined }).join(call);
+    else this.#lineOf({ id: stop.id, stops: [stop], isLast: false, model: undefined }).join(call);
   }
 
   /** Puts a call back in its place in the line for its model. */
@@ -60,7 +60,7 @@ export class Lobby {
 
   #lastLineOf(call: Applicant): CallLine {
     const stops = sendingStops(call);
-    const id = stops.map(({ key }) => key).join('\n');
+    const id = stops.map((stop) => stop.id).join('\n');
     return this.#lineOf({ id, stops, isLast: true, model: call.spec.request.model });
   }
 
@@ -77,7 +77,7 @@ export class Lobby {
       this.endScouting(call);
     } else {
       call.leases.addEntry(permits);
-      this.#enterFrom(call, call.spec.ownScopes.findIndex(({ rates }) => rates.key === kind.id) + 1);
+      this.#enterFrom(call, call.spec.ownScopes.findIndex(({ rates }) => rates.id === kind.id) + 1);
     }
   }
 
@@ -94,13 +94,13 @@ export class Lobby {
 
   /** How a stop's limits stand, in one step for all who ask at once. Nothing while the store is down. */
   inspect(stop: ScopeStop): Promise<OwnLimit[]> {
-    let inspection = this.#inspections.get(stop.key);
+    let inspection = this.#inspections.get(stop.id);
     if (!inspection) {
       inspection = stop
         .inspect()
         .catch(() => [])
-        .finally(() => this.#inspections.delete(stop.key));
-      this.#inspections.set(stop.key, inspection);
+        .finally(() => this.#inspections.delete(stop.id));
+      this.#inspections.set(stop.id, inspection);
     }
     return inspection;
   }
@@ -118,11 +118,11 @@ export class Lobby {
     if (this.#lines.get(line.kind.id) === line) this.#lines.delete(line.kind.id);
   }
 
-  turnstileAt({ key }: Stop, denial: Denial): Turnstile {
-    let turnstile = this.turnstiles.get(key);
+  turnstileAt({ id, key }: Stop, denial: Denial): Turnstile {
+    let turnstile = this.turnstiles.get(id);
     if (!turnstile) {
-      turnstile = new Turnstile(this.ledger, key, denial, () => this.turnstiles.delete(key));
-      this.turnstiles.set(key, turnstile);
+      turnstile = new Turnstile(this.ledger, key, denial, () => this.turnstiles.delete(id));
+      this.turnstiles.set(id, turnstile);
       // Room may have come free while the denial was on its way, before anyone watched.
       turnstile.wake();
     }
@@ -155,8 +155,8 @@ export class Lobby {
     aside.scoutGone();
   }
 
-  wake(key: string): void {
-    this.turnstiles.get(key)?.wake();
+  wake(id: string): void {
+    this.turnstiles.get(id)?.wake();
   }
 
   /** Tries every line again, as when limits have changed. */
@@ -174,7 +174,7 @@ function sendingStops({ spec, provider }: Applicant): Stop[] {
 }
 
 function asideId(stop: Stop, { id }: LineKind): string {
-  return `${stop.key}\n${id}`;
+  return `${stop.id}\n${id}`;
 }
 
 /** The answer to a call that no wait would help. */

@@ -28,6 +28,7 @@ export class ProviderStop implements Stop {
   readonly isMoney = false;
   readonly isOpen = false;
   readonly key: string;
+  readonly id: string;
   readonly ration: RetryRation;
   readonly repeats: Repeats;
   /** Calls that wait for it or are in flight. */
@@ -36,19 +37,20 @@ export class ProviderStop implements Stop {
   throttled = 0;
   typicalOutput: number | undefined;
   refusesStreamUsage = false;
-  readonly #id: ProviderId;
+  readonly #provider: ProviderId;
   readonly #ledger: Ledger;
   readonly #clock: Clock;
   readonly #mirror: Mirror;
   readonly #takes = new OneAtATime();
   #pausedUntilMs = 0;
+  #isPauseUnwritten = false;
 
-  constructor(key: string, id: ProviderId, surroundings: Surroundings) {
+  constructor(key: string, provider: ProviderId, surroundings: Surroundings) {
     const { ledger, clock } = surroundings;
-    this.key = key;
+    this.key = this.id = key;
     this.ration = new RetryRation(clock);
     this.repeats = new Repeats(clock);
-    this.#id = id;
+    this.#provider = provider;
     this.#ledger = ledger;
     this.#clock = clock;
     this.#mirror = new Mirror({ ledger, key, clock, wake: () => surroundings.wake(key) });
@@ -56,6 +58,7 @@ export class ProviderStop implements Stop {
 
   /** Calls under different limits stand in different lines, and the mirror serves one line at a time. */
   take(calls: readonly Applicant[]): Awaitable<(Permit | Denial)[]> {
+    if (this.#isPauseUnwritten) this.#writePause();
     const answers = this.#takes.run(() => this.#mirror.take(calls.map(({ spec }) => spec.request)));
     return andThen(answers, (all: (Flight | Denial)[]) =>
       all.map((answer) => (answer.allowed ? new FlightPermit(this, answer) : answer)),
@@ -86,14 +89,26 @@ export class ProviderStop implements Stop {
   hopeless(call: Applicant, { code, limitedBy, retryAfterMs }: Denial): Rejection | undefined {
     if (code !== undefined) return this.tooLarge(call);
     if (retryAfterMs <= LONG_WAIT_MS || retryAfterMs === Infinity) return undefined;
+    // A caller who names a longer wait is taken at their word, unless the provider itself has said to go away.
+    const { maxWaitMs } = call.spec.policy;
+    if (limitedBy !== 'pause' && retryAfterMs <= maxWaitMs && maxWaitMs < Infinity) return undefined;
     return { ...waitTooLong({ scope: this.name, limitedBy }, retryAfterMs), retry: false };
   }
 
   /** Stops every process from sending for this long. */
   pause(durationMs: number): void {
     this.#pausedUntilMs = Math.max(this.#pausedUntilMs, this.#clock.steadyNow() + durationMs);
-    // A store that is down fails the next take too, and that is where it is reported.
-    Promise.resolve(this.#ledger.pause(this.key, durationMs)).catch(() => {});
+    this.#writePause();
+  }
+
+  /** A pause that meets an outage is written again before the next take, which is where the outage is reported. */
+  #writePause(): void {
+    this.#isPauseUnwritten = false;
+    const leftMs = this.#pausedUntilMs - this.#clock.steadyNow();
+    if (leftMs <= 0) return;
+    Promise.resolve(this.#ledger.pause(this.key, leftMs)).catch(() => {
+      this.#isPauseUnwritten = true;
+    });
   }
 
   noteOutput(tokens: number): void {
@@ -103,7 +118,7 @@ export class ProviderStop implements Stop {
 
   snapshot(): ProviderSnapshot {
     return {
-      ...this.#id,
+      ...this.#provider,
       inFlight: this.inFlight,
       throttled: this.throttled,
       pausedForMs: Math.max(0, Math.ceil(this.#pausedUntilMs - this.#clock.steadyNow())),

@@ -25,11 +25,13 @@ function withStatuses(scope: Scope, plan: Plan, statuses: readonly LimitStatus[]
 export class ScopeStop implements Stop {
   readonly scope: Scope;
   readonly key: string;
+  readonly id: string;
   readonly isMoney: boolean;
 
   constructor(scope: Scope, part: 'rates' | 'money') {
     this.scope = scope;
     this.key = `${part} ${scope.key}`;
+    this.id = this.key + scope.variant;
     this.isMoney = part === 'money';
   }
 
@@ -95,12 +97,12 @@ export class ScopeStop implements Stop {
     return denier && overBudget(call, denier);
   }
 
-  /** Why the call would not pass now. Charges nothing, and a store that is down gives no reason. */
+  /** Why the call would not pass now. Charges nothing. */
   denialOf(call: Applicant): Awaitable<Denial | undefined> {
     const { plan, scope } = this;
-    const inspection = plan && scope.ledger.inspect(this.key, plan, this.#amounts(plan, call));
-    if (!(inspection instanceof Promise)) return inspection?.denial;
-    return inspection.then(({ denial }) => denial).catch(() => undefined);
+    return (
+      plan && andThen(scope.ledger.inspect(this.key, plan, this.#amounts(plan, call)), ({ denial }) => denial)
+    );
   }
 
   /** How its limits stand. Charges nothing. */

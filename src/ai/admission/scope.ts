@@ -41,20 +41,23 @@ export class Scope {
   readonly limits: ScopeLimits;
   readonly ledger: Ledger;
   readonly key: string;
+  /** Tells apart scopes of one key that are given different limits, so that each goes by its own. */
+  readonly variant: string;
   readonly rates: ScopeStop;
   readonly money: ScopeStop;
 
-  constructor(ledger: Ledger, name: string, limits: ScopeLimits, key = JSON.stringify(name)) {
+  constructor(ledger: Ledger, name: string, limits: ScopeLimits, key = JSON.stringify(name), variant = '') {
     this.name = name;
     this.limits = limits;
     this.ledger = ledger;
     this.key = key;
+    this.variant = variant;
     this.rates = new ScopeStop(this, 'rates');
     this.money = new ScopeStop(this, 'money');
   }
 
   /** The same limits with an allowance of its own, for one user or one model. */
   each(id: string): Scope {
-    return new Scope(this.ledger, this.name, this.limits, this.key + JSON.stringify(id));
+    return new Scope(this.ledger, this.name, this.limits, this.key + JSON.stringify(id), this.variant);
   }
 }

@@ -27,7 +27,7 @@ export class Stance {
   /** Whether other lines wait at any of its stops. */
   get isContested(): boolean {
     const { turnstiles } = this.#lobby;
-    return turnstiles.size > 0 && this.#stops.some(({ key }) => turnstiles.get(key)?.hasRivalOf(this.#line));
+    return turnstiles.size > 0 && this.#stops.some(({ id }) => turnstiles.get(id)?.hasRivalOf(this.#line));
   }
 
   /** How much is left of the wait that the stop stated. */
@@ -54,7 +54,7 @@ export class Stance {
     if (this.#lobby.turnstiles.size === 0) return true;
     if (this.stop) this.#won.add(this.stop);
     for (const stop of this.#stops) {
-      const turnstile = this.#lobby.turnstiles.get(stop.key);
+      const turnstile = this.#lobby.turnstiles.get(stop.id);
       if (!turnstile || this.#won.has(stop)) continue;
       if (!this.#standAt(stop, turnstile, first)) return false;
       this.#won.add(stop);
@@ -79,7 +79,7 @@ export class Stance {
   passed(ticket: Ticket): void {
     if (!this.isContested) return;
     for (const stop of this.#stops) {
-      this.#lobby.turnstiles.get(stop.key)?.passed(this.#line, ticket, stop.share(ticket.call));
+      this.#lobby.turnstiles.get(stop.id)?.passed(this.#line, ticket, stop.share(ticket.call));
     }
   }
 

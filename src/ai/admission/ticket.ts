@@ -1,5 +1,5 @@
 import { Waiter } from '../../limiter/line.js';
-import type { Applicant, Rejection } from './types.js';
+import type { Applicant } from './types.js';
 
 /** The reason with which a ticket is dismissed when its call goes on elsewhere, or has ended by itself. */
 export const WITHDRAWN = Symbol('withdrawn');
@@ -22,10 +22,5 @@ export class Ticket extends Waiter {
     );
     this.call = call;
     this.isReturning = isReturning;
-  }
-
-  /** Tells the call why it was turned away, unless it was only withdrawn. */
-  reject(reason: unknown): void {
-    if (reason !== WITHDRAWN) this.call.onRejected(reason as Rejection);
   }
 }

@@ -41,6 +41,8 @@ export interface Permit {
 /** The limits under one key of the store, which a call must pass. */
 export interface Stop {
   readonly key: string;
+  /** Stops of one id have the same key and the same limits, so their calls wait together. */
+  readonly id: string;
   /** For people. */
   readonly name: string;
   readonly isMoney: boolean;

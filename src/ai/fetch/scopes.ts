@@ -1,6 +1,7 @@
 import { knownOptions, positive, wholeNumber } from '../../checks.js';
 import { invalid } from '../../errors.js';
 import type { Limits } from '../../limits/plan.js';
+import type { Rule } from '../../limits/rule.js';
 import type { Ledger } from '../../stores/store.js';
 import { Scope, ScopeLimits } from '../admission/scope.js';
 import type { CallSpec } from '../engine/types.js';
@@ -17,11 +18,15 @@ interface ModelScope {
 /** Tenants whose limits are kept ready. One that is not among them only has them read again. */
 const MOST_TENANTS_KEPT = 1000;
 
-function fingerprint(limits: ScopeLimits): string {
-  const plans = [limits.rates, limits.money];
-  return JSON.stringify(
-    plans.map((plan) => plan?.rules.map(({ kind, unit, limit, perMs }) => [kind, unit, limit, perMs])),
-  );
+function fingerprint({ rates, money }: ScopeLimits): string {
+  const describe = ({ kind, unit, limit, capacity, perMs }: Rule): unknown => [
+    kind,
+    unit,
+    limit,
+    capacity,
+    perMs,
+  ];
+  return JSON.stringify([rates, money].map((plan) => plan && [plan.names, plan.rules.map(describe)]));
 }
 
 /** The scopes that a fetch's options give to each call. */
@@ -66,20 +71,23 @@ export class Scopes {
     if (limits === undefined) return undefined;
     const { name, store } = this.#options;
     const checked = this.#check(new ScopeLimits(limits));
-    const owner = name ?? (store ? '' : fingerprint(checked));
-    return new Scope(this.#ledger, label, checked, JSON.stringify([owner, label]));
+    const variant = fingerprint(checked);
+    const owner = name ?? (store ? '' : variant);
+    return new Scope(this.#ledger, label, checked, JSON.stringify([owner, label]), variant);
   }
 
   /** A tenant's waiting calls share one scope, so that they all go by its latest limits. */
   #tenantScope(id: string, limits: Limits): Scope {
     let scope = this.#tenants.get(id);
-    if (!scope) {
+    if (scope) {
+      scope.limits.replace(limits);
+    } else {
       if (this.#tenants.size >= MOST_TENANTS_KEPT) this.#tenants.clear();
       const key = JSON.stringify([this.#options.name ?? '', 'tenant', id]);
-      scope = new Scope(this.#ledger, 'tenant', new ScopeLimits({}), key);
+      const given = new ScopeLimits(limits);
+      scope = new Scope(this.#ledger, 'tenant', given, key, fingerprint(given));
       this.#tenants.set(id, scope);
     }
-    scope.limits.replace(limits);
     this.#check(scope.limits);
     return scope;
   }

@@ -1,4 +1,4 @@
-import { adaptive, concurrency, leakyBucket, slidingWindow, tokenBucket } from 'tokenweir';
+import { adaptive, concurrency, leakyBucket, memoryStore, slidingWindow, tokenBucket } from 'tokenweir';
 import { pacedFetch } from 'tokenweir/ai';
 import { describe, expect, it } from 'vitest';
 import { countBy, rig } from './rig.js';
@@ -191,6 +191,21 @@ describe('aborts', () => {
     expect((await finish(Promise.all([first, chat()])))[1].atMs).toBe(1100);
     expect(sandbox.stats().received).toBe(2);
     expect(clock.nextTimerInMs()).toBeUndefined();
+  });
+});
+
+describe('fetches on one store', () => {
+  it.each([
+    ['limits', (limits) => ({ limits })],
+    ['models', (limits) => ({ models: { '*': { limits } } })],
+    ['tenants', (limits) => ({ tenants: () => ({ limits }) })],
+  ])('each go by their own %s', async (_, optionsFor) => {
+    const { clock, sandbox, chat, finish } = rig();
+    const shared = { clock, fetch: sandbox.fetch, store: memoryStore() };
+    const slow = pacedFetch({ ...shared, ...optionsFor({ slow: slidingWindow({ limit: 1, per: '1m' }) }) });
+    const quick = pacedFetch({ ...shared, ...optionsFor(perSecond(1)) });
+    const answers = await finish(Promise.all([slow, slow, quick, quick].map((fetch) => chat({}, fetch))));
+    expect(answers.map(({ atMs }) => atMs)).toEqual([100, 60_100, 100, 1100]);
   });
 });
 

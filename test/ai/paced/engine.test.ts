@@ -64,6 +64,7 @@ function engineRig({ delayMs = undefined, maxWaitingBytes = undefined, ...settin
     abortAtMs = undefined,
     answerMs = 100,
     statuses = [],
+    headers: answerHeaders = ROOMY,
     ...fields
   } = {}) {
     const { method, headers, body } = chatInit({ max_tokens: 100, ...fields });
@@ -79,7 +80,7 @@ function engineRig({ delayMs = undefined, maxWaitingBytes = undefined, ...settin
         send(_body, receiver) {
           sent.push({ tenant, user, atMs: clock.now() });
           timer = clock.setTimer(() => {
-            receiver.onHead(statuses[attempts++] ?? 200, ROOMY);
+            receiver.onHead(statuses[attempts++] ?? 200, answerHeaders);
             receiver.onData(ANSWER);
             receiver.onEnd();
           }, answerMs);
@@ -196,6 +197,48 @@ describe('on a store that answers later', () => {
     expect((await finish(call())).status).toBe(200);
   });
 
+  describe.each([
+    ['a rate', () => perSecond(1), 100],
+    ['money', () => ({ spend: budget({ limit: 1.5 }) }), 1000],
+  ])('a batch that has long waited for %s', (_, limits, answerMs) => {
+    async function meetOutage() {
+      const rig = engineRig({ delayMs: 10 });
+      const options = { shared: [rig.engine.define('all', limits())], max_tokens: 8000, answerMs };
+      const batch = rig.many(60, options);
+      await rig.clock.advance(40_000);
+      rig.store.isDown = true;
+      await rig.clock.advance(3000);
+      return { ...rig, options, batch };
+    }
+
+    it('outlives a short outage, in which new calls fail at once', async () => {
+      const { clock, store, engine, call, finish, options, batch } = await meetOutage();
+      expect(engine.lines()).toMatchObject([{ scope: 'store', limitedBy: 'outage' }]);
+      const { code, waitedMs } = await finish(call(options));
+      expect([code, waitedMs <= 20]).toEqual(['STORE_UNAVAILABLE', true]);
+      await clock.advance(20_000);
+      store.isDown = false;
+      expect(countBy(await finish(batch), 'status')).toEqual({ 200: 60 });
+    });
+
+    it('fails in a long one', async () => {
+      const { clock, finish, batch } = await meetOutage();
+      expect((await finish(batch)).at(-1).code).toBe('STORE_UNAVAILABLE');
+      expect(clock.now()).toBeLessThan(72_000);
+    });
+  });
+
+  it('keeps to a stated wait whose pause met an outage', async () => {
+    const { clock, store, call, finish, sent } = engineRig({ delayMs: 10 });
+    const throttled = call({ statuses: [429], headers: { 'retry-after': '20' } });
+    await clock.advance(50);
+    store.isDown = true;
+    await clock.advance(1000);
+    store.isDown = false;
+    await finish(Promise.all([throttled, call()]));
+    expect(sent[1].atMs).toBeGreaterThan(20_000);
+  });
+
   it('lets calls through an outage if told to, but none under a budget', async () => {
     const { engine, store, many, finish } = engineRig({ delayMs: 10, allowsInOutage: true });
     store.isDown = true;
@@ -203,8 +246,9 @@ describe('on a store that answers later', () => {
       engine.define('rate', perSecond(1)),
       engine.define('money', { spend: budget({ limit: 1 }) }),
     ];
-    const results = await finish(Promise.all(scopes.map((scope) => many(5, { own: [scope] }))));
-    expect(results.map((each) => countBy(each, 'status'))).toEqual([{ 200: 5 }, { 503: 5 }]);
+    const results = await finish(Promise.all(scopes.map((scope) => many(50, { own: [scope] }))));
+    expect(results.map((each) => countBy(each, 'status'))).toEqual([{ 200: 50 }, { 503: 50 }]);
+    expect(results[1].at(-1).waitedMs).toBeLessThanOrEqual(30);
   });
 });
 

@@ -1,4 +1,4 @@
-import { budget, memoryStore, tokenBucket } from 'tokenweir';
+import { budget, concurrency, memoryStore, tokenBucket } from 'tokenweir';
 import { pacedFetch } from 'tokenweir/ai';
 import { describe, expect, it } from 'vitest';
 import { CHAT_URL, chatInit, countBy, rig } from './rig.js';
@@ -120,6 +120,25 @@ describe('a budget', () => {
     expect(await codes({})).toEqual(['UNPRICED_MODEL', 'UNREADABLE_REQUEST', 'UNMETERED_ENDPOINT', 'sent']);
     const allowed = await codes({ allowUnpriced: ['gpt-*'], allowUnmetered: ['/v1/images/*'] });
     expect(allowed).toEqual(['sent', 'UNREADABLE_REQUEST', 'sent', 'sent']);
+  });
+
+  it.each([
+    ['a slot', { open: concurrency({ limit: 2 }), spend: budget({ limit: 100 }) }],
+    ['money', { spend: budget({ limit: 0.2 }) }],
+  ])('is not charged for calls that wait for %s when their whole batch is aborted', async (_, limits) => {
+    const { chat, clock, events, sandbox } = rig(
+      { store: memoryStore(), limits, prices },
+      { faults: () => 'hang' },
+    );
+    // As an SDK does, each call has a signal of its own.
+    const controllers = Array.from({ length: 50 }, () => new AbortController());
+    const calls = controllers.map(({ signal }) => chat({ signal, stream: true, max_tokens: 10_000 }));
+    const ended = Promise.allSettled(calls);
+    await clock.advance(500);
+    for (const controller of controllers) controller.abort();
+    await ended;
+    const charged = events.filter(({ usd }) => usd > 0);
+    expect([sandbox.stats().received, charged.length]).toEqual([2, 2]);
   });
 
   it('needs a store', () => {
