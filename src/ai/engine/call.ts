@@ -99,7 +99,10 @@ export class Call implements Applicant, AttemptOwner {
     this.#tab.attempts++;
     this.provider.inFlight++;
     this.#tab.limits = this.leases.limitsAt(this.#reportedStops);
-    const asksForUsage = this.spec.request.lacksStreamUsage && !this.provider.refusesStreamUsage;
+    const asksForUsage =
+      this.spec.request.lacksStreamUsage &&
+      !this.provider.refusesStreamUsage &&
+      !this.#recovery?.wasRefusedUsage;
     const attempt = new Attempt(this, this.leases.flight, asksForUsage);
     this.#attempt = attempt;
     try {
@@ -112,6 +115,8 @@ export class Call implements Applicant, AttemptOwner {
 
   onRelay(answer: Answer): void {
     this.provider.ration.noteAnswer();
+    // Only an answer proves it: an error may name the field although the fault lies elsewhere.
+    if (this.#recovery?.wasRefusedUsage && answer.status < 300) this.provider.refusesStreamUsage = true;
     this.#respond(answer);
   }
 

@@ -7,7 +7,9 @@ interface NetworkError {
 }
 
 const BEFORE_CONNECTING =
-  /^(?:ECONNREFUSED|ENOTFOUND|EAI_AGAIN|UND_ERR_CONNECT_TIMEOUT|ERR_SSL_WRONG_VERSION_NUMBER|UNABLE_TO_VERIFY_LEAF_SIGNATURE)$|CERT/;
+  /^(?:ECONNREFUSED|ENOTFOUND|EAI_AGAIN|UND_ERR_(?:CONNECT_TIMEOUT|INVALID_ARG|NOT_SUPPORTED)|ERR_SSL_WRONG_VERSION_NUMBER|UNABLE_TO_VERIFY_LEAF_SIGNATURE)$|CERT/;
+/** Node gives these no code of their own. */
+const SAID_BEFORE_CONNECTING = /^(?:bad port|unknown scheme)$|before secure TLS connection/;
 const DEEPEST_CAUSE = 5;
 
 /** The error, and those that it wraps. */
@@ -25,7 +27,9 @@ function chainOf(error: unknown): NetworkError[] {
 export function neverConnected(error: unknown): boolean {
   return chainOf(error).some(
     ({ code, syscall, message }) =>
-      syscall === 'connect' || message === 'bad port' || BEFORE_CONNECTING.test(String(code)),
+      syscall === 'connect' ||
+      SAID_BEFORE_CONNECTING.test(String(message)) ||
+      BEFORE_CONNECTING.test(String(code)),
   );
 }
 

@@ -12,16 +12,21 @@ interface Verdict {
   delayMs: number | undefined;
 }
 
+const SHORTEST_DEFERRAL_MS = 50;
+
 /** Decides whether and when one call is sent again, and tells the provider's other calls what they must know. */
 export class Recovery {
   /** Whether the retry goes back in line at once, where a pause holds it in its place. */
   waitsInLine = false;
+  /** Whether an attempt was refused, it seems, because we asked for a stream's usage. */
+  wasRefusedUsage = false;
   readonly #policy: Policy;
   readonly #provider: ProviderStop;
   readonly #digest: string | undefined;
   readonly #mostRetries: number;
   #retries = 0;
   #isRationed = false;
+  #failedRetriesSeen = 0;
 
   /** `digest` identifies a call whose client may repeat it after we have given up. */
   constructor(policy: Policy, provider: ProviderStop, digest: string | undefined) {
@@ -42,9 +47,10 @@ export class Recovery {
     this.#isRationed = kind === 'retryable';
     if (this.#isRationed) provider.ration.noteFailure(this.#retries > 0);
     else provider.ration.noteAnswer();
+    this.#failedRetriesSeen = provider.ration.failedRetries;
 
     if (kind === 'streamOptionsRefused' && askedForUsage) {
-      provider.refusesStreamUsage = this.waitsInLine = true;
+      this.wasRefusedUsage = this.waitsInLine = true;
       return { outcome: 'ok', delayMs: 0 };
     }
     if (!isThrottled && kind !== 'retryable') return { outcome: 'ok', delayMs: undefined };
@@ -59,9 +65,16 @@ export class Recovery {
     return !this.#isRationed || this.#provider.ration.take();
   }
 
-  /** Spends a retry without sending it, and returns the wait until the next. */
+  /**
+   * Spends a retry without sending it, and returns the wait until the next. It is only put off while others' retries
+   * are out and none has failed, since a slow model may be well again long before its first answer shows it.
+   */
   skip(): number | undefined {
-    return this.#nextDelayMs(undefined);
+    const { isProbing, failedRetries } = this.#provider.ration;
+    const isStillDown = !isProbing || failedRetries > this.#failedRetriesSeen;
+    this.#failedRetriesSeen = failedRetries;
+    if (isStillDown) return this.#nextDelayMs(undefined);
+    return Math.max(SHORTEST_DEFERRAL_MS, backoffMs(this.#policy.retry, this.#retries));
   }
 
   #nextDelayMs(statedMs: number | undefined): number | undefined {

@@ -20,6 +20,9 @@ const PROBE_EVERY_MS = 1000;
  * allows a retry for every ten new calls, and one a second. The first good answer lifts it.
  */
 export class RetryRation {
+  failedRetries = 0;
+  /** Whether a retry has gone out in the outage, and none has failed since. */
+  isProbing = false;
   readonly #clock: Clock;
   #failuresInARow = 0;
   #allowance = 0;
@@ -35,7 +38,12 @@ export class RetryRation {
 
   noteFailure(wasRetry: boolean): void {
     this.#failuresInARow++;
-    if (!wasRetry) this.#allowance += RETRIES_PER_NEW_CALL;
+    if (wasRetry) {
+      this.failedRetries++;
+      this.isProbing = false;
+    } else {
+      this.#allowance += RETRIES_PER_NEW_CALL;
+    }
   }
 
   /** Whether a retry may go now, which it then counts. */
@@ -45,6 +53,7 @@ export class RetryRation {
     if (nowMs >= this.#nextProbeAtMs) this.#nextProbeAtMs = nowMs + PROBE_EVERY_MS;
     else if (this.#allowance >= 1) this.#allowance--;
     else return false;
+    this.isProbing = true;
     return true;
   }
 }

@@ -122,6 +122,19 @@ describe('retries', () => {
     expect((await finish(chat())).status).toBe(200);
   });
 
+  it.each([
+    [undefined, 429],
+    ['2h', 200],
+  ])(
+    'meets a daily quota that headers show spent for an hour, with maxWait %s, with %i',
+    async (maxWait, status) => {
+      const headers = { 'ratelimit-policy': '"day";q=24;w=86400', ratelimit: '"day";r=0;t=3600' };
+      const { chat, finish } = rig({ maxWait, fetch: async () => Response.json({}, { headers }) });
+      await finish(chat());
+      expect((await finish(chat())).status).toBe(status);
+    },
+  );
+
   it('hands back a stated wait that is longer than maxWait', async () => {
     const { chat, finish } = rig({ maxWait: '5s' }, { faults: [throttled({ 'retry-after': '30' })] });
     const { error, headers } = await finish(chat());
@@ -136,8 +149,10 @@ describe('an outage', () => {
     expect(sandbox.stats().received).toBeLessThan(500 * 1.4);
   });
 
-  it('loses no call when it is short', async () => {
-    const { many, clock, finish, sandbox } = rig({}, { faults: () => 503 });
+  it.each([100, 120_000])('loses no call when it is short, and answers take %i ms', async (firstTokenMs) => {
+    const { chat, many, clock, finish, sandbox } = rig({}, { firstTokenMs });
+    await finish(chat());
+    sandbox.configure({ faults: () => 503 });
     const calls = many(300);
     await clock.advance(5000);
     sandbox.configure({ faults: [] });
