@@ -17,6 +17,8 @@ export interface FetchContext {
 }
 
 const BODILESS_STATUSES = [204, 205, 304];
+/** `fetch` passes on a higher status, but `new Response` throws for one. */
+const HIGHEST_STATUS = 599;
 
 /** One call between a caller of `fetch` and the `fetch` underneath. */
 export class FetchTransport implements Transport {
@@ -77,8 +79,8 @@ export class FetchTransport implements Transport {
     this.#sending?.abort();
   }
 
-  refuse({ status, headers, body }: Refusal): void {
-    this.#resolve(withOrigin(new Response(body, { status, headers }), this.#outgoing.url, false));
+  refuse(refusal: Refusal): void {
+    this.#resolve(refusalResponse(refusal, this.#outgoing.url));
   }
 
   respond(status: number, record: HeaderRecord): void {
@@ -89,8 +91,9 @@ export class FetchTransport implements Transport {
     if (upstream.body && !BODILESS_STATUSES.includes(status)) {
       this.#body = new RelayedBody((reason) => this.#call.abort(reason));
     }
-    const response = new Response(this.#body?.stream, { status, statusText: upstream.statusText, headers });
-    this.#resolve(withOrigin(response, upstream.url || this.#outgoing.url, upstream.redirected));
+    const response = new Response(this.#body?.stream, { status: Math.min(status, HIGHEST_STATUS), headers });
+    const { url, redirected, statusText } = upstream;
+    this.#resolve(asFetched(response, { url: url || this.#outgoing.url, redirected, status, statusText }));
   }
 
   write(chunk: Uint8Array): void {
@@ -114,12 +117,26 @@ export class FetchTransport implements Transport {
   }
 }
 
-/** Gives a response what only `fetch` can set. */
-function withOrigin(response: Response, url: string, redirected: boolean): Response {
-  const clone = (): Response => withOrigin(Response.prototype.clone.call(response), url, redirected);
+export function refusalResponse({ status, headers, body }: Refusal, url: string): Response {
+  return asFetched(new Response(body, { status, headers }), {
+    url,
+    redirected: false,
+    status,
+    statusText: '',
+  });
+}
+
+/** Gives a response what only `fetch` can set, such as a status text in any script. */
+function asFetched(
+  response: Response,
+  facts: Pick<Response, 'url' | 'redirected' | 'status' | 'statusText'>,
+): Response {
+  const clone = (): Response => asFetched(Response.prototype.clone.call(response), facts);
   return Object.defineProperties(response, {
-    url: { value: url },
-    redirected: { value: redirected },
+    url: { value: facts.url },
+    redirected: { value: facts.redirected },
+    status: { value: facts.status },
+    statusText: { value: facts.statusText },
     type: { value: 'basic' },
     clone: { value: clone },
   });

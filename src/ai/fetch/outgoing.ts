@@ -18,7 +18,7 @@ export interface Outgoing {
   /** A request's signal follows the caller's only for as long as the request is kept. */
   readonly sources?: readonly unknown[];
   readonly tenant: string;
-  readonly priority: number;
+  readonly priorityText: string;
 }
 
 /** Takes everything that `fetch` does, and throws what it would for a request that makes no sense. */
@@ -51,8 +51,6 @@ function outgoing(url: string, given: RequestInit, body: Outgoing['body']): Outg
     'content-length': _length,
     ...headers
   } = Object.fromEntries(new Headers(givenHeaders));
-  const priority = Number(priorityText);
-  if (!Number.isFinite(priority)) throw invalid(`The header ${PRIORITY_HEADER}`, 'a number', priorityText);
   if (body !== undefined) init.body = undefined;
   const method = init.method?.toUpperCase() ?? 'GET';
   return {
@@ -65,6 +63,12 @@ function outgoing(url: string, given: RequestInit, body: Outgoing['body']): Outg
     init,
     signal: signal ?? undefined,
     tenant,
-    priority,
+    priorityText,
   };
+}
+
+export function priorityOf({ priorityText }: Outgoing): number {
+  const priority = Number(priorityText);
+  if (!Number.isFinite(priority)) throw invalid(`The header ${PRIORITY_HEADER}`, 'a number', priorityText);
+  return priority;
 }

@@ -1,3 +1,4 @@
+import { TokenweirError } from '../../errors.js';
 import { memoryStore } from '../../stores/memory/index.js';
 import type { Store } from '../../stores/store.js';
 import { type Clock, systemClock } from '../../time/clock.js';
@@ -7,11 +8,12 @@ import { ignoresShouldRetry } from '../engine/repeats.js';
 import type { CallSpec } from '../engine/types.js';
 import { matchesPattern } from '../prices/pattern.js';
 import { credentialOf } from '../wire/credential.js';
+import { refusal } from '../wire/refusal.js';
 import { readRequest } from '../wire/request.js';
 import type { AiRequest } from '../wire/types.js';
-import { type FetchContext, FetchTransport } from './fetch-transport.js';
+import { type FetchContext, FetchTransport, refusalResponse } from './fetch-transport.js';
 import { type Fetch, type PacedOptions, readPolicy } from './options.js';
-import { type Outgoing, readOutgoing } from './outgoing.js';
+import { type Outgoing, priorityOf, readOutgoing } from './outgoing.js';
 import { patientFetch } from './patient-fetch.js';
 import { Scopes } from './scopes.js';
 import { type PacedStats, StatsTally } from './stats.js';
@@ -48,11 +50,9 @@ export function pacedFetch(options: PacedOptions = {}): PacedFetch {
   const tally = new StatsTally();
   const context: FetchContext = { engine, clock, fetch, onClose: (record) => tally.close(record) };
 
-  function start(outgoing: Outgoing): Promise<Response> {
-    const { url, origin, path, headers, body, tenant, priority, signal } = outgoing;
-    signal?.throwIfAborted();
-    const request = readRequest(outgoing);
-    const spec: CallSpec = {
+  function specOf(outgoing: Outgoing, request: AiRequest): CallSpec {
+    const { url, origin, path, headers, body, tenant } = outgoing;
+    return {
       policy,
       request,
       body,
@@ -60,11 +60,25 @@ export function pacedFetch(options: PacedOptions = {}): PacedFetch {
       credentialHash: hashCredential(credentialOf(url, headers)),
       tenant,
       user: '',
-      priority,
+      priority: priorityOf(outgoing),
       allowsUnknownCost: isAllowedByName(request, path, options),
       ignoresShouldRetry: ignoresShouldRetry(headers),
       ...scopes.place(tenant, request.model),
     };
+  }
+
+  function start(outgoing: Outgoing): Response | Promise<Response> {
+    outgoing.signal?.throwIfAborted();
+    const request = readRequest(outgoing);
+    let spec: CallSpec;
+    try {
+      spec = specOf(outgoing, request);
+    } catch (error) {
+      if (!(error instanceof TokenweirError)) throw error;
+      // An SDK would report anything thrown as a connection error, and retry it.
+      const { code, message } = error;
+      return refusalResponse(refusal(request.dialect, { status: 400, code, message }), outgoing.url);
+    }
     tally.start(spec);
     return new FetchTransport(context, outgoing, spec).response;
   }

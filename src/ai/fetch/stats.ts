@@ -17,6 +17,8 @@ export interface Totals {
   cachedTokens: number;
   outputTokens: number;
   usd: number;
+  /** Calls with an attempt that gave no usage, whose tokens and dollars are counted at an upper bound. */
+  estimated: number;
 }
 
 export interface PacedStats extends Totals {
@@ -26,7 +28,7 @@ export interface PacedStats extends Totals {
   /** What has been learned of each model under the keys that this fetch has used. */
   providers: ProviderSnapshot[];
   /** The lines that are held up now, and why. Fetches on one store share them. */
-  lines: LineSnapshot[];
+  lines: (Omit<LineSnapshot, 'waitingByTenant'> & { waitingByTenant: Record<string, number> })[];
 }
 
 /** Further models are counted together, and further keys push out the oldest. */
@@ -44,10 +46,12 @@ function noTotals(): Totals {
     cachedTokens: 0,
     outputTokens: 0,
     usd: 0,
+    estimated: 0,
   };
 }
 
-function add(totals: Totals, { status, code, attempts, throttled, waitedMs, usage, usd }: CallRecord): void {
+function add(totals: Totals, record: CallRecord): void {
+  const { status, code, attempts, throttled, waitedMs, usage, usd, estimated } = record;
   totals.calls++;
   if (status >= 400 || code !== undefined) totals.failed++;
   totals.retries += Math.max(0, attempts - 1);
@@ -59,6 +63,7 @@ function add(totals: Totals, { status, code, attempts, throttled, waitedMs, usag
   totals.cachedTokens += usage.cacheReadTokens;
   totals.outputTokens += usage.outputTokens;
   totals.usd += usd;
+  if (estimated) totals.estimated++;
 }
 
 function accountOf({ origin, credentialHash }: Pick<CallSpec, 'origin' | 'credentialHash'>): string {
@@ -94,7 +99,9 @@ export class StatsTally {
       open: this.#started - this.#all.calls,
       models: Object.fromEntries(Array.from(this.#byModel, ([model, totals]) => [model, { ...totals }])),
       providers: engine.providers().filter((provider) => this.#accounts.has(accountOf(provider))),
-      lines: engine.lines(),
+      lines: engine
+        .lines()
+        .map((line) => ({ ...line, waitingByTenant: Object.fromEntries(line.waitingByTenant) })),
     };
   }
 }

@@ -1,5 +1,6 @@
 import { once } from 'node:events';
 import { createServer } from 'node:http';
+import { createServer as createSocketServer } from 'node:net';
 import { buffer } from 'node:stream/consumers';
 import { tokenBucket } from 'tokenweir';
 import { pacedFetch } from 'tokenweir/ai';
@@ -72,8 +73,29 @@ describe('pacedFetch as a fetch', () => {
     await expect(quick()('not a URL')).rejects.toThrow(TypeError);
     await expect(quick()(url, { body: 'with GET' })).rejects.toThrow(TypeError);
     await expect(quick()(url, { signal: AbortSignal.abort('early') })).rejects.toBe('early');
-    await expect(quick()(url, { headers: { 'x-tokenweir-priority': 'high' } })).rejects.toThrow(/a number/);
     expect(received).toEqual([]);
+  });
+
+  it.each([
+    [{}, { 'x-tokenweir-priority': 'high' }, /priority must be a number/],
+    [{ tenants: () => ({ weight: 0 }) }, {}, /weight/],
+  ])('answers 400 to a call that cannot be placed (%#)', async (options, headers, message) => {
+    const { url, received } = await serve();
+    const response = await pacedFetch(options)(url, { headers });
+    expect([response.status, received]).toEqual([400, []]);
+    expect((await response.json()).error.message).toMatch(message);
+  });
+
+  it.each(['999 Denied', '200 成功'])('passes on the status line %s', async (line) => {
+    const answer = `HTTP/1.1 ${line}\r\nconnection: close\r\ncontent-length: 2\r\n\r\nhi`;
+    const server = createSocketServer((socket) => socket.once('data', () => socket.end(answer)));
+    await once(server.listen(0, '127.0.0.1'), 'listening');
+    onTestFinished(() => void server.close());
+    const url = `http://127.0.0.1:${server.address().port}`;
+    const { status, statusText, ok } = await fetch(url);
+    const response = await pacedFetch({ retry: false })(url);
+    expect(response).toMatchObject({ status, statusText, ok });
+    expect(await response.text()).toBe('hi');
   });
 
   it("follows a Request's signal", async () => {

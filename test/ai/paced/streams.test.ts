@@ -36,6 +36,28 @@ describe('streams', () => {
     expect(sandbox.requests.map(({ status }) => status)).toEqual([400, 200, 200]);
   });
 
+  it('goes on asking when the error that named the field was about something else', async () => {
+    const invalid = {
+      status: 400,
+      body: { error: { message: 'Bad temperature in {"stream_options": {}}' } },
+    };
+    const { chat, finish, events } = rig({}, { faults: [invalid, invalid] });
+    expect((await finish(chat({ stream: true }))).status).toBe(400);
+    await finish(chat({ stream: true }));
+    expect(events.at(-1)).toMatchObject({ estimated: false, usage: { outputTokens: 20 } });
+  });
+
+  it('stops taking in a body that never ends and is never read', async () => {
+    const megabyte = Buffer.from(`data: ${'x'.repeat(2 ** 20)}\n\n`);
+    let megabytes = 0;
+    const pull = (controller) => (++megabytes > 100 ? controller.close() : controller.enqueue(megabyte));
+    const { fetch, clock, finish } = rig({ fetch: async () => new Response(new ReadableStream({ pull })) });
+    await finish(fetch(CHAT_URL, chatInit({ stream: true, stream_options: { include_usage: true } })));
+    await clock.advance(600_000 + 10_000);
+    expect(megabytes).toBeLessThan(70);
+    expect(fetch.stats()).toMatchObject({ open: 0, failed: 1, estimated: 1 });
+  });
+
   it('holds the provider back for a slow reader', async () => {
     const { fetch, clock, finish, sandbox } = rig({}, { sizes: { output: 20_000 } });
     const reader = (await finish(fetch(CHAT_URL, chatInit({ stream: true })))).body.getReader();
