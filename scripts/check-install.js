@@ -82,11 +82,11 @@ async function checkDashboard(project) {
 const [{ filename }] = JSON.parse(
   run('.', 'npm', 'pack', '--json', '--ignore-scripts', '--pack-destination', scratch),
 );
-const sources = { tarball: join(scratch, filename), git: `git+${pathToFileURL(resolve('.'))}` };
+const sources = { tarball: join(scratch, filename), 'git URL': `git+${pathToFileURL(resolve('.'))}` };
 const peers = ['@types/node', '@types/express', 'hono'].map((name) => `${name}@${devDependencies[name]}`);
 
 for (const [name, source] of Object.entries(sources)) {
-  const project = mkdtempSync(join(scratch, name));
+  const project = mkdtempSync(join(scratch, 'project-'));
   writeFileSync(join(project, 'package.json'), '{ "private": true }');
   run(project, 'npm', 'install', '--no-audit', '--no-fund', '--prefer-offline', source);
   checkImports(project);

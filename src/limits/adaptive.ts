@@ -51,7 +51,7 @@ const BURST_MS = 1000;
 const FORGET_AFTER_IDLE_MS = 86_400_000;
 const SLACK_MS = 1e-6;
 
-export class Adaptive extends Rule {
+class Adaptive extends Rule {
   readonly kind = 'adaptive';
   readonly width = 8;
   declare readonly perMs: number;

@@ -12,7 +12,7 @@ import { afterAll } from 'vitest';
 /** Given a manual clock, the store must take its time from it. */
 export type MakeStore = (clock?: ManualClock) => Store | Promise<Store>;
 
-export const START_MS = Date.UTC(2027, 0, 4);
+const START_MS = Date.UTC(2027, 0, 4);
 let names = 0;
 
 /** Makes limiters under fresh names, on stores that close when the suite ends. */

@@ -30,7 +30,7 @@ function datePart(text: string): string {
 }
 
 /** The order that a date can only be in, as 31/01/2024 shows that its day comes first. */
-export function orderShownBy(text: string): DateOrder | undefined {
+function orderShownBy(text: string): DateOrder | undefined {
   const [, first = '', separator, second] = NUMERIC_DATE.exec(datePart(text)) ?? [];
   if (first === '' || first.length > 2) return undefined;
   if (Number(second) > 12) return 'mdy';
