@@ -63,6 +63,7 @@ it.each([
     'neverFits',
   ],
   [422, { message: { detail: [{ loc: ['body', 'stream_options'] }] } }, 'streamOptionsRefused'],
+  [422, { detail: 'Extra inputs are not permitted' }, 'streamOptionsRefused'],
   [400, error('Unknown parameter', { param: 'stream_options' }), 'streamOptionsRefused'],
 ])('%i %j is %s', (status, body, kind) => {
   expect(judge(status, body).kind).toBe(kind);

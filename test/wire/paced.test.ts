@@ -207,3 +207,13 @@ it('lets a prompt that names its cache past an input limit that it would not fit
   expect(await one(CHAT, body)).toBe(413);
   expect(await one(CHAT, { ...body, prompt_cache_key: 'agent' })).toBe(200);
 });
+
+it('keeps a budget against a service that knows only max_tokens', async () => {
+  const { many, stats } = setUp(({ max_tokens = 8000 }) => Response.json(used(10, max_tokens)), {
+    usd: 1,
+    prices: { '*': 10 },
+  });
+  const statuses = await many(50, CHAT, { model: 'deepseek-chat', max_completion_tokens: 10 });
+  expect(stats().usd).toBeLessThanOrEqual(1);
+  expect(new Set(statuses)).toEqual(new Set([200]));
+});

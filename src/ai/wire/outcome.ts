@@ -27,6 +27,9 @@ const BILLING_LABEL =
   /insufficient_quota|credit_balance_exhausted|spend_limit|usage_limit_exceeded|exceeded_current_quota|budget_exceeded|billing_(?:error|hard_limit|not_active)/;
 const BILLING_MESSAGE =
   /credit balance is too low|reached your (?:specified )?(?:workspace )?API usage limits|insufficient (?:balance|credits)|credits are depleted|spending cap|monthly spending limit|key limit exceeded|budget (?:limit |has been )?exceeded/i;
+/** A strict validator does not always name the field that it refuses. */
+const REFUSES_STREAM_OPTIONS =
+  /stream_options|include_usage|extra (?:field|input|parameter)s|additional properties/i;
 const CALLERS_FAULT =
   /invalid|bad.?request|validation|unsupported|not.?found|auth|permission|content_|context_|too_large|policy|safety|moderation|image|tool_use/;
 const LABEL_STATUSES: readonly (readonly [RegExp, number])[] = [
@@ -107,9 +110,7 @@ function kindOf(
   if (status === 429 && statedMs === DAY_MS && /token rate limit/i.test(message)) return 'neverFits';
   if (status === 429 || (status === 503 && /slow.?down/i.test(labels + message))) return 'throttled';
   if (status === 400 || status === 422) {
-    return /stream_options|include_usage/.test(message + textOf(fields.param))
-      ? 'streamOptionsRefused'
-      : 'failed';
+    return REFUSES_STREAM_OPTIONS.test(message + textOf(fields.param)) ? 'streamOptionsRefused' : 'failed';
   }
   // 498 is Groq's "no flex capacity".
   return status >= 500 || status === 408 || status === 409 || status === 498 ? 'retryable' : 'failed';
