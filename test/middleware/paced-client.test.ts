@@ -1,7 +1,16 @@
 // pacedFetch, with nothing configured, against an API that the middleware guards.
 import { createServer } from 'node:http';
 import express from 'express';
-import { concurrency, createLimiter, fixedWindow, slidingWindow, tokenBucket } from 'tokenweir';
+import {
+  adaptive,
+  concurrency,
+  createLimiter,
+  fixedWindow,
+  leakyBucket,
+  slidingWindow,
+  tokenBucket,
+  weightedWindow,
+} from 'tokenweir';
 import { pacedFetch } from 'tokenweir/ai';
 import { rateLimit } from 'tokenweir/express';
 import { expect, test } from 'vitest';
@@ -15,6 +24,9 @@ test.each([
   ['a sliding window', slidingWindow({ limit: 20, per: '1s' })],
   ['a fixed window', fixedWindow({ limit: 20, per: '1s' })],
   ['a window under a second', slidingWindow({ limit: 12, per: '400ms' })],
+  ['a weighted window', weightedWindow({ limit: 20, per: '1s' })],
+  ['an adaptive rate', adaptive({ limit: 50, per: '1s' })],
+  ['a leaky bucket', leakyBucket({ limit: 20, per: '1s' })],
   ['concurrency', concurrency({ limit: 10 })],
 ])('learns %s and draws no 429', async (_, limit) => {
   let refusals = 0;

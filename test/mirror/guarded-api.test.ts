@@ -58,6 +58,15 @@ it.each([20, 2, 1])('refuses nothing when late calls bunch at a bucket of %i', a
   expect(await rig({ front }).run(sizes(100))).toMatchObject({ failed: 0, refused: 0 });
 });
 
+it.each(Object.entries({ slidingWindow, fixedWindow, weightedWindow }))(
+  'refuses nothing when late calls are overtaken in a %s',
+  async (_, limit) => {
+    const delayMs = (call: number) => (call > 0 && call < 14 && call % 3 > 0 ? 700 : 5);
+    const front = guarded({ calls: limit({ limit: 20, per: '1s' }) }, () => {}, delayMs);
+    expect(await rig({ front }).run(sizes(60))).toMatchObject({ failed: 0, refused: 0 });
+  },
+);
+
 it('keeps to two limits on one unit', async () => {
   const limits = { burst: slidingWindow({ limit: 5, per: '2s' }), 60: fixedWindow({ limit: 12, per: '1m' }) };
   const result = await rig({ front: guarded(limits, () => {}) }).run(sizes(40));
