@@ -25,9 +25,10 @@ export const algorithms = {
 };
 
 export type Size = { limit: number; per: number };
+/** Gives whether the call may go, or a promise of the entrant's own result. */
 export type Decide = (key: string) => unknown;
 
-export const limiterOf = (name: string, size: Size) =>
+const limiterOf = (name: string, size: Size) =>
   createLimiter({ store: memoryStore(), limits: { only: algorithms[name](size) } });
 
 /** The `limiter` package has no keys, so its users keep a map of limiters. */
@@ -61,5 +62,5 @@ export const peers = {
 export function entrant(name: string, size: Size, awaited: boolean): Decide {
   if (name in peers) return peers[name](size);
   const limiter = limiterOf(name, size);
-  return awaited ? (key) => limiter.tryAcquire(key) : (key) => limiter.tryAcquireSync(key);
+  return awaited ? (key) => limiter.tryAcquire(key) : (key) => limiter.tryAcquireSync(key).allowed;
 }

@@ -31,8 +31,9 @@ async function bestPerSecond(count: number, round: () => unknown) {
   return (count / bestMs) * 1000;
 }
 
-/** Holding the latest result stops the compiler from leaving out the making of it. */
-const kept = { result: undefined as unknown };
+function expectAll(granted: number, count: number) {
+  if (granted !== count) throw new Error(`Only ${granted} of ${count} calls were granted`);
+}
 
 const tasks = {
   speed({ name, keyCount, awaited }) {
@@ -40,10 +41,15 @@ const tasks = {
     const keys = makeKeys(keyCount);
     const count = Math.max(keyCount, 500_000);
     const inTurn = () => {
-      for (let call = 0; call < count; call++) kept.result = decide(keys[call % keyCount]);
+      let granted = 0;
+      for (let call = 0; call < count; call++) if (decide(keys[call % keyCount])) granted++;
+      expectAll(granted, count);
     };
     const awaitingEach = async () => {
-      for (let call = 0; call < count; call++) kept.result = await decide(keys[call % keyCount]);
+      let granted = 0;
+      for (let call = 0; call < count; call++)
+        if ((await decide(keys[call % keyCount])).allowed !== false) granted++;
+      expectAll(granted, count);
     };
     return bestPerSecond(count, awaited ? awaitingEach : inTurn);
   },
@@ -53,8 +59,10 @@ const tasks = {
     const before = bytesInUse();
     const decide = entrant(name, { limit: 1000, per: 3_600_000 }, false);
     for (let call = 0; call < calls; call++) for (const key of keys) decide(key);
-    kept.result = [decide, keys];
-    return (bytesInUse() - before) / keyCount;
+    const bytes = bytesInUse() - before;
+    // Using both once more keeps them from being collected first.
+    decide(keys[0]);
+    return bytes / keyCount;
   },
 
   /** A full window in which an entry leaves for each that comes. */
@@ -62,10 +70,12 @@ const tasks = {
     const clock = manualClock();
     const limiter = createLimiter({ clock, limits: { window: slidingWindow({ limit, per: limit }) } });
     return bestPerSecond(1_500_000, () => {
+      let granted = 0;
       for (let call = 0; call < 1_500_000; call++) {
         clock.stall(1);
-        kept.result = limiter.tryAcquireSync('key');
+        if (limiter.tryAcquireSync('key').allowed) granted++;
       }
+      expectAll(granted, 1_500_000);
     });
   },
 
