@@ -16,8 +16,9 @@ const PEERS: Record<string, string> = {
 
 const { values: flags } = parseArgs({
   options: {
-    rounds: { type: 'string', default: '9' },
-    seconds: { type: 'string', default: '1' },
+    rounds: { type: 'string', default: '15' },
+    seconds: { type: 'string', default: '0.4' },
+    warm: { type: 'string', default: '25000' },
     only: { type: 'string' },
   },
 });
@@ -31,9 +32,9 @@ async function start(framework: string, entrant: string) {
   const { headers } = await fetch(url);
   const rounds: { perSecond: number; cpuEach: number }[] = [];
 
-  async function load(duration = Number(flags.seconds)) {
+  async function load(extent: { duration: number } | { amount: number }) {
     const before = Number(await cpuMicroseconds());
-    const result = await autocannon({ url, connections: 32, pipelining: 1, duration, sampleInt: 100 });
+    const result = await autocannon({ url, connections: 32, pipelining: 1, ...extent, sampleInt: 100 });
     const answered = result['2xx'];
     ok(answered > 0 && result.non2xx + result.errors === 0, `${framework} with ${entrant} failed requests`);
     const cpuEach = (Number(await cpuMicroseconds()) - before) / answered;
@@ -48,10 +49,11 @@ for (const framework of flags.only ? [flags.only] : Object.keys(PEERS)) {
   const entrants = await Promise.all(['bare', 'peer', 'tokenweir'].map((name) => start(framework, name)));
   const [, peer, ours] = entrants;
   deepStrictEqual(ours.limitHeaders, peer.limitHeaders);
-  // The compiler needs some thousands of requests to warm up.
-  for (const { load } of entrants) await load(3 * Number(flags.seconds));
+  // The compiler warms up by the count of requests, so a slow machine must not get fewer.
+  for (const { load } of entrants) await load({ amount: Number(flags.warm) });
   for (let round = 0; round < Number(flags.rounds); round++) {
-    for (const { rounds, load } of round % 2 ? entrants.toReversed() : entrants) rounds.push(await load());
+    for (const { rounds, load } of round % 2 ? entrants.toReversed() : entrants)
+      rounds.push(await load({ duration: Number(flags.seconds) }));
   }
   printTable(
     `${framework}, sending ${peer.limitHeaders.join(', ')}`,
