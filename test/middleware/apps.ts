@@ -118,7 +118,7 @@ function webHandler(app: App) {
   );
 }
 
-export const serveFetch = (handler: any) =>
+const serveFetch = (handler: any) =>
   createServer(getRequestListener(handler, { overrideGlobalObjects: false }));
 
 export const frameworks: Record<string, (app: App) => Server | Promise<Server>> = {
