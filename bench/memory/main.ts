@@ -1,6 +1,6 @@
 // npm run bench:memory [-- speed peers bytes window waiters fairness]
 import { compile, measure } from '../support/compile.js';
-import { median, printMachine, printTable, times } from '../support/table.js';
+import { printMachine, printTable, times } from '../support/table.js';
 import { algorithms, peers } from './entrants.js';
 
 const compiled = compile(new URL('tasks.ts', import.meta.url));
@@ -8,13 +8,14 @@ const run = (task: string, parameters = {}) => measure(compiled, { task, ...para
 const millions = (perSecond: number) => (perSecond / 1e6).toFixed(2);
 const everyone = [...Object.keys(algorithms), ...Object.keys(peers)];
 
-/** Measures each in turn, several times over, so that a slow spell of the machine falls on all alike. */
-async function medians(task: string, entries: object[], rounds: number) {
+/** Measures each in turn, several times over, and keeps the best: a slow spell of the machine only ever takes away. */
+async function bests(task: string, entries: object[], rounds: number) {
   const results = entries.map((): number[] => []);
   for (let round = 0; round < rounds; round++) {
     for (const [index, entry] of entries.entries()) results[index].push(await run(task, entry));
   }
-  return results.map(median);
+  const best = task === 'waiters' ? Math.min : Math.max;
+  return results.map((values) => best(...values));
 }
 
 const parts = {
@@ -26,10 +27,10 @@ const parts = {
     ] as const;
     const rows = [];
     for (const [peer, awaited] of pairs) {
-      const [ours, theirs] = await medians(
+      const [ours, theirs] = await bests(
         'speed',
         ['tokenBucket', peer].map((name) => ({ name, awaited, keyCount: 10_000 })),
-        3,
+        5,
       );
       rows.push({
         Call: awaited ? 'await tryAcquire' : 'tryAcquireSync',
@@ -70,7 +71,7 @@ const parts = {
   },
 
   async window() {
-    const [small, large] = await medians('fullWindow', [{ limit: 100 }, { limit: 1_000_000 }], 1);
+    const [small, large] = await bests('fullWindow', [{ limit: 100 }, { limit: 1_000_000 }], 2);
     printTable('A full slidingWindow, nanoseconds a decision', [
       {
         'Limit 100': Math.round(1e9 / small),
@@ -92,7 +93,7 @@ const parts = {
       for (const count of [...withPeer, ...alone]) {
         const names = withPeer.some((each) => each === count) ? ['tokenweir', 'p-queue'] : ['tokenweir'];
         const rounds = label === 'alike' && count <= 100_000 ? 5 : 1;
-        const [ours, theirs] = await medians(
+        const [ours, theirs] = await bests(
           'waiters',
           names.map((name) => ({ name, count, ...shape })),
           rounds,
