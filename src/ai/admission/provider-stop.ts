@@ -1,5 +1,6 @@
 import type { Awaitable, Denial, Ledger } from '../../stores/store.js';
 import type { Clock } from '../../time/clock.js';
+import { PromptCache } from '../engine/prompt-cache.js';
 import { Repeats } from '../engine/repeats.js';
 import { RetryRation } from '../engine/retry.js';
 import type { ProviderSnapshot } from '../engine/types.js';
@@ -21,6 +22,7 @@ interface Surroundings {
 }
 
 const OUTPUT_SMOOTHING = 0.1;
+const CALM_MS = 60_000;
 
 /** One origin, credential and model: its mirrored limits, its pause, and what else its answers have shown. */
 export class ProviderStop implements Stop {
@@ -31,6 +33,7 @@ export class ProviderStop implements Stop {
   readonly id: string;
   readonly ration: RetryRation;
   readonly repeats: Repeats;
+  readonly cache: PromptCache;
   /** Calls that wait for it or are in flight. */
   calls = 0;
   inFlight = 0;
@@ -44,12 +47,14 @@ export class ProviderStop implements Stop {
   readonly #takes = new OneAtATime();
   #pausedUntilMs = 0;
   #isPauseUnwritten = false;
+  #calmFromMs = 0;
 
   constructor(key: string, provider: ProviderId, surroundings: Surroundings) {
     const { ledger, clock } = surroundings;
     this.key = this.id = key;
     this.ration = new RetryRation(clock);
     this.repeats = new Repeats(clock);
+    this.cache = new PromptCache(clock);
     this.#provider = provider;
     this.#ledger = ledger;
     this.#clock = clock;
@@ -93,6 +98,14 @@ export class ProviderStop implements Stop {
     const { maxWaitMs } = call.spec.policy;
     if (limitedBy !== 'pause' && retryAfterMs <= maxWaitMs && maxWaitMs < Infinity) return undefined;
     return { ...waitTooLong({ scope: this.name, limitedBy }, retryAfterMs), retry: false };
+  }
+
+  /** Returns whether this is the first throttling for a minute. */
+  noteThrottling(): boolean {
+    const nowMs = this.#clock.steadyNow();
+    const wasCalm = nowMs >= this.#calmFromMs;
+    this.#calmFromMs = nowMs + CALM_MS;
+    return wasCalm;
   }
 
   /** Stops every process from sending for this long. */

@@ -39,10 +39,11 @@ export class Recovery {
   /** `leftMs` is what remains of the call's longest wait. */
   judge({ outcome }: Failure, askedForUsage: boolean, leftMs: number): Verdict {
     const provider = this.#provider;
-    const { kind = 'retryable', waitMs } = outcome ?? {};
+    const kind = outcome?.kind ?? 'retryable';
     const isThrottled = kind === 'throttled' || kind === 'longWait';
+    const isOnset = isThrottled && provider.noteThrottling();
+    const waitMs = outcome?.waitMs || (isOnset ? this.#pauseOfOurOwnMs(leftMs) : undefined);
     const isLong = (waitMs ?? 0) > LONG_WAIT_MS && (isThrottled || kind === 'retryable');
-    // Where no wait is stated, the mirror slows the others down, which costs less than stopping them.
     if (waitMs && (isThrottled || isLong)) provider.pause(waitMs);
     this.#isRationed = kind === 'retryable';
     if (this.#isRationed) provider.ration.noteFailure(this.#retries > 0);
@@ -58,6 +59,12 @@ export class Recovery {
     const cannotWait = isLong || (waitMs ?? 0) > leftMs;
     const delayMs = cannotWait ? undefined : this.#nextDelayMs(waitMs);
     return { outcome: isThrottled ? 'throttled' : 'error', delayMs };
+  }
+
+  /** With no wait stated, a first 429 stops everyone for one backoff. After later ones the mirror only slows them. */
+  #pauseOfOurOwnMs(leftMs: number): number | undefined {
+    const pauseMs = backoffMs(this.#policy.retry, this.#retries + 1);
+    return pauseMs < Math.min(leftMs, LONG_WAIT_MS) ? pauseMs : undefined;
   }
 
   /** Whether the retry that is due may be sent. */

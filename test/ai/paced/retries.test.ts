@@ -81,19 +81,31 @@ describe('retries', () => {
     }
   });
 
-  it('pauses everyone on the key and model after a 429, and nobody else', async () => {
-    const store = memoryStore();
-    const { chat, clock, finish, sandbox } = rig({ store }, { faults: [throttled({ 'retry-after': '10' })] });
-    // Another process: the same usage, and no line or learning in common.
-    const sameUsage = { ledger: store.ledger, close: store.close };
-    const elsewhere = pacedFetch({ store: sameUsage, clock, fetch: sandbox.fetch });
-    const first = chat();
-    await clock.advance(1000);
-    const answers = await finish(
-      Promise.all([first, chat(), chat({}, elsewhere), chat({ model: 'other' }), chat({ key: 'sk-other' })]),
-    );
-    expect(answers.map(({ atMs }) => atMs > 10_000)).toEqual([true, true, true, false, false]);
-  });
+  it.each([
+    [{ 'retry-after': '10' }, 10_000],
+    [{}, 750],
+  ])(
+    'pauses everyone on the key and model after a 429 with %o, and nobody else',
+    async (headers, pauseMs) => {
+      const store = memoryStore();
+      const { chat, clock, finish, sandbox } = rig({ store }, { faults: [throttled(headers)] });
+      // Another process: the same usage, and no line or learning in common.
+      const sameUsage = { ledger: store.ledger, close: store.close };
+      const elsewhere = pacedFetch({ store: sameUsage, clock, fetch: sandbox.fetch });
+      const first = chat();
+      await clock.advance(200);
+      const answers = await finish(
+        Promise.all([
+          first,
+          chat(),
+          chat({}, elsewhere),
+          chat({ model: 'other' }),
+          chat({ key: 'sk-other' }),
+        ]),
+      );
+      expect(answers.map(({ atMs }) => atMs > pauseMs)).toEqual([true, true, true, false, false]);
+    },
+  );
 
   it("keeps its place in line, takes a new lease on all calls, and none of the tenant's", async () => {
     const { many, finish, sends, sentAt } = rig(
