@@ -47,9 +47,17 @@ export class Quote {
   readonly price: Price | undefined;
   readonly #request: AiRequest;
   readonly #maxOutputTokens: number | undefined;
+  readonly #uncachedTokens: number;
   #most: Units | undefined;
 
-  constructor(request: AiRequest, price: Price | undefined, maxOutputTokens: number | undefined) {
+  /** `cachedTokens` will probably be read from a cache. Rates count on that, and money does not. */
+  constructor(
+    request: AiRequest,
+    price: Price | undefined,
+    maxOutputTokens: number | undefined,
+    cachedTokens: number,
+  ) {
+    this.#uncachedTokens = Math.max(0, request.estimate.inputTokens - cachedTokens);
     this.price = price;
     this.#request = request;
     this.#maxOutputTokens = maxOutputTokens;
@@ -63,18 +71,17 @@ export class Quote {
 
   /** What rates hold, given the model's typical output so far. */
   expected(typicalOutput = OUTPUT_BEFORE_ANY_ANSWER): Units {
-    const { outputCap, choices, estimate } = this.#request;
+    const { outputCap, choices } = this.#request;
     const output =
       outputCap === undefined
         ? typicalOutput
         : Math.min(outputCap, Math.max(LARGEST_CAP_HELD, typicalOutput));
-    return units(1, estimate.inputTokens, Math.ceil(output) * choices, 0);
+    return units(1, this.#uncachedTokens, Math.ceil(output) * choices, 0);
   }
 
   /** The least that rates can come to. A prompt that is read from a cache counts as nothing. */
   get least(): Units {
-    const { estimate, extras } = this.#request;
-    return units(1, extras.cacheWrite === 'none' ? estimate.inputTokens : 0, 0, 0);
+    return units(1, this.#request.extras.cacheWrite === 'none' ? this.#uncachedTokens : 0, 0, 0);
   }
 
   billed(usage: Usage): Spend {

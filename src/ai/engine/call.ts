@@ -1,4 +1,6 @@
+import type { Seat } from '../../limiter/crowd.js';
 import type { Feedback } from '../../limits/rule.js';
+import type { Listing } from '../../roster.js';
 import type { Clock, Timer } from '../../time/clock.js';
 import { Leases } from '../admission/leases.js';
 import type { Lobby } from '../admission/lobby.js';
@@ -10,6 +12,7 @@ import { refusal } from '../wire/refusal.js';
 import { type Answer, Attempt, type AttemptOwner, type Failure } from './attempt.js';
 import { emit } from './events.js';
 import { Payload } from './payload.js';
+import { conversationOf } from './prompt-cache.js';
 import { Recovery } from './recovery.js';
 import { digestOf } from './repeats.js';
 import { Tab } from './tab.js';
@@ -37,8 +40,12 @@ export class Call implements Applicant, AttemptOwner {
   readonly payload: Payload;
   deadlineMs = Infinity;
   leaveLine: (() => void) | undefined;
+  /** The engine's: its place among all calls, and among those that wait. */
+  listing: Listing<Call> | undefined;
+  seat: Seat<Call> | undefined;
   readonly #host: Host;
   readonly #tab: Tab;
+  readonly #conversation: string | undefined;
   #attempt: Attempt | undefined;
   #recovery: Recovery | undefined;
   #backoff: Timer | undefined;
@@ -56,7 +63,9 @@ export class Call implements Applicant, AttemptOwner {
     const model = request.metering === 'metered' ? (spec.pricedAs ?? request.model) : undefined;
     const price =
       model === undefined ? undefined : spec.policy.prices.find(spec.origin, model, this.clock.now());
-    this.quote = new Quote(request, price, spec.maxOutputTokens);
+    this.#conversation = conversationOf(spec);
+    const cachedTokens = this.#conversation ? provider.cache.tokensOf(this.#conversation) : 0;
+    this.quote = new Quote(request, price, spec.maxOutputTokens, cachedTokens);
     this.#tab = new Tab(this.clock.steadyNow());
   }
 
@@ -214,6 +223,8 @@ export class Call implements Applicant, AttemptOwner {
     const feedback = { outcome, latencyMs: this.#attempt?.latencyMs };
     this.#attempt = undefined;
     this.provider.inFlight--;
+    if (this.#conversation && spend.basis === 'billed')
+      this.provider.cache.note(this.#conversation, this.spec.request.estimate.inputTokens, spend.usage);
     this.#tab.addAttempt(spend, feedback);
     this.leases.endAttempt(spend, feedback);
   }
@@ -235,14 +246,14 @@ export class Call implements Applicant, AttemptOwner {
     const record = this.#tab.record(this.spec, this.clock.steadyNow(), code, limitedBy);
     this.payload.release();
     this.transport.close(record);
-    emit(this, { type: 'done', ...record });
+    if (this.spec.policy.onEvent) emit(this, { type: 'done', ...record });
     this.#host.onClosed(this);
   }
 
   get #reportedStops(): ScopeStop[] {
     const { policy, ownScopes } = this.spec;
-    return policy.reportsLimits
-      ? ownScopes.flatMap(({ rates, money }) => [rates, money]).filter(({ isOpen }) => !isOpen)
-      : [];
+    const stops: ScopeStop[] = [];
+    if (policy.reportsLimits) for (const { rates, money } of ownScopes) stops.push(rates, money);
+    return stops.filter(({ isOpen }) => !isOpen);
   }
 }
