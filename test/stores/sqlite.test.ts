@@ -147,9 +147,19 @@ describe('what is stored', () => {
     for (let count = 0; count < 300; count++) await take();
     const { database, value } = connect(path);
     database.exec(`CREATE TABLE writes (page);
-      CREATE TRIGGER note AFTER INSERT ON log_pages BEGIN INSERT INTO writes VALUES (new.page); END`);
+      CREATE TRIGGER note AFTER UPDATE ON log_pages BEGIN INSERT INTO writes VALUES (new.page); END`);
     await take();
     expect([value('SELECT count(*) FROM log_pages'), value('SELECT count(*) FROM writes')]).toEqual([16, 1]);
+  });
+
+  it('remembers nothing of a transaction that failed', async () => {
+    const path = newPath();
+    const limiter = limiterAt(path);
+    connect(path).database.exec(`CREATE TRIGGER fault BEFORE INSERT ON leases
+      WHEN (SELECT count(*) FROM leases) > 0 BEGIN SELECT RAISE(ABORT, 'disk full'); END`);
+    await limiter.acquire('key', { usd: 1 });
+    await expect(limiter.tryAcquire('key', { usd: 2 })).rejects.toMatchObject(UNAVAILABLE);
+    expect((await limiter.peek('key')).spend).toMatchObject({ spent: 0, held: 1 });
   });
 
   it('keeps its own leases through a sleep longer than their term', async () => {

@@ -1,5 +1,6 @@
 import type { Amounts, Plan } from '../../limits/plan.js';
 import type { Feedback } from '../../limits/rule.js';
+import { memoized } from '../../memo.js';
 import type { Ask, Charge, Decision, Inspection, Ledger } from '../store.js';
 import type { SharedCharge } from './backend.js';
 import type { Session } from './session.js';
@@ -7,11 +8,15 @@ import type { Session } from './session.js';
 /** What could make two ids alike, be lost in UTF-8 or C strings, or choose a Redis Cluster slot. */
 const RESERVED = /[%:{}\p{Cc}\p{Cs}]/gu;
 
-function escaped(text: string): string {
-  return text.replace(RESERVED, (character) => {
+const withEscapes = memoized((text) =>
+  text.replace(RESERVED, (character) => {
     const hex = character.charCodeAt(0).toString(16).padStart(2, '0');
     return hex.length > 2 ? `%u${hex}` : `%${hex}`;
-  });
+  }),
+);
+
+function escaped(text: string): string {
+  return text.search(RESERVED) < 0 ? text : withEscapes(text);
 }
 
 /** Turns one limiter name's calls into steps on the ids `key:NAME:KEY` and `sheet:NAME:SHEET`. */

@@ -1,6 +1,7 @@
 import { type Backend, type BackendContext, type Batch, Failure, type Outcome } from '../shared/backend.js';
 import { StoreFile } from './file.js';
 import { announceFreed, FreedLog } from './freed-log.js';
+import { KeyRows } from './key-rows.js';
 import { Leases } from './leases.js';
 import { ADDITIONS_PER_SWEEP, sweep } from './sweep.js';
 import { type Applied, applyBatches } from './transaction.js';
@@ -14,6 +15,7 @@ export class SqliteBackend implements Backend {
   readonly #open: () => StoreFile;
   readonly #context: BackendContext;
   readonly #freedLog: FreedLog;
+  readonly #rows = new KeyRows();
   #file: StoreFile | undefined;
   #additionsUntilSweep = 0;
 
@@ -41,6 +43,7 @@ export class SqliteBackend implements Backend {
       if (freed.length > 0) queueMicrotask(() => freed.forEach(this.#context.onFreed));
       return answers;
     } catch (error) {
+      this.#rows.forget();
       return new Array(batches.length).fill(this.#failure(error));
     }
   }
@@ -50,12 +53,13 @@ export class SqliteBackend implements Backend {
     const { now, leaseMs } = this.#context;
     const hostMs = Date.now();
     const leases = new Leases(file, hostMs, leaseMs);
-    const applied = applyBatches(batches, { file, leases, nowMs: now ? now() : hostMs });
+    const applied = applyBatches(batches, this.#rows, { file, leases, nowMs: now ? now() : hostMs });
     announceFreed(file, applied.freed);
     // A transaction counts as an addition too, so that a file with no new keys is still swept.
     this.#additionsUntilSweep -= applied.added + 1;
     for (; this.#additionsUntilSweep < 0; this.#additionsUntilSweep += ADDITIONS_PER_SWEEP) {
       sweep(file, now ? 0 : hostMs);
+      this.#rows.forget();
     }
     return applied;
   }

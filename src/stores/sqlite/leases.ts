@@ -1,13 +1,11 @@
-import type { Amounts } from '../../limits/plan.js';
 import type { StoreFile } from './file.js';
 
-/** What an open lease was charged. It names its states, because the process that reclaims it may have other limits. */
-export interface LeaseRecord {
-  readonly tags: readonly number[];
-  readonly kinds: readonly string[];
-  readonly amounts: Amounts;
-  readonly marks: readonly number[];
-}
+// Both take a JSON object whose names, the keys, may repeat: SQLite reads that much faster than nested lists.
+// An opened lease's value is its number, a space and its charge.
+const OPEN = `INSERT INTO leases
+  SELECT key, CAST(value AS INTEGER), ?, substr(value, instr(value, ' ') + 1) FROM json_each(?)`;
+const CLOSE = `DELETE FROM leases WHERE (key, lease) IN
+  (SELECT CAST(key AS TEXT), CAST(value AS INTEGER) FROM json_each(?))`;
 
 /** The table of open leases, for one transaction. All that it opens are written by one statement, and so are all that it closes. */
 export class Leases {
@@ -16,8 +14,8 @@ export class Leases {
   /** When a lease that is opened or renewed now expires. */
   readonly expiresMs: number;
   readonly #file: StoreFile;
-  readonly #opened: [key: string, lease: number, charge: string][] = [];
-  readonly #closed: [key: string, lease: number][] = [];
+  readonly #opened: string[] = [];
+  readonly #closed: string[] = [];
 
   constructor(file: StoreFile, hostMs: number, leaseMs: number) {
     this.#file = file;
@@ -25,12 +23,12 @@ export class Leases {
     this.expiresMs = hostMs + leaseMs;
   }
 
-  open(key: string, lease: number, record: LeaseRecord): void {
-    this.#opened.push([key, lease, JSON.stringify(record)]);
+  open(key: string, lease: number, charge: string): void {
+    this.#opened.push(`${JSON.stringify(key)}:"${lease} ${charge}"`);
   }
 
   close(key: string, lease: number): void {
-    this.#closed.push([key, lease]);
+    this.#closed.push(`${JSON.stringify(key)}:${lease}`);
   }
 
   isOpen(key: string, lease: number): boolean {
@@ -44,25 +42,18 @@ export class Leases {
     this.#file.run(sql, this.expiresMs, key, JSON.stringify(leases));
   }
 
-  /** Closes and returns the key's leases that nobody has renewed, and says when the next may expire. */
-  closeExpired(key: string): { expired: LeaseRecord[]; nextExpiryMs: number } {
+  /** Closes the key's leases that nobody has renewed, returns their charges, and says when the next may expire. */
+  closeExpired(key: string): { expired: string[]; nextExpiryMs: number } {
     this.write();
     const expired = 'FROM leases WHERE key = ? AND expires_ms <= ?';
     const rows = this.#file.rows(`SELECT charge ${expired}`, key, this.hostMs) as [string][];
     this.#file.run(`DELETE ${expired}`, key, this.hostMs);
     const nextMs = this.#file.value('SELECT min(expires_ms) FROM leases WHERE key = ?', key) as number | null;
-    return { expired: rows.map(([json]) => JSON.parse(json)), nextExpiryMs: nextMs ?? Infinity };
+    return { expired: rows.map(([charge]) => charge), nextExpiryMs: nextMs ?? Infinity };
   }
 
   write(): void {
-    if (this.#opened.length > 0) {
-      const sql = 'INSERT INTO leases SELECT value ->> 0, value ->> 1, ?, value ->> 2 FROM json_each(?)';
-      this.#file.run(sql, this.expiresMs, JSON.stringify(this.#opened.splice(0)));
-    }
-    if (this.#closed.length > 0) {
-      const sql = `DELETE FROM leases WHERE (key, lease) IN
-        (SELECT CAST(value ->> 0 AS TEXT), CAST(value ->> 1 AS INTEGER) FROM json_each(?))`;
-      this.#file.run(sql, JSON.stringify(this.#closed.splice(0)));
-    }
+    if (this.#opened.length > 0) this.#file.run(OPEN, this.expiresMs, `{${this.#opened.splice(0)}}`);
+    if (this.#closed.length > 0) this.#file.run(CLOSE, `{${this.#closed.splice(0)}}`);
   }
 }

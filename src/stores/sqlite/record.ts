@@ -1,6 +1,6 @@
-// A key's row, as little-endian doubles in base64. Numbers as JSON text would cost a third of a decision's time.
+// A key's or a lease's row, as little-endian doubles in base64. Numbers as JSON text would cost a third of a decision's time.
 import { createHash } from 'node:crypto';
-import type { Plan } from '../../limits/plan.js';
+import type { Amounts, Plan } from '../../limits/plan.js';
 
 export interface StateRecord {
   readonly tag: number;
@@ -9,6 +9,8 @@ export interface StateRecord {
   log: number[] | undefined;
   /** The length of a log that is kept in pages instead, or 0. */
   pagedLength: number;
+  /** Those of its pages that have been read. They are no part of the row. */
+  pages: Map<number, number[]> | undefined;
 }
 
 export interface KeyRecord {
@@ -23,6 +25,14 @@ export interface KeyRecord {
   /** How many leases have been reclaimed. */
   reclaimed: number;
   readonly states: StateRecord[];
+}
+
+/** What a lease was charged on one state. It names the state, because the process that reclaims it may have other limits. */
+export interface ChargeRecord {
+  readonly tag: number;
+  readonly isBudget: boolean;
+  readonly amount: number;
+  readonly mark: number;
 }
 
 export function blankRecord(): KeyRecord {
@@ -114,7 +124,27 @@ export function decodeRecord(text: string): KeyRecord {
     const fields = readList(read());
     const logLength = read();
     const log = logLength > 0 ? readList(logLength) : undefined;
-    record.states.push({ tag, fields, log, pagedLength: Math.max(0, -logLength) });
+    record.states.push({ tag, fields, log, pagedLength: Math.max(0, -logLength), pages: undefined });
   }
   return record;
+}
+
+export function encodeCharges(plan: Plan, amounts: Amounts, marks: readonly number[]): string {
+  const tags = stateTags(plan);
+  startOver(8 * 4 * tags.length);
+  for (let index = 0; index < tags.length; index++) {
+    write(tags[index] as number);
+    write(plan.rules[index]?.kind === 'budget' ? 1 : 0);
+    write(amounts[index] as number);
+    write(marks[index] as number);
+  }
+  return bytes.toString('base64', 0, offset);
+}
+
+export function decodeCharges(text: string): ChargeRecord[] {
+  startOver(text.length);
+  const size = bytes.write(text, 'base64');
+  const charges: ChargeRecord[] = [];
+  while (offset < size) charges.push({ tag: read(), isBudget: read() === 1, amount: read(), mark: read() });
+  return charges;
 }

@@ -8,7 +8,7 @@ import { advance, charge, correct, deny, type Moment, noteDenial, release, statu
 import type { Ask, Denial, Inspection } from '../store.js';
 import type { StoreFile } from './file.js';
 import type { Leases } from './leases.js';
-import { blankRecord, type KeyRecord, stateTags } from './record.js';
+import { blankRecord, decodeCharges, encodeCharges, type KeyRecord, stateTags } from './record.js';
 import { StoredState } from './stored-state.js';
 
 export interface Occasion {
@@ -83,7 +83,7 @@ export class StoredKey {
     for (const state of this.#states) if (state.record.tag === tag) return state;
     let record = this.#record.states.find((each) => each.tag === tag);
     if (!record) {
-      record = { tag, fields: new Array(width).fill(0), log: undefined, pagedLength: 0 };
+      record = { tag, fields: new Array(width).fill(0), log: undefined, pagedLength: 0, pages: undefined };
       this.#record.states.push(record);
     }
     const state = new StoredState(record, this.#occasion.file, this.#id);
@@ -192,12 +192,7 @@ export class StoredKey {
 
   #open(lease: number, plan: Plan, amounts: Amounts, marks: readonly number[]): void {
     const { leases } = this.#occasion;
-    leases.open(this.#id, lease, {
-      tags: stateTags(plan),
-      kinds: plan.rules.map(({ kind }) => kind),
-      amounts,
-      marks,
-    });
+    leases.open(this.#id, lease, encodeCharges(plan, amounts, marks));
     this.#record.reclaimAtMs = Math.min(this.#record.reclaimAtMs, leases.expiresMs);
     this.#keepUntil(leases.expiresMs);
   }
@@ -221,11 +216,8 @@ export class StoredKey {
     const { leases } = this.#occasion;
     if (leases.hostMs < this.#record.reclaimAtMs) return;
     const { expired, nextExpiryMs } = leases.closeExpired(this.#id);
-    for (const { tags, kinds, amounts, marks } of expired) {
-      for (const [index, tag] of tags.entries()) {
-        const one = { amounts: amounts.slice(index), marks: marks.slice(index) };
-        release(kinds[index] === 'budget' ? A_BUDGET : ANY_OTHER, [this.#state(tag, 0)], one);
-      }
+    for (const { tag, isBudget, amount, mark } of expired.flatMap(decodeCharges)) {
+      release(isBudget ? A_BUDGET : ANY_OTHER, [this.#state(tag, 0)], { amounts: [amount], marks: [mark] });
       this.wasFreed = true;
     }
     this.#record.reclaimed += expired.length;

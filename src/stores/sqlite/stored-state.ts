@@ -4,6 +4,8 @@ import type { StateRecord } from './record.js';
 
 /** A log longer than this is kept in pages of this many numbers. */
 const PAGE_LENGTH = 64;
+/** A record may be remembered after its transaction, but not with more pages than this. */
+const MOST_PAGES_KEPT = 32;
 
 /** A `State` over its record. A long log is read and written only in the pages that a step touches. */
 export class StoredState implements State {
@@ -29,7 +31,8 @@ export class StoredState implements State {
   }
 
   #pagedLog(length: number): number[] {
-    const pages = new Map<number, number[]>();
+    this.record.pages ??= new Map();
+    const { pages } = this.record;
     const changed = new Map<number, number[]>();
     const pageAt = (page: number): number[] => {
       if (!pages.has(page)) {
@@ -59,12 +62,14 @@ export class StoredState implements State {
     const { log } = this;
     if (this.#paged && this.#paged.log === log) {
       for (const [page, numbers] of this.#paged.changed) this.#writePage(page, numbers);
+      if ((this.record.pages?.size ?? 0) > MOST_PAGES_KEPT) this.record.pages = undefined;
       return;
     }
     // The ring doubled, halved or emptied, which is rare enough to write all of it.
     if (this.#paged)
       this.#file.run('DELETE FROM log_pages WHERE key = ? AND state = ?', this.#key, this.record.tag);
     const isLong = log !== undefined && log.length > PAGE_LENGTH;
+    this.record.pages = undefined;
     this.record.log = isLong ? undefined : log;
     this.record.pagedLength = isLong ? log.length : 0;
     for (let start = 0; isLong && start < log.length; start += PAGE_LENGTH) {
@@ -74,7 +79,7 @@ export class StoredState implements State {
 
   #writePage(page: number, numbers: readonly number[]): void {
     this.#file.run(
-      'REPLACE INTO log_pages VALUES (?, ?, ?, ?)',
+      'INSERT INTO log_pages VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET numbers = excluded.numbers',
       this.#key,
       this.record.tag,
       page,
