@@ -61,7 +61,7 @@ for (const framework of flags.only ? [flags.only] : Object.keys(PEERS)) {
       Limiter: ['none', PEERS[framework], 'tokenweir'][index],
       'Requests a second': Math.round(median(rounds.map(({ perSecond }) => perSecond))),
       'To the peer': times(median(rounds.map(({ perSecond }, at) => perSecond / peer.rounds[at].perSecond))),
-      'Server CPU, µs a request': median(rounds.map(({ cpuEach }) => cpuEach)).toFixed(1),
+      'Server user CPU, µs a request': median(rounds.map(({ cpuEach }) => cpuEach)).toFixed(1),
     })),
   );
   for (const { child } of entrants) child.disconnect();

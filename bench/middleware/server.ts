@@ -48,8 +48,6 @@ const servers: Record<string, (ready: (port: number) => void) => unknown> = {
 };
 
 servers[framework]((port) => process.send?.(port));
-process.on('message', () => {
-  const { user, system } = process.cpuUsage();
-  process.send?.(user + system);
-});
+// Time in the kernel is left out: it is mostly spent waking the client, and varies more than a limiter costs.
+process.on('message', () => process.send?.(process.cpuUsage().user));
 process.on('disconnect', () => process.exit());
