@@ -1,4 +1,5 @@
 import type { Place } from '../../limiter/fair-queue.js';
+import { Roster } from '../../roster.js';
 import type { Awaitable, Denial } from '../../stores/store.js';
 import type { WaitReason } from '../engine/types.js';
 import { andThen } from './awaitable.js';
@@ -31,8 +32,8 @@ export class CallLine extends TicketLine<Grant> implements Contender {
   readonly kind: LineKind;
   readonly #lobby: Lobby;
   readonly #stance: Stance;
-  /** Calls that have yet to be told that they wait, oldest first. */
-  readonly #newcomers = new Set<Ticket>();
+  /** Calls that have yet to be told that they wait. */
+  readonly #newcomers = new Roster<Ticket>();
   #inputTokens = 0;
   #isBlocked = false;
 
@@ -46,7 +47,7 @@ export class CallLine extends TicketLine<Grant> implements Contender {
   join(call: Applicant, isReturning = false): void {
     const ticket = new Ticket(call, this.#lobby.clock.steadyNow(), isReturning);
     this.#inputTokens += call.quote.least.inputTokens;
-    this.#newcomers.add(ticket);
+    ticket.listing = this.#newcomers.add(ticket);
     this.stand(ticket);
     if (this.outage.rejection) this.wake();
     else if (this.#isBlocked) this.onBlocked();
@@ -122,7 +123,7 @@ export class CallLine extends TicketLine<Grant> implements Contender {
 
   /** They would each wait out the store's deadline in turn, and pile up meanwhile. */
   #refuseNewcomers(outage: Rejection): void {
-    for (const ticket of this.#newcomers) {
+    for (const ticket of this.#newcomers.newestFirst().reverse()) {
       const mayPass = ticket.call.spec.policy.allowsInOutage && moneyStops(ticket.call).length === 0;
       if (!mayPass && !ticket.isReturning) this.line.dismiss(ticket, outage);
     }
@@ -148,6 +149,7 @@ export class CallLine extends TicketLine<Grant> implements Contender {
   }
 
   admit(ticket: Ticket, { call, permits }: Grant): void {
+    this.census.passed(ticket);
     this.depart(ticket);
     this.#lobby.passed(call, this, permits);
     this.#stance.passed(ticket);
@@ -156,7 +158,7 @@ export class CallLine extends TicketLine<Grant> implements Contender {
   protected override depart(ticket: Ticket): void {
     super.depart(ticket);
     this.#inputTokens -= ticket.call.quote.least.inputTokens;
-    this.#newcomers.delete(ticket);
+    this.#newcomers.remove(ticket.listing);
   }
 
   giveBack({ permits }: Grant): void {
@@ -166,10 +168,10 @@ export class CallLine extends TicketLine<Grant> implements Contender {
   /** Refuses the newcomers that cannot make their deadlines, newest first, and tells the others that they wait. */
   onBlocked(): void {
     this.#isBlocked = true;
-    const newcomers = [...this.#newcomers];
+    const newcomers = this.#newcomers.newestFirst();
     this.#newcomers.clear();
-    for (const ticket of newcomers.toReversed()) if (ticket.deadlineMs < Infinity) this.#refuseIfLate(ticket);
-    for (const ticket of newcomers) {
+    for (const ticket of newcomers) if (ticket.deadlineMs < Infinity) this.#refuseIfLate(ticket);
+    for (const ticket of newcomers.toReversed()) {
       if (ticket.stage !== 'gone') this.#lobby.waits(ticket.call, this.reason, this.line.size);
     }
   }
