@@ -1,6 +1,7 @@
 export const ADAPTIVE_LUA = /* lua */ `
 function twins.adaptive(rule)
-  local RATE, REVIEW_AT_MS, OUTCOMES, ERRORS, FLAGS = 4, 5, 6, 7, 8
+  local OPEN, BACKLOG, DRAINED_MS, RATE, REVIEW_AT_MS, OUTCOMES, ERRORS, FLAGS = placesOf(rule)
+  local drainBacklog, addToBacklog, takeFromBacklog = backlogOf(rule)
   local HELD_BACK, BEGAN_WITH_CUT = 1, 2
   local CLIMB_BELOW_ERROR_RATIO, EASE_ABOVE_ERROR_RATIO = 0.01, 0.05
   local BURST_MS, FORGET_AFTER_IDLE_MS, SLACK_MS = 1000, 86400000, 1e-6

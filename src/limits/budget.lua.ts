@@ -1,18 +1,20 @@
 export const BUDGET_LUA = /* lua */ `
-local SPENT_NANOS, HELD_NANOS, NANOS = FIRST_COUNTER, FIRST_COUNTER + 1, 1e9
+local NANOS = 1e9
 
 local function toNanos(amount)
   return amount > 0 and max(1, round(amount * NANOS)) or 0
 end
 
--- It needs no rule, so that a process with other limits can reclaim a dead one's hold.
-local function releaseHold(state, amount, mark)
+-- It needs only the state's place, so that a process with other limits can reclaim a dead one's hold.
+local function releaseHold(state, at, amount, mark)
+  local _, _, SINCE_MS, _, SPENT_NANOS, HELD_NANOS = countUp(at + 1, at + 6)
   if mark ~= state[SINCE_MS] then return end
   state[HELD_NANOS] = max(0, state[HELD_NANOS] - toNanos(amount))
   state[SPENT_NANOS] = state[SPENT_NANOS] + toNanos(amount)
 end
 
 function twins.budget(rule)
+  local _, _, SINCE_MS, _, SPENT_NANOS, HELD_NANOS = placesOf(rule)
   local limitNanos = toNanos(rule.limit)
   local renewsInMs = makePeriodic(rule)
 
@@ -26,7 +28,9 @@ function twins.budget(rule)
     return state[SINCE_MS]
   end
 
-  rule.release = releaseHold
+  function rule.release(state, amount, mark)
+    releaseHold(state, rule.at, amount, mark)
+  end
 
   function rule.refund(state, amount, mark)
     if mark == state[SINCE_MS] then state[SPENT_NANOS] = max(0, state[SPENT_NANOS] - toNanos(amount)) end

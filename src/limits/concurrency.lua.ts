@@ -1,5 +1,6 @@
 export const CONCURRENCY_LUA = /* lua */ `
 function twins.concurrency(rule)
+  local OPEN = placesOf(rule)
   local function nothing() return 0 end
   rule.advance, rule.charge, rule.refund, rule.addDebt = nothing, nothing, nothing, nothing
   -- A slot lasts as long as its lease, which keeps the key by itself.

@@ -1,6 +1,6 @@
 export const FIXED_WINDOW_LUA = /* lua */ `
 function twins.fixedWindow(rule)
-  local USED = FIRST_COUNTER
+  local OPEN, _, SINCE_MS, _, USED = placesOf(rule)
   local limit, slack = rule.limit, roundingSlack(rule.limit)
   local renewsInMs = makePeriodic(rule)
   rule.addsUp = true

@@ -1,6 +1,7 @@
 export const LEAKY_BUCKET_LUA = /* lua */ `
 function twins.leakyBucket(rule)
-  local RATE_PER_MS = 4
+  local OPEN, BACKLOG, DRAINED_MS, RATE_PER_MS = placesOf(rule)
+  local drainBacklog, addToBacklog, takeFromBacklog = backlogOf(rule)
   local ratePerMs = rule.limit / rule.perMs
   local slack = roundingSlack(rule.limit, ratePerMs)
 

@@ -4,8 +4,8 @@ export const LEARNED_BUCKET_LUA = /* lua */ `
 function twins.learnedBucket(rule)
   local CONTINUOUS, FIXED, CAUTIOUS = ${Refill.continuous}, ${Refill.fixed}, ${Refill.cautious}
   local TRANSIT_MS, KEPT_MS = ${TRANSIT_MS}, ${KEPT_MS}
-  local REFILL, SIZE, PERIOD_MS, RESERVE, LEVEL, CHARGED, OWED = 2, 3, 4, 5, 6, 7, 8
-  local RESET_AT_MS, SEEN_MS, CHARGED_AT_MS, READ_AT_MS, FULL_AT_MS = 9, 10, 11, 12, 13
+  local _, REFILL, SIZE, PERIOD_MS, RESERVE, LEVEL, CHARGED, OWED,
+    RESET_AT_MS, SEEN_MS, CHARGED_AT_MS, READ_AT_MS, FULL_AT_MS = placesOf(rule)
 
   local function resetIfDue(state, nowMs)
     local lateMs = nowMs - state[RESET_AT_MS]

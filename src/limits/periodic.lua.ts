@@ -3,12 +3,10 @@
  * time. If the server's time is outside them, the step is abandoned and the client sends the right ones.
  */
 export const PERIODIC_LUA = /* lua */ `
-local SINCE_MS, FIRST_COUNTER = 3, 5
-
 -- Adds advance and idleAtMs, and returns the function that says how long until it renews.
 local function makePeriodic(rule)
-  local SEEN_MS, ENDS_MS = 2, 4
-  local perMs, edges, width = rule.perMs, rule.edges, rule.width
+  local _, SEEN_MS, SINCE_MS, ENDS_MS, FIRST_COUNTER = placesOf(rule)
+  local LAST_COUNTER, perMs, edges = rule.at + rule.width, rule.perMs, rule.edges
   -- The period of the latest advance, which is also that of every state in use.
   local startMs, endMs = 0, perMs and 0 or INFINITY
 
@@ -28,14 +26,14 @@ local function makePeriodic(rule)
   function rule.advance(state, nowMs)
     if nowMs < startMs or nowMs >= endMs then findPeriod(nowMs) end
     if state[SEEN_MS] < startMs then
-      for field = FIRST_COUNTER, width do state[field] = 0 end
+      for field = FIRST_COUNTER, LAST_COUNTER do state[field] = 0 end
       state[SINCE_MS] = nowMs
     end
     state[SEEN_MS], state[ENDS_MS] = nowMs, endMs
   end
 
   function rule.idleAtMs(state)
-    for field = FIRST_COUNTER, width do
+    for field = FIRST_COUNTER, LAST_COUNTER do
       if state[field] > 0 then return state[ENDS_MS] end
     end
     return 0

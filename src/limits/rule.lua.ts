@@ -1,12 +1,21 @@
 /**
  * What every Lua twin may use. A twin is `twins.KIND(rule)`: given the public fields of its TypeScript rule, it adds
- * the same methods. A state is an array that starts at 1, so each field's number is one more than in TypeScript.
+ * the same methods. All of a key's states are in one array, and `placesOf` says where a rule's fields are in it.
  * A twin sets `rule.addsUp` if several asks fit exactly when their sum does, so that they can be charged as one.
  */
 export const RULE_LUA = /* lua */ `
 local twins = {}
-local OPEN, INFINITY = 1, math.huge
+local INFINITY = math.huge
 local min, max, floor, ceil, abs = math.min, math.max, math.floor, math.ceil, math.abs
+
+local function countUp(first, last)
+  if first <= last then return first, countUp(first + 1, last) end
+end
+
+-- In the order of the TypeScript rule's fields, which starts with OPEN. They follow the state's label, at rule.at.
+local function placesOf(rule)
+  return countUp(rule.at + 1, rule.at + rule.width)
+end
 
 -- As Math.round. Adding a half first would be wrong above 2^52.
 local function round(number)

@@ -1,37 +1,34 @@
 /**
- * The log is not a ring here. Entries are numbered as they come, and kept in pages: the newest page after the state's
- * numbers, and each full one in a field of its own, so that a decision rewrites one page at most.
+ * The log is not a ring here. Entries are numbered as they come, and kept in pages: the newest page among the state's
+ * numbers, and each earlier one in a field of its own, so that a decision rewrites one page at most.
  */
 export const SLIDING_WINDOW_LUA = /* lua */ `
 function twins.slidingWindow(rule, fields)
-  local FIRST, NEXT, USED, OLDEST_MS, NEWEST_MS, LAST_PAGE = 2, 3, 4, 5, 6, 7
-  local EXACT_ENTRIES, PAGE_ENTRIES, ENTRY_BYTES = 65536, 16, 16
+  local EXACT_ENTRIES, PAGE_ENTRIES, ENTRY_BYTES = 65536, 8, 16
+  rule.width, rule.addsUp = 6 + 2 * PAGE_ENTRIES, true
+  local OPEN, FIRST, NEXT, USED, OLDEST_MS, NEWEST_MS, LAST_PAGE = placesOf(rule)
   local limit, perMs, slack = rule.limit, rule.perMs, roundingSlack(rule.limit)
-  local pack, unpack = struct.pack, struct.unpack
-  rule.width, rule.endsInText = NEWEST_MS, true
-  rule.addsUp = true
 
   local function pageField(entry)
-    return 'log:' .. floor(entry / PAGE_ENTRIES) .. ':' .. rule.field
-  end
-
-  local function isOnLastPage(state, entry)
-    return entry - entry % PAGE_ENTRIES + PAGE_ENTRIES >= state[NEXT]
-  end
-
-  local function pageOf(state, entry)
-    return isOnLastPage(state, entry) and state[LAST_PAGE] or fields.get(pageField(entry))
+    return string.format('log:%d:%d', rule.tag, floor(entry / PAGE_ENTRIES))
   end
 
   -- Returns its time and amount.
   local function readEntry(state, entry)
-    return unpack('<dd', pageOf(state, entry), entry % PAGE_ENTRIES * ENTRY_BYTES + 1)
+    local row = entry % PAGE_ENTRIES
+    if entry - row + PAGE_ENTRIES >= state[NEXT] then return state[LAST_PAGE + 2 * row], state[LAST_PAGE + 2 * row + 1] end
+    return struct.unpack('<dd', fields.get(pageField(entry)), row * ENTRY_BYTES + 1)
   end
 
   local function writeEntry(state, entry, timeMs, amount)
-    local page, offset = pageOf(state, entry), entry % PAGE_ENTRIES * ENTRY_BYTES
-    page = page:sub(1, offset) .. pack('<dd', timeMs, amount) .. page:sub(offset + ENTRY_BYTES + 1)
-    if isOnLastPage(state, entry) then state[LAST_PAGE] = page else fields.set(pageField(entry), page) end
+    local row = entry % PAGE_ENTRIES
+    if entry - row + PAGE_ENTRIES >= state[NEXT] then
+      state[LAST_PAGE + 2 * row], state[LAST_PAGE + 2 * row + 1] = timeMs, amount
+      return
+    end
+    local name, offset = pageField(entry), row * ENTRY_BYTES
+    local page = fields.get(name)
+    fields.set(name, page:sub(1, offset) .. struct.pack('<dd', timeMs, amount) .. page:sub(offset + ENTRY_BYTES + 1))
   end
 
   local function appendEntry(state, timeMs, amount)
@@ -39,17 +36,17 @@ function twins.slidingWindow(rule, fields)
     if entry == state[FIRST] then
       state[OLDEST_MS] = timeMs
     elseif entry % PAGE_ENTRIES == 0 then
-      fields.set(pageField(entry - 1), state[LAST_PAGE])
-      state[LAST_PAGE] = ''
+      local format = '<' .. string.rep('dd', PAGE_ENTRIES)
+      fields.set(pageField(entry - 1), struct.pack(format, unpack(state, LAST_PAGE, rule.at + rule.width)))
     end
     state[NEXT], state[NEWEST_MS] = entry + 1, timeMs
-    state[LAST_PAGE] = state[LAST_PAGE] .. pack('<dd', timeMs, amount)
+    writeEntry(state, entry, timeMs, amount)
   end
 
   local function dropOldest(state)
     local entry = state[FIRST]
     if entry + 1 == state[NEXT] then
-      state[FIRST], state[NEXT], state[USED], state[LAST_PAGE] = 0, 0, 0, ''
+      state[FIRST], state[NEXT], state[USED] = 0, 0, 0
       return
     end
     local _, amount = readEntry(state, entry)
@@ -76,7 +73,7 @@ function twins.slidingWindow(rule, fields)
     if amount == 0 then return nowMs end
     state[USED] = state[USED] + amount
     local newest = state[NEXT] - 1
-    local charged = newest >= 0 and select(2, readEntry(state, newest))
+    local charged = newest >= 0 and state[LAST_PAGE + 2 * (newest % PAGE_ENTRIES) + 1]
     local timeMs = state[NEXT] - state[FIRST] < EXACT_ENTRIES and nowMs or nowMs + perMs / 1000
     if charged and state[NEWEST_MS] >= nowMs then
       writeEntry(state, newest, state[NEWEST_MS], charged + amount)

@@ -1,6 +1,6 @@
 export const TOKEN_BUCKET_LUA = /* lua */ `
 function twins.tokenBucket(rule)
-  local USED, SEEN_MS, RATE_PER_MS = 2, 3, 4
+  local OPEN, USED, SEEN_MS, RATE_PER_MS = placesOf(rule)
   local capacity, ratePerMs = rule.capacity, rule.limit / rule.perMs
   local slack = roundingSlack(capacity, ratePerMs)
   rule.addsUp = true

@@ -1,6 +1,6 @@
 export const WEIGHTED_WINDOW_LUA = /* lua */ `
 function twins.weightedWindow(rule)
-  local CURRENT, PREVIOUS, SEEN_MS, PER_MS = 2, 3, 4, 5
+  local OPEN, CURRENT, PREVIOUS, SEEN_MS, PER_MS = placesOf(rule)
   local limit, perMs = rule.limit, rule.perMs
   local slack = roundingSlack(limit, limit / perMs)
   rule.addsUp = true

@@ -86,7 +86,7 @@ describeRedis('the Redis store', () => {
     expect(Math.max(...(await values()).map(({ length }) => length))).toBeLessThan(400);
     nowMs += 1000;
     await limiter.peek('key');
-    expect(await values()).toHaveLength(2);
+    expect(await values()).toHaveLength(1);
   });
 
   it.each([30_000, -30_000, 400 * 86_400_000, -400 * 86_400_000])(
@@ -122,7 +122,7 @@ describeRedis('the Redis store', () => {
   });
 
   it("refuses a key in a newer format or of another program's, and serves those beside it", async () => {
-    await redis.client.hset('tokenweir:key:test:newer', 'head', '\x02');
+    await redis.client.hset('tokenweir:key:test:newer', 'record', '\x02');
     await redis.client.set('tokenweir:key:test:foreign', 'text');
     const limiter = limiterOf(RATE);
     const results = await Promise.all(
@@ -136,7 +136,7 @@ describeRedis('the Redis store', () => {
       expect.stringMatching(/WRONGTYPE/),
       true,
     ]);
-    expect(await redis.client.hgetall('tokenweir:key:test:newer')).toEqual({ head: '\x02' });
+    expect(await redis.client.hgetall('tokenweir:key:test:newer')).toEqual({ record: '\x02' });
   });
 
   it("follows a client's database and prefix, and leaves the client open", async () => {

@@ -1,6 +1,12 @@
-/** The key in hand, which is one hash. Nothing is written before `saveKey`, so an error leaves it as it was. */
+/**
+ * The key in hand, which is one hash. Its head and all its states are in one field, so that a decision is one read and
+ * one write. Nothing is written before `saveKey`, so an error leaves the key as it was.
+ */
 export const KEY_LUA = /* lua */ `
-local FORMAT_VERSION, HEAD = 1, '<Bdddddd'
+-- A record is a version byte and then numbers: six of a head, and each state's label and fields.
+local FORMAT_VERSION, FIRST_LABEL = 1, 8
+-- A label is a state's tag times this, plus its width.
+local WIDTHS = 32
 -- A key outlasts its need by up to this much, so that most decisions need not move its expiry.
 local EXPIRY_SLACK_MS = 1000
 
@@ -8,39 +14,35 @@ local time = call('TIME')
 local serverMs = time[1] * 1000 + time[2] / 1000
 local clockMs = request.nowMs or serverMs
 
-local key, isLoaded, exists, wasReset
+local key, exists, wasReset
 local generation, nowMs, pausedUntilMs, keptUntilMs, expiresAtMs, auditAtMs
--- The plan in use, and its states.
-local plan, states
--- Fields by name, with false for one that is absent.
+-- The record as an array. The states of the plan in use come first, in the plan's order.
+local state, plan
+-- The hash's other fields by name, with false for one that is absent.
 local knownFields, changedFields
 
-local function readHead(head)
-  isLoaded, exists = true, head and true
-  if head then
-    local version = head:byte()
+local recordFormats = setmetatable({}, {
+  __index = function(known, length)
+    known[length] = '<B' .. string.rep('d', length - 1)
+    return known[length]
+  end,
+})
+
+local function readRecord(record)
+  exists, plan, knownFields, changedFields = record and true, nil, nil, nil
+  if record then
+    local version, length = record:byte(), (#record + 7) / 8
     if version ~= FORMAT_VERSION then
       local problem = 'a key is in format %d, from a newer tokenweir, and this one reads format %d'
       error({ err = problem:format(version, FORMAT_VERSION) })
     end
-    version, generation, nowMs, pausedUntilMs, keptUntilMs, expiresAtMs, auditAtMs = unpackBytes(HEAD, head)
+    state = { unpackBytes(recordFormats[length], record) }
+    state[length + 1] = nil
   else
-    generation, nowMs, pausedUntilMs, keptUntilMs, expiresAtMs, auditAtMs = 0, 0, 0, 0, 0, INFINITY
+    state = { FORMAT_VERSION, 0, 0, 0, 0, 0, INFINITY }
   end
+  generation, nowMs, pausedUntilMs, keptUntilMs, expiresAtMs, auditAtMs = unpack(state, 2, 7)
   if clockMs > nowMs then nowMs = clockMs end
-end
-
-local function openKey(name)
-  key, isLoaded, wasReset, plan, knownFields, changedFields = name, false, false, nil, nil, nil
-end
-
-local function loadHead()
-  if not isLoaded then readHead(call('HGET', key, 'head')) end
-end
-
-local function resetKey()
-  wasReset, plan, knownFields, changedFields = true, nil, nil, nil
-  readHead(false)
 end
 
 local function keepUntil(atMs)
@@ -71,23 +73,33 @@ function fields.under(prefix)
   return found
 end
 
--- Fills in the plan's list of fields and values, and keeps the key for as long as any state matters.
-local function packStates()
-  local values = plan.namesAndValues
+local function findLabel(label)
+  local at = FIRST_LABEL
+  while state[at] and state[at] ~= label do at = at + 1 + state[at] % WIDTHS end
+  return state[at] and at
+end
+
+-- Moves the rule's state to its place, or puts an unused one there. Returns whether it is new.
+local function putInPlace(rule)
+  local from, at = findLabel(rule.label), rule.at
+  if state[at] then
+    for offset = 0, rule.width do table.insert(state, at + offset, from and table.remove(state, from + offset) or 0) end
+  else
+    for offset = 0, rule.width do state[at + offset] = 0 end
+  end
+  state[at] = rule.label
+  return not from
+end
+
+-- Keeps the key for as long as any of the plan's states matters.
+local function putPlanAway()
+  if not plan then return end
   for index = 1, #plan do
-    local rule, state = plan[index], states[index]
+    local rule = plan[index]
     -- A budget has no expiry, so that volatile eviction spares it.
     local idleAtMs = rule.isBudget and INFINITY or rule.idleAtMs(state)
     if idleAtMs > keptUntilMs then keptUntilMs = idleAtMs end
-    values[2 * index] = pack(rule.packFormat, unpack(state))
   end
-  return values
-end
-
-local function putPlanAway()
-  if not plan then return end
-  local values = packStates()
-  for index = 1, #values, 2 do fields.set(values[index], values[index + 1]) end
   plan = nil
 end
 
@@ -105,20 +117,12 @@ local function checkEvictionPolicy()
 end
 
 local function usePlan(wanted)
-  if plan == wanted then return end
   if plan then putPlanAway() end
-  local stored = not isLoaded and call('HMGET', key, 'head', unpack(wanted.fields))
-  if stored then readHead(stored[1]) end
-  plan, states = wanted, wanted.states
-  for index = 1, #plan do
-    local rule = plan[index]
-    local bytes
-    if stored then bytes = stored[index + 1] else bytes = fields.get(rule.field) end
-    if rule.isBudget and (request.isFirstBudget or not bytes) then checkEvictionPolicy() end
-    bytes = bytes or rule.unused
-    local state = { unpackBytes(rule.format, bytes) }
-    if rule.endsInText then state[rule.width + 1] = bytes:sub(8 * rule.width + 1) end
-    states[index] = state
+  plan = wanted
+  for index = 1, #wanted do
+    local rule = wanted[index]
+    local isNew = state[rule.at] ~= rule.label and putInPlace(rule)
+    if rule.isBudget and (isNew or request.isFirstBudget) then checkEvictionPolicy() end
     rule.advance(state, nowMs)
   end
 end
@@ -126,14 +130,14 @@ end
 local function saveKey()
   if wasReset then call('DEL', key) end
   if not exists then return end
-  local values = plan and packStates() or {}
+  putPlanAway()
   local mustExtend = keptUntilMs > expiresAtMs or nowMs > expiresAtMs
   if mustExtend then expiresAtMs = ceil(max(keptUntilMs, nowMs) + EXPIRY_SLACK_MS) end
-  local head = pack(HEAD, FORMAT_VERSION, generation, nowMs, pausedUntilMs, keptUntilMs, expiresAtMs, auditAtMs)
+  state[2], state[3], state[4], state[5], state[6], state[7] =
+    generation, nowMs, pausedUntilMs, keptUntilMs, expiresAtMs, auditAtMs
   -- A full server refuses only a script's first write, so the key is never left half written.
-  call('HSET', key, 'head', head, unpack(values))
+  call('HSET', key, 'record', pack(recordFormats[#state], unpack(state)))
   if changedFields then
-    for index = 1, #values, 2 do changedFields[values[index]] = nil end
     for name, value in pairs(changedFields) do
       if value then call('HSET', key, name, value) else call('HDEL', key, name) end
     end

@@ -1,6 +1,8 @@
 /** A key's open leases, and the receipts by which a resent step is known. Both expire by the server's own clock. */
 export const LEASES_LUA = /* lua */ `
 local RECEIPT_MS = 86400000
+-- What a lease took from one state: its label, whether it is a budget's, the amount and the mark.
+local CHARGED, CHARGED_BYTES = '<dddd', 32
 local receiptField = 'receipt:' .. request.owner
 local wasFreed
 
@@ -19,9 +21,13 @@ local function keepLease(lease, charge)
   keepUntil(expiresMs)
 end
 
--- A lease names its states, because the process that reclaims it may have other limits.
-local function openLease(lease, amounts, marks)
-  keepLease(lease, cmsgpack.pack(amounts, marks, plan.fields, plan.kinds))
+-- A lease names its states, because the process that reclaims it may have other limits. Its marks were just written.
+local function openLease(lease, amounts)
+  local charge, marksAt = '', outputSize - #plan
+  for index, rule in ipairs(plan) do
+    charge = charge .. pack(CHARGED, rule.label, rule.isBudget and 1 or 0, amounts[index], output[marksAt + index])
+  end
+  keepLease(lease, charge)
 end
 
 local function renewLease(lease)
@@ -29,23 +35,28 @@ local function renewLease(lease)
   if stored then keepLease(lease, stored:sub(9)) end
 end
 
--- Returns its amounts and marks, if it was still open.
+-- Returns what was stored, if it was still open.
 local function closeLease(lease)
-  local stored = fields.get(leaseField(lease))
-  if not stored then return nil end
-  fields.set(leaseField(lease), false)
-  return cmsgpack.unpack(stored:sub(9))
+  local name = leaseField(lease)
+  local stored = fields.get(name)
+  if stored then fields.set(name, false) end
+  return stored
+end
+
+local function chargeOf(stored)
+  local amounts, marks = {}, {}
+  for index = 1, #plan do
+    amounts[index], marks[index] = select(3, unpackBytes(CHARGED, stored, 9 + CHARGED_BYTES * (index - 1)))
+  end
+  return amounts, marks
 end
 
 local function reclaimLease(stored)
-  local amounts, marks, names, kinds = cmsgpack.unpack(stored:sub(9))
-  for index, name in ipairs(names) do
-    local isBudget, bytes = kinds[index] == 'budget', fields.get(name)
-    local width = isBudget and HELD_NANOS or OPEN
-    local state = { unpackBytes(doubles(width), bytes) }
-    state[OPEN] = max(0, state[OPEN] - amounts[index])
-    if isBudget then releaseHold(state, amounts[index], marks[index]) end
-    fields.set(name, pack(doubles(width), unpack(state)) .. bytes:sub(8 * width + 1))
+  for offset = 9, #stored, CHARGED_BYTES do
+    local label, isBudget, amount, mark = unpackBytes(CHARGED, stored, offset)
+    local at = findLabel(label)
+    state[at + 1] = max(0, state[at + 1] - amount)
+    if isBudget == 1 then releaseHold(state, at, amount, mark) end
   end
   wasFreed = true
 end
@@ -73,10 +84,7 @@ end
 
 -- Releases the leases that nobody has renewed, and forgets old receipts.
 local function audit()
-  local inUse = plan
-  putPlanAway()
   auditAtMs = INFINITY
   dropExpired('lease:', reclaimLease)
   dropExpired('receipt:')
-  if inUse then usePlan(inUse) end
 end`;

@@ -10,16 +10,14 @@ local APPLIED, FREED, FAILED, NEEDS_PERIODS = ${APPLIED}, ${FREED}, ${FAILED}, $
 local DEBT_RECEIPT_MS = 60000
 
 for _, each in ipairs(request.plans) do
-  each.fields, each.kinds, each.states, each.namesAndValues, each.format = {}, {}, {}, {}, doubles(#each)
-  each.askFormat = doubles(#each + 2)
-  for index, rule in ipairs(each) do
+  local at = FIRST_LABEL
+  for _, rule in ipairs(each) do
+    rule.at = at
     twins[rule.kind](rule, fields)
-    rule.format, rule.unused = doubles(rule.width), string.rep('\\0', 8 * rule.width)
-    rule.packFormat, rule.isBudget = rule.format .. (rule.endsInText and 'c0' or ''), rule.kind == 'budget'
-    each.fields[index], each.kinds[index] = rule.field, rule.kind
-    each.namesAndValues[2 * index - 1], each.namesAndValues[2 * index] = rule.field, ''
+    rule.label, rule.isBudget, at = rule.tag * WIDTHS + rule.width, rule.kind == 'budget', at + 1 + rule.width
     each.recordsLeases = each.recordsLeases or rule.holds
   end
+  each.format, each.askFormat = doubles(#each), doubles(#each + 2)
 end
 
 local function readAmounts()
@@ -38,9 +36,7 @@ function steps.take(serial, askCount)
     local lateMs, withStatus = amounts[size + 1], amounts[size + 2]
     cursor = amounts[size + 3]
     local isGranted = decide(amounts, lateMs)
-    if isGranted and plan.recordsLeases then
-      openLease(serial + ask - 1, amounts, { unpack(output, outputSize - size + 1, outputSize) })
-    end
+    if isGranted and plan.recordsLeases then openLease(serial + ask - 1, amounts) end
     if withStatus == 1 then writeStatuses() end
     if not isGranted then break end
   end
@@ -72,8 +68,9 @@ end
 
 function steps.abandon(_, leaseCount)
   for _ = 1, leaseCount do
-    local amounts, marks = closeLease(readNumber())
-    if amounts then
+    local stored = closeLease(readNumber())
+    if stored then
+      local amounts, marks = chargeOf(stored)
       release(amounts, marks)
       correct(amounts, marks, {}, true)
       wasFreed = true
@@ -95,7 +92,7 @@ function steps.adjust(_, index)
   local count = readNumber()
   local values = readList(count)
   values[count + 1] = nil
-  local answer = plan[index].adjust and plan[index].adjust(states[index], values, nowMs) or {}
+  local answer = plan[index].adjust and plan[index].adjust(state, values, nowMs) or {}
   write(#answer)
   for _, number in ipairs(answer) do write(number) end
   exists, wasFreed = true, true
@@ -112,8 +109,8 @@ function steps.resume()
 end
 
 function steps.reset()
-  resetKey()
-  wasFreed = true
+  readRecord(nil)
+  wasReset, wasFreed = true, true
 end
 
 function steps.count(serial, counterCount)
@@ -138,15 +135,18 @@ end
 local keyIndex, endsAt, sizeBefore, fault = 0, 0, 0, nil
 
 local function applyBatches()
+  local KEYS = KEYS
   while keyIndex < #KEYS do
     keyIndex, sizeBefore, wasFreed = keyIndex + 1, outputSize, false
     endsAt, cursor = unpackBytes('<d', input, cursor)
-    openKey(KEYS[keyIndex])
+    key, wasReset = KEYS[keyIndex], false
+    readRecord(call('HGET', key, 'record'))
     write(APPLIED)
     while cursor < endsAt do
       local op, serial, planNumber, argument
       op, serial, planNumber, argument, cursor = unpackBytes('<dddd', input, cursor)
-      if planNumber > 0 then usePlan(request.plans[planNumber]) else loadHead() end
+      local wanted = request.plans[planNumber]
+      if wanted and wanted ~= plan then usePlan(wanted) end
       if generation == 0 then generation = serial end
       steps[OPS[op]](serial, argument)
     end

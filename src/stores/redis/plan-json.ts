@@ -1,6 +1,7 @@
 import { PeriodicRule } from '../../limits/periodic.js';
 import type { Plan } from '../../limits/plan.js';
 import type { Rule } from '../../limits/rule.js';
+import { stateTags } from '../shared/state-tags.js';
 
 /** No calendar period is shorter, and the script aligns a shorter one to the epoch by itself. */
 const DAY_MS = 86_400_000;
@@ -16,15 +17,16 @@ function edgesAround(rule: Rule, atMs: number): [number, number, number, number]
   return [rule.periods(startMs - 1).startMs, startMs, endMs, rule.periods(endMs).endMs];
 }
 
-/** A plan as the script reads it: each rule's public fields, the hash field of its state, and its periods near `atMs`. */
+/** A plan as the script reads it: each rule's public fields, the tag of its state, and its periods near `atMs`. */
 export function planJson(plan: Plan, atMs: number): string {
   const cached = cache.get(plan);
   if (cached && cached.fromMs <= atMs && atMs < cached.untilMs) return cached.json;
   const rules = plan.rules.map((rule, index) => ({
     ...rule,
-    // Lua's JSON refuses a lone surrogate, which a unit may hold. In `field` it is already escaped.
+    // No twin needs these, and Lua's JSON refuses a lone surrogate, which a unit may hold.
     unit: undefined,
-    field: plan.stateIds[index],
+    onWallClock: undefined,
+    tag: stateTags(plan)[index],
     edges: edgesAround(rule, atMs),
   }));
   const marked = JSON.stringify(rules, (_, value) => (value === Infinity ? INFINITE : value));

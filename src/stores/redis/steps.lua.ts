@@ -5,7 +5,7 @@ local BEHIND_LEASES_HINT_MS = 1000
 local function waitMs(index, amount, refunded)
   local rule = plan[index]
   if amount > rule.capacity then return INFINITY end
-  local ms = rule.waitMs(states[index], amount, nowMs, refunded)
+  local ms = rule.waitMs(state, amount, nowMs, refunded)
   return ms > 0 and ms + (nowMs - clockMs) or 0
 end
 
@@ -13,7 +13,7 @@ local function fits(amounts)
   if pausedUntilMs > nowMs then return false end
   for index = 1, #plan do
     local rule, amount = plan[index], amounts[index]
-    if amount > rule.capacity or rule.waitMs(states[index], amount, nowMs, false) > 0 then return false end
+    if amount > rule.capacity or rule.waitMs(state, amount, nowMs, false) > 0 then return false end
   end
   return true
 end
@@ -37,7 +37,7 @@ end
 
 local function writeStatuses()
   for index, rule in ipairs(plan) do
-    local limit, remaining, resetMs, spent, held = rule.status(states[index], nowMs)
+    local limit, remaining, resetMs, spent, held = rule.status(state, nowMs)
     write(limit)
     write(remaining)
     write(resetMs > 0 and resetMs + ceil(nowMs - clockMs) or resetMs)
@@ -53,9 +53,10 @@ local function charge(amounts, lateMs, granted)
   local at = outputSize + 1
   exists, output[at], outputSize = true, granted, at + #plan
   for index = 1, #plan do
-    local state, amount = states[index], amounts[index]
+    local rule, amount = plan[index], amounts[index]
+    local OPEN = rule.at + 1
     state[OPEN] = state[OPEN] + amount
-    output[at + index] = plan[index].charge(state, amount, nowMs, lateMs)
+    output[at + index] = rule.charge(state, amount, nowMs, lateMs)
   end
 end
 
@@ -67,13 +68,13 @@ local function decide(amounts, lateMs)
   end
   write(0)
   local blamed = writeWaits(amounts)
-  if blamed and plan[blamed].heldBack then plan[blamed].heldBack(states[blamed]) end
+  if blamed and plan[blamed].heldBack then plan[blamed].heldBack(state) end
   return false
 end
 
 local function release(amounts, marks)
   for index, rule in ipairs(plan) do
-    local state = states[index]
+    local OPEN = rule.at + 1
     state[OPEN] = max(0, state[OPEN] - amounts[index])
     if rule.release then rule.release(state, amounts[index], marks[index]) end
   end
@@ -83,7 +84,7 @@ end
 local function correct(amounts, marks, actual, refundable, outcome, latencyMs)
   local addedDebt = false
   for index, rule in ipairs(plan) do
-    local state, charged, cost = states[index], amounts[index], actual[index] or 0
+    local charged, cost = amounts[index], actual[index] or 0
     local overrun = rule.overrun and rule.overrun(charged, cost) or cost - charged
     if overrun > 0 then
       rule.addDebt(state, overrun, nowMs)

@@ -1,6 +1,6 @@
 /** The script's side of request.ts and reply.ts. Numbers travel as raw doubles, since Lua's text keeps 14 digits. */
 export const WIRE_LUA = /* lua */ `
-local pack, unpackBytes, call = struct.pack, struct.unpack, redis.call
+local pack, unpackBytes, unpack, call = struct.pack, struct.unpack, unpack, redis.call
 local request, input, cursor = cjson.decode(ARGV[1]), ARGV[2], 1
 local output, outputSize, texts = {}, 0, {}
 
