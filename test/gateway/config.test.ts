@@ -200,6 +200,14 @@ describe('variables', () => {
     expect(error).not.toContain('secret-');
   });
 
+  test('may stand for a name', () => {
+    const config = parse(FULL.replace('chat:', '${CHAT}:'), { ...env, CHAT: 'prod' });
+    expect(config.upstreams.get('azure')?.deployments).toEqual(new Map([['prod', 'gpt-4.1']]));
+    expect(errorOf(FULL.replace('chat:', '${CHAT}:'))).toContain(
+      'line 11: upstreams.azure.deployments needs the environment variable CHAT',
+    );
+  });
+
   test('may have a default, and need not be set in a comment', () => {
     expect(parse(`${UPSTREAM}port: \${PORT:-81} # \${NOPE}`).port).toBe(81);
   });

@@ -128,7 +128,7 @@ export class ConfigDocument {
     const own = new Map<string, unknown>();
     const inherited: unknown[] = [];
     for (const { key, value } of pairs) {
-      const name = isScalar(key) ? String(key.value ?? '') : '';
+      const name = isScalar(key) ? this.#fill(String(key.value ?? ''), path) : '';
       if (name === '<<') {
         inherited.push(...[this.#read(value, [...path, name])].flat());
         continue;
