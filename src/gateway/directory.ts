@@ -1,11 +1,13 @@
 import type { Scope } from '../ai/admission/scope.js';
 import type { Engine } from '../ai/engine/engine.js';
 import { CREDENTIAL_HEADERS, credentialOf } from '../ai/wire/credential.js';
-import type { AiRequest, HeaderRecord } from '../ai/wire/types.js';
+import type { AiRequest, Dialect, HeaderRecord } from '../ai/wire/types.js';
 import type { Config, TenantConfig } from './config/schema.js';
 import { BrowserGuard, isPrivate } from './exposure.js';
 import { Keyring } from './keyring.js';
 import { Refused } from './refused.js';
+import { scopeNames } from './scope-names.js';
+import type { StoreAlarm } from './store-alarm.js';
 import { Upstream } from './upstream.js';
 
 export interface Tenant extends TenantConfig {
@@ -16,6 +18,16 @@ export interface Tenant extends TenantConfig {
 
 /** Stands for every caller of a gateway that has no tenants. */
 const ANYONE: TenantConfig = { key: [], weight: 1, priority: 0, limits: {}, perUser: {} };
+
+/** The first that serves the model. One that lists no models gives way to a later one that speaks the call's API. */
+export function upstreamServing(
+  upstreams: readonly Upstream[],
+  model: string,
+  dialect: Dialect,
+): Upstream | undefined {
+  const serving = upstreams.filter((each) => each.serves(model));
+  return serving.find((each) => each.config.models !== undefined || each.speaks(dialect)) ?? serving[0];
+}
 
 /** Who may call, and where calls go, under one version of the file. A reload makes a new one. */
 export class Directory {
@@ -29,19 +41,19 @@ export class Directory {
   readonly #guest: Tenant | undefined;
   readonly #trustsEveryone: boolean;
 
-  constructor(config: Config, host: string, engine: Engine) {
+  constructor(config: Config, host: string, engine: Engine, alarm: StoreAlarm) {
     this.config = config;
     this.guard = new BrowserGuard(config, host);
-    this.scope = engine.define('all calls', config.limits);
+    this.scope = engine.define(scopeNames.all, config.limits);
     this.upstreams = [...config.upstreams].map(
-      ([name, upstream]) => new Upstream(name, upstream, config, engine),
+      ([name, upstream]) => new Upstream(name, upstream, config, engine, alarm),
     );
     this.tenants = [...(this.hasTenants ? config.tenants : new Map([['default', ANYONE]]))].map(
       ([name, tenant]) => ({
         ...tenant,
         name,
-        scope: engine.define(`tenant ${name}`, tenant.limits),
-        userScope: engine.define(`each user of ${name}`, tenant.perUser),
+        scope: engine.define(scopeNames.tenant(name), tenant.limits),
+        userScope: engine.define(scopeNames.usersOf(name), tenant.perUser),
       }),
     );
     for (const tenant of this.tenants) for (const key of tenant.key) this.#tenantKeys.add(key, tenant);
@@ -90,7 +102,7 @@ export class Directory {
     const upstream =
       model === undefined
         ? (upstreams.find((each) => each.dialect === dialect) ?? upstreams[0])
-        : upstreams.find((each) => each.serves(model));
+        : upstreamServing(upstreams, model, dialect);
     if (upstream) return upstream;
     throw new Refused(404, 'MODEL_NOT_FOUND', `No upstream serves the model ${JSON.stringify(model)}`);
   }

@@ -4,7 +4,7 @@ import { hashCredential } from '../ai/engine/credential-hash.js';
 import type { Engine } from '../ai/engine/engine.js';
 import { ignoresShouldRetry } from '../ai/engine/repeats.js';
 import type { CallSpec } from '../ai/engine/types.js';
-import { credentialOf, withoutKeyParameter } from '../ai/wire/credential.js';
+import { credentialOf } from '../ai/wire/credential.js';
 import { readRequest } from '../ai/wire/request.js';
 import type { HeaderRecord } from '../ai/wire/types.js';
 import { forAzure } from './azure.js';
@@ -17,7 +17,8 @@ import { readBody } from './relay/body.js';
 import { requestHeaders } from './relay/headers.js';
 import { type Errand, Relay } from './relay/relay.js';
 import type { Reporter, Visit } from './report/reporter.js';
-import { readTarget, underBase } from './target.js';
+import { readTarget, underBase, withoutKeys } from './target.js';
+import { withNamedModel } from './unmetered.js';
 import type { Upstream } from './upstream.js';
 
 const CALLER_LEFT = new Error('The caller left');
@@ -51,7 +52,8 @@ export class FrontDesk {
         throw new Refused(400, 'INVALID_PATH', 'The path must begin with / and have no dot segments');
       const via = target.via === undefined ? undefined : directory.upstreamNamed(target.via);
       const body = await readBody(incoming, directory.config.maxBodySize);
-      const request = readRequest({ method, url: target.path + target.query, headers, body });
+      let request = readRequest({ method, url: target.path + target.query, headers, body });
+      if (request.metering === 'unmetered' && body) request = await withNamedModel(request, headers, body);
       visit.model = request.model;
       const upstream = via ?? directory.upstreamFor(request);
 
@@ -61,7 +63,11 @@ export class FrontDesk {
         this.#reporter.unsent(visit, 200, undefined);
         return;
       }
-      const draft = draftFor(upstream, { method, target, request, body, names: undefined }, headers);
+      const draft = draftFor(
+        upstream,
+        { method, target, askedPath: target.path, request, body, names: undefined },
+        headers,
+      );
       visit.upstream = upstream.name;
       checkPermission(tenant, upstream, draft);
       const errand = errandOf(directory, tenant, upstream, draft, headers);
@@ -100,11 +106,11 @@ function errandOf(
   headers: HeaderRecord,
 ): Errand {
   const { method, target, request } = draft;
-  const path = underBase(upstream.basePath, target.path) + target.query;
+  const query = upstream.passesKeysOn ? target.query : withoutKeys(target.query, tenant.key);
   return {
     upstream,
     method,
-    path: upstream.passesKeysOn ? path : withoutKeyParameter(path),
+    path: underBase(upstream.basePath, target.path) + query,
     headers: requestHeaders(headers, upstream, request, tenant.key),
     dialect: request.dialect,
     hidesAccount: directory.hasTenants,

@@ -1,7 +1,7 @@
 import type { Dispatcher } from 'undici';
 import { listOf, objectOf, textOf } from '../ai/wire/json.js';
 import type { AiRequest } from '../ai/wire/types.js';
-import type { Directory, Tenant } from './directory.js';
+import { type Directory, type Tenant, upstreamServing } from './directory.js';
 import { mayUse } from './permission.js';
 import { requestHeaders } from './relay/headers.js';
 import { type Target, underBase } from './target.js';
@@ -35,15 +35,16 @@ export class ModelList {
     const upstreams = via ? [via] : directory.upstreams;
     const lists = await Promise.all(
       upstreams.map(async (upstream) =>
-        [...new Set([...namedInFile(upstream), ...(await this.#offeredBy(upstream))])]
+        [...namedInFile(upstream), ...(await this.#offeredBy(upstream))]
           .filter(
             (id) =>
-              upstreams.find((each) => each.serves(id)) === upstream && mayUse(tenant, upstream.namesOf(id)),
+              upstreamServing(upstreams, id, upstream.dialect) === upstream &&
+              mayUse(tenant, upstream.namesOf(id)),
           )
           .map((id) => entryOf(id, upstream.name)),
       ),
     );
-    const data = lists.flat();
+    const data = [...new Map(lists.flat().map((entry) => [entry.id, entry])).values()];
     return {
       object: 'list',
       data,

@@ -19,6 +19,7 @@ import { Metrics } from './report/metrics.js';
 import { Overview } from './report/overview.js';
 import { Reporter } from './report/reporter.js';
 import { UsageBook } from './report/usage.js';
+import { StoreAlarm } from './store-alarm.js';
 
 export interface GatewayOptions {
   config: Config;
@@ -57,6 +58,7 @@ export class Gateway {
   readonly #host: string;
   readonly #store: Store;
   readonly #engine: Engine;
+  readonly #alarm = new StoreAlarm((message) => this.#options.warn?.(message));
   // The engine times each attempt, so undici must not.
   readonly #dispatcher = new Agent({ headersTimeout: 0, bodyTimeout: 0 });
   readonly #overview: Overview;
@@ -72,7 +74,7 @@ export class Gateway {
     this.#store = store;
     const engine = new Engine({ store, maxWaitingBytes: options.config.maxQueueSize });
     this.#engine = engine;
-    this.#directory = new Directory(options.config, host, engine);
+    this.#directory = new Directory(options.config, host, engine, this.#alarm);
 
     const log = createLog(options.log);
     const [usage, metrics, activity] = [new UsageBook(engine.ledger), new Metrics(), new LiveActivity()];
@@ -97,6 +99,11 @@ export class Gateway {
     const countClosed = (): void => void this.#openResponses--;
     // It runs before Fastify would parse the body, since any body is relayed as it came.
     const relay = (request: FastifyRequest, reply: FastifyReply): void => {
+      if (request.url === '/' && request.headers.accept?.includes('text/html')) {
+        // Relative, so that it holds behind a proxy that adds a prefix.
+        reply.redirect('dashboard');
+        return;
+      }
       reply.hijack();
       this.#openResponses++;
       reply.raw.on('close', countClosed);
@@ -125,7 +132,8 @@ export class Gateway {
     try {
       await this.#engine.ledger.counters('health');
       return undefined;
-    } catch {
+    } catch (error) {
+      this.#alarm.ring(error);
       return 'store unavailable';
     }
   }
@@ -148,7 +156,7 @@ export class Gateway {
     try {
       await Promise.all([this.#overview.limits(this.#directory), this.#engine.ledger.counters('health')]);
     } catch (error) {
-      this.#options.warn?.((error as Error).message);
+      this.#alarm.ring(error);
     }
   }
 
@@ -159,7 +167,7 @@ export class Gateway {
       const isStale = this.#options[name] === undefined && config[name] !== this.#options.config[name];
       if (isStale) this.#options.warn?.(`the new ${name} takes effect at the next start`);
     }
-    this.#directory = new Directory(config, this.#host, this.#engine);
+    this.#directory = new Directory(config, this.#host, this.#engine, this.#alarm);
     this.#engine.maxWaitingBytes = config.maxQueueSize;
   }
 

@@ -103,7 +103,7 @@ export interface WaitingGroup {
   tenant: string;
   /** Empty where calls wait for a tenant's or a user's own limits. */
   model: string;
-  /** `provider`, `all calls`, `upstream NAME`, `PATTERN on UPSTREAM`, `tenant NAME` or `each user of NAME`. */
+  /** `provider`, `store`, or one of `scopeNames`. */
   scope: string;
   /** The limit's name, or `pause` after a 429. */
   limitedBy: string;

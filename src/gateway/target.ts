@@ -20,6 +20,17 @@ export function readTarget(url: string): Target | undefined {
   return { via, path: rest || '/', query: url.slice(queryAt) };
 }
 
+/** The query without `key`, or any parameter that holds one of `keys`. The others stay as they were written. */
+export function withoutKeys(query: string, keys: readonly string[]): string {
+  if (query === '') return query;
+  const isKey = ([name, value]: [string, string]): boolean => name === 'key' || keys.includes(value);
+  const kept = query
+    .slice(1)
+    .split('&')
+    .filter((parameter) => ![...new URLSearchParams(parameter)].some(isKey));
+  return kept.length === 0 ? '' : `?${kept.join('&')}`;
+}
+
 const ENDS_IN_VERSION = /\/v\d\w*(?:\/openai)?$/;
 export const LEADING_VERSION = /^\/v\d\w*(?=\/|$)/;
 

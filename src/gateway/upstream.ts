@@ -7,6 +7,8 @@ import { priceBook } from '../ai/prices/book.js';
 import { matchesPattern } from '../ai/prices/pattern.js';
 import type { Dialect } from '../ai/wire/types.js';
 import type { Config, UpstreamConfig } from './config/schema.js';
+import { scopeNames } from './scope-names.js';
+import type { StoreAlarm } from './store-alarm.js';
 import { type UpstreamType, upstreamType } from './upstream-type.js';
 
 /** A model under both its names. They differ only on Azure. */
@@ -36,7 +38,7 @@ export class Upstream {
   readonly scope: Scope;
   readonly #modelScopes: readonly (readonly [pattern: string, scope: Scope])[];
 
-  constructor(name: string, config: UpstreamConfig, file: Config, engine: Engine) {
+  constructor(name: string, config: UpstreamConfig, file: Config, engine: Engine, alarm: StoreAlarm) {
     this.name = name;
     this.config = config;
     this.type = upstreamType(config);
@@ -55,18 +57,24 @@ export class Upstream {
       defaultMaxTokens: file.defaultMaxTokens,
       allowsInOutage: file.onStoreError === 'allow',
       reportsLimits: true,
+      onStoreFailure: alarm.ring,
       onEvent: undefined,
     };
-    this.scope = engine.define(`upstream ${name}`, config.limits);
+    this.scope = engine.define(scopeNames.upstream(name), config.limits);
     this.#modelScopes = [...config.perModel].map(([pattern, limits]) => [
       pattern,
-      engine.define(`${pattern} on ${name}`, limits),
+      engine.define(scopeNames.models(pattern, name), limits),
     ]);
   }
 
   /** The API that it speaks, as far as its type tells. */
   get dialect(): Dialect {
     return this.type === 'anthropic' || this.type === 'gemini' ? this.type : 'openai';
+  }
+
+  /** Azure and resellers offer several APIs. */
+  speaks(dialect: Dialect): boolean {
+    return this.type === 'azure' || this.type === 'compatible' || this.dialect === dialect;
   }
 
   /** A caller may name a deployment, or the model that it runs. */

@@ -1,6 +1,7 @@
 import { subscribe, unsubscribe } from 'node:diagnostics_channel';
 import type { Socket } from 'node:net';
 import { parse } from 'csv-parse/sync';
+import { Redis } from 'ioredis';
 import { expect, onTestFinished, test } from 'vitest';
 import { describeRedis, startRedis } from '../support/redis.js';
 import {
@@ -159,6 +160,28 @@ describeRedis('gateways on one Redis', () => {
     ]);
     expect(replies.map(({ status }) => status)).toEqual([503, 503, 503]);
     expect((await first.snapshot()).storeIsUp).toBe(false);
+  });
+});
+
+describeRedis('a Redis that answers with an error', () => {
+  test.each([
+    ['refuse', 503],
+    ['allow', 200],
+  ])('is explained to the operator once, with onStoreError: %s', async (onStoreError, status) => {
+    const redis = await startRedis();
+    onTestFinished(() => redis.stop());
+    const warnings: string[] = [];
+    const file = teamFile((await mockFor()).url, {
+      onStoreError,
+      team: { limits: [{ requests: 9, per: '1h' }] },
+    });
+    const { chat } = await gatewayFor(file, { store: redis.url, warn: (text) => warnings.push(text) });
+    const client = new Redis(redis.url);
+    await client.call('ACL', 'SETUSER', 'default', '-@scripting').finally(() => client.disconnect());
+    const replies = [await chat(), await chat()];
+    expect(replies.map((reply) => reply.status)).toEqual([status, status]);
+    expect(replies[0].text).not.toContain('NOPERM');
+    expect(warnings).toEqual([expect.stringContaining('NOPERM')]);
   });
 });
 

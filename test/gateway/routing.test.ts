@@ -70,6 +70,35 @@ test('a call goes to the first upstream that serves its model, or to the one in 
   expect(usd).toBeCloseTo((inputTokens + outputTokens) / 1000, 9);
 });
 
+test("an upstream that lists no models gives way to one that speaks the call's API", async () => {
+  const [openai, anthropic] = await Promise.all(
+    ['gpt-4.1', 'claude-x'].map((id) =>
+      mockFor((response) => response.end(JSON.stringify({ data: [{ id }] }))),
+    ),
+  );
+  const upstreams = {
+    openai: { type: 'openai', url: openai.url, key: 'k1' },
+    anthropic: { type: 'anthropic', url: anthropic.url, key: 'k2' },
+  };
+  const { chat, calls, send } = await gatewayFor(teamFile('', { upstreams }));
+  await chat({ model: 'claude-x' }, {}, '/v1/messages');
+  await chat();
+  expect(calls()).toMatchObject([{ upstream: 'anthropic' }, { upstream: 'openai' }]);
+  expect((await send('/v1/models', { headers: bearer(TEAM_KEY) })).json.data).toMatchObject([
+    { id: 'gpt-4.1', owned_by: 'openai' },
+    { id: 'claude-x', owned_by: 'anthropic' },
+  ]);
+});
+
+test('a browser at the root is led to the dashboard, and a program is relayed', async () => {
+  const upstream = await mockFor();
+  const { url, send } = await gatewayFor(upstream.url);
+  const { status, headers } = await send('/', { headers: { accept: 'text/html,*/*' } });
+  expect([status, new URL(String(headers.location), url).href]).toEqual([302, `${url}/dashboard`]);
+  await send('/');
+  expect(upstream.seen).toHaveLength(1);
+});
+
 describe('Azure', () => {
   test.each(['gpt-4.1', 'prod-chat'])(
     "a plain OpenAI client reaches the deployment as %s, at its model's price",
@@ -109,6 +138,29 @@ describe('Azure', () => {
       '/openai/deployments/prod-chat/chat/completions?api-version=2025-01-01',
     );
   });
+
+  test('a model named in the path, or in an upload, reaches its deployment', async () => {
+    const upstream = await mockFor();
+    const deployments = { chat: 'gpt-4.1', ears: 'whisper-1' };
+    const fields = { type: 'azure', apiVersion: '2024-10-21', deployments, allowUnmetered: ['/v1/audio/*'] };
+    const { url, chat } = await gatewayFor(teamFile(upstream.url, { upstream: fields }));
+    await chat({}, {}, '/openai/deployments/gpt-4.1/chat/completions');
+    const sdk = new OpenAI({ baseURL: `${url}/v1`, apiKey: TEAM_KEY });
+    await sdk.audio.transcriptions.create({ model: 'whisper-1', file: new File(['sound'], 'a.wav') });
+    expect(upstream.seen.map(({ url }) => url)).toEqual([
+      '/openai/deployments/chat/chat/completions?api-version=2024-10-21',
+      '/openai/deployments/ears/audio/transcriptions?api-version=2024-10-21',
+    ]);
+  });
+
+  test.each(['responses', 'Responses', '%72esponses', 'v1/messages'])(
+    "at %s, where the body's model counts, the path may not name another",
+    async (ending) => {
+      const upstream = await mockFor();
+      const { chat } = await gatewayFor(teamFile(upstream.url, { upstream: { type: 'azure' } }));
+      expect((await chat({}, {}, `/openai/deployments/gpt-4.1-nano/${ending}`)).status).toBe(400);
+    },
+  );
 
   test("a model's name cannot steer the path", async () => {
     const upstream = await mockFor();

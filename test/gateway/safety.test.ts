@@ -135,7 +135,11 @@ describe('keys', () => {
       const everywhere = Object.fromEntries(
         ['x-api-key', 'api-key', 'x-goog-api-key', 'cookie', 'x-auth'].map((name) => [name, TEAM_KEY]),
       );
-      await chat({}, { ...everywhere, 'openai-project': 'another' }, `${CHAT}?k%65y=${TEAM_KEY}&a=1`);
+      await chat(
+        {},
+        { ...everywhere, 'openai-project': 'another' },
+        `${CHAT}?k%65y=stale&a=1&api-key=${TEAM_KEY}`,
+      );
       const [{ url, headers }] = upstream.seen;
       expect([url, headers.authorization, headers['openai-project']]).toEqual([
         `${CHAT}?a=1`,
@@ -215,6 +219,26 @@ describe('keys', () => {
       ...replies.map(({ text, headers }) => text + JSON.stringify(headers)),
     ];
     expect(everything.join()).not.toMatch(/secret-|private prompt/);
+  });
+
+  test("in the upstream's own headers are blanked out of its errors", async () => {
+    const upstream = await mockFor((response, { headers }) => {
+      response
+        .writeHead(401, { 'content-type': 'application/json' })
+        .end(
+          JSON.stringify({ error: `${headers['x-proxy-auth'].slice(7)} for ${headers['anthropic-beta']}` }),
+        );
+    });
+    const headers = {
+      'x-proxy-auth': 'Bearer secret-proxy',
+      'anthropic-beta': 'files-api',
+      accept: 'application/json',
+    };
+    const reply = await (await gatewayFor(teamFile(upstream.url, { upstream: { headers } }))).chat();
+    expect([reply.headers['content-type'], reply.json.error]).toEqual([
+      'application/json',
+      '************ for files-api',
+    ]);
   });
 });
 

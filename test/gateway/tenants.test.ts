@@ -67,6 +67,38 @@ test('a tenant may use only its models', async () => {
   expect(await chat()).toMatchObject({ status: 403, json: { error: { code: 'MODEL_NOT_ALLOWED' } } });
 });
 
+test("a tenant's models hold on an unmetered endpoint too, in a form or in JSON", async () => {
+  const path = '/v1/audio/transcriptions';
+  const { url } = await gatewayFor(
+    teamFile((await mockFor()).url, { upstream: { allowUnmetered: [path] }, team: { models: ['cheap'] } }),
+  );
+  const form = (...models: string[]) => {
+    const body = new FormData();
+    body.append('file', new File(['name="model"\r\n\r\ncheap'], 'a.wav'));
+    for (const model of models) body.append('model', model);
+    return body;
+  };
+  const statusOf = async (body: FormData | string, key: string) =>
+    (await fetch(url + path, { method: 'POST', headers: bearer(key), body })).status;
+  for (const [body, status] of [
+    [form('cheap'), 200],
+    [form(), 200],
+    [form('dear'), 403],
+    [form('cheap', 'dear'), 400],
+    ['{"model":"cheap"}', 200],
+    ['{"model":"dear","model":"cheap"}', 400],
+    ['{"Model":"dear"}', 403],
+    [`${' '.repeat(100)}{"model":"dear"}`, 400],
+    ['model=dear', 400],
+  ] as const) {
+    expect([body, await statusOf(body, TEAM_KEY), await statusOf(body, OTHER_KEY)]).toEqual([
+      body,
+      status,
+      200,
+    ]);
+  }
+});
+
 test('a call that cannot make maxWait is refused at once with its true wait, and holds up no other tenant', async () => {
   const { chat } = await gatewayFor(teamFile((await mockFor()).url, { team: { limits: ONE_AN_HOUR } }));
   await chat();

@@ -1,5 +1,5 @@
 import { describe, expect, it } from 'vitest';
-import { credentialOf, withoutKeyParameter } from '../../src/ai/wire/credential.js';
+import { credentialOf } from '../../src/ai/wire/credential.js';
 import { readRequest } from '../../src/ai/wire/request.js';
 import { rewriteBody } from '../../src/ai/wire/rewrite.js';
 import { CHAT, chat, claude, GENERATE, HELLO, MESSAGES, post, RESPONSES } from './support.js';
@@ -169,8 +169,6 @@ it('finds a credential wherever an SDK puts it', () => {
   }
   expect(credentialOf('/x?alt=sse&key=k%2B', {})).toBe('k+');
   expect(credentialOf('/x', {})).toBeUndefined();
-  expect(withoutKeyParameter('/x?%6Bey=k&a=b%20c&key=j&monkey=1')).toBe('/x?a=b%20c&monkey=1');
-  expect(withoutKeyParameter('/x?key=k')).toBe('/x');
 });
 
 describe('rewrites', () => {

@@ -22,9 +22,11 @@ export class Leases {
 
   /** The limits at these stops, as the permits found them. */
   limitsAt(stops: readonly Stop[]): OwnLimit[] {
-    return [...this.#entry, ...this.#attempt].flatMap((permit) =>
-      stops.some(({ key }) => key === permit.stop.key) ? (permit.limits?.() ?? []) : [],
-    );
+    const limits: OwnLimit[] = [];
+    for (const permit of [...this.#entry, ...this.#attempt]) {
+      if (permit.limits && stops.some(({ key }) => key === permit.stop.key)) limits.push(...permit.limits());
+    }
+    return limits;
   }
 
   addEntry(permits: readonly Permit[]): void {
@@ -139,6 +141,7 @@ function ask(stop: Stop, all: readonly Bid[], lateMs: number): Awaitable<void> {
   };
   const recordFailure = (error: unknown): void => {
     const outage = storeFailed(error);
+    bids[0]?.call.spec.policy.onStoreFailure?.(error);
     for (const bid of bids) {
       if (outage.status === 503 && bid.call.spec.policy.allowsInOutage && !stop.isMoney) continue;
       bid.allowed = false;

@@ -25,6 +25,8 @@ export interface Policy {
   readonly allowsInOutage: boolean;
   /** Whether `Admission.limits` is filled in. */
   readonly reportsLimits: boolean;
+  /** Hears why the store failed, which callers are not told. */
+  readonly onStoreFailure?: (error: unknown) => void;
   readonly onEvent: ((event: CallEvent) => void) | undefined;
 }
 

@@ -18,14 +18,3 @@ export function credentialOf(url: string, headers: HeaderRecord): string | undef
   const queryAt = url.indexOf('?');
   return queryAt < 0 ? undefined : new URLSearchParams(url.slice(queryAt)).get('key') || undefined;
 }
-
-/** Removes `key` from the query, and leaves the other parameters as they were written. */
-export function withoutKeyParameter(url: string): string {
-  const queryAt = url.indexOf('?');
-  if (queryAt < 0) return url;
-  const kept = url
-    .slice(queryAt + 1)
-    .split('&')
-    .filter((parameter) => !new URLSearchParams(parameter).has('key'));
-  return kept.length === 0 ? url.slice(0, queryAt) : url.slice(0, queryAt + 1) + kept.join('&');
-}

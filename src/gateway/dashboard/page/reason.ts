@@ -1,3 +1,4 @@
+import { scopeNames } from '../../scope-names.js';
 import type { WaitingGroup } from '../../snapshot.js';
 import { limitWords } from './format.js';
 
@@ -26,8 +27,8 @@ export function reasonWords({
 }
 
 function ownerWords(scope: string, tenant: string): string {
-  if (scope === 'all calls') return 'the gateway’s';
-  if (scope === `tenant ${tenant}`) return 'its own';
-  if (scope === `each user of ${tenant}`) return 'a user’s';
-  return /^upstream \S+$/.test(scope) ? 'the upstream’s' : 'the model’s';
+  if (scope === scopeNames.all) return 'the gateway’s';
+  if (scope === scopeNames.tenant(tenant)) return 'its own';
+  if (scope === scopeNames.usersOf(tenant)) return 'a user’s';
+  return scope.startsWith(scopeNames.upstream('')) ? 'the upstream’s' : 'the model’s';
 }

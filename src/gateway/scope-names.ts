@@ -1,0 +1,10 @@
+// The page imports this file, so it imports nothing.
+
+/** Refusals and the dashboard tell whose limit it is by these names, and usage is stored under them. */
+export const scopeNames = {
+  all: 'all calls',
+  tenant: (name: string): string => `tenant ${name}`,
+  usersOf: (tenant: string): string => `each user of ${tenant}`,
+  upstream: (name: string): string => `upstream ${name}`,
+  models: (pattern: string, upstream: string): string => `${pattern} on ${upstream}`,
+};

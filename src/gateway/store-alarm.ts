@@ -1,0 +1,18 @@
+/** Failures closer together than this belong to one outage. */
+const QUIET_MS = 60_000;
+
+/** Tells the operator why the store fails, once for each outage. */
+export class StoreAlarm {
+  readonly #warn: (message: string) => void;
+  #lastFailedAtMs = -Infinity;
+
+  constructor(warn: (message: string) => void) {
+    this.#warn = warn;
+  }
+
+  readonly ring = (error: unknown): void => {
+    const nowMs = performance.now();
+    if (nowMs - this.#lastFailedAtMs > QUIET_MS) this.#warn((error as Error).message);
+    this.#lastFailedAtMs = nowMs;
+  };
+}
