@@ -1,5 +1,6 @@
 import { type AddressInfo, isIPv6 } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { setFlagsFromString } from 'node:v8';
 import { type FastifyInstance, type FastifyReply, type FastifyRequest, fastify } from 'fastify';
 import type { DestinationStream } from 'pino';
 import { Agent } from 'undici';
@@ -46,6 +47,8 @@ export async function startGateway(options: GatewayOptions): Promise<Gateway> {
   const store = await (options.store === undefined
     ? openStore(config.store, config.folder)
     : openStore(options.store));
+  // After a burst V8 takes calls for long-lived and allocates them as old, which triples the cost of collecting them.
+  setFlagsFromString('--no-allocation-site-pretenuring');
   const gateway = new Gateway(options, host, store);
   await gateway.listen(port);
   return gateway;

@@ -41,7 +41,10 @@ export class Crowd<Member> {
     return seat;
   }
 
-  leave({ group, size, older, newer }: Seat<Member>): void {
+  leave(seat: Seat<Member>): void {
+    const { group, size, older, newer } = seat;
+    // One seat that had lived long would otherwise keep every later member from being collected young.
+    seat.older = seat.newer = undefined;
     if (older) older.newer = newer;
     if (newer) newer.older = older;
     else group.newest = older;

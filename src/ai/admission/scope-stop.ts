@@ -83,8 +83,8 @@ export class ScopeStop implements Stop {
 
   tooLarge({ quote }: Applicant): Rejection | undefined {
     const index = this.plan?.rules.findIndex((rule) => amountIn(rule, quote.least) > rule.capacity) ?? -1;
-    const rule = this.plan?.rules[index];
-    if (!rule) return undefined;
+    if (index < 0) return undefined;
+    const rule = this.plan?.rules[index] as Rule;
     const size = { unit: rule.unit, limit: rule.capacity, requested: amountIn(rule, quote.least) };
     return neverFits(size, this.name, this.plan?.names[index]);
   }

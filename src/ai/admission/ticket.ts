@@ -1,4 +1,5 @@
 import { Waiter } from '../../limiter/line.js';
+import type { Listing } from '../../roster.js';
 import type { Applicant } from './types.js';
 
 /** The reason with which a ticket is dismissed when its call goes on elsewhere, or has ended by itself. */
@@ -11,6 +12,8 @@ export class Ticket extends Waiter {
   readonly call: Applicant;
   /** A retry, or a call that had stepped aside. It stands ahead of its user's other calls. */
   readonly isReturning: boolean;
+  /** Its place among its line's newcomers. */
+  listing: Listing<Ticket> | undefined;
 
   constructor(call: Applicant, nowMs: number, isReturning = false) {
     const { priority, tenant, weight, user } = call.spec;

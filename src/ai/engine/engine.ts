@@ -1,5 +1,6 @@
 import { Crowd, type Seat } from '../../limiter/crowd.js';
 import type { Limits } from '../../limits/plan.js';
+import { Roster } from '../../roster.js';
 import type { Ledger, Store } from '../../stores/store.js';
 import { type Clock, systemClock } from '../../time/clock.js';
 import { Lobby } from '../admission/lobby.js';
@@ -39,9 +40,9 @@ export class Engine implements Host {
   maxWaitingBytes: number;
   readonly #providers: Providers;
   readonly #scopes = new Map<string, Scope>();
-  readonly #calls = new Set<Call>();
+  readonly #calls = new Roster<Call>();
   readonly #crowd = new Crowd<Call>();
-  readonly #seats = new Map<Call, Seat<Call>>();
+  #waiting = 0;
   #onDrained: (() => void)[] | undefined;
 
   constructor({ store, clock = systemClock, maxWaitingBytes = Infinity }: EngineOptions) {
@@ -63,7 +64,7 @@ export class Engine implements Host {
   /** The transport may be called before this returns. */
   start(spec: CallSpec, transport: Transport): Pick<Call, 'abort'> {
     const call = new Call(this, spec, transport, this.#providers.hold(spec));
-    this.#calls.add(call);
+    call.listing = this.#calls.add(call);
     if (this.#onDrained) call.onRejected(SHUTTING_DOWN);
     else call.start();
     while (this.#crowd.size > this.maxWaitingBytes) this.#crowd.lastToBeKept?.onRejected(LINE_FULL);
@@ -71,22 +72,24 @@ export class Engine implements Host {
   }
 
   startsWaiting(call: Call): void {
-    this.#seats.set(call, this.#crowd.enter(call.spec.tenant, call, call.payload.sizeBytes));
+    call.seat = this.#crowd.enter(call.spec.tenant, call, call.payload.sizeBytes);
+    this.#waiting++;
   }
 
   stopsWaiting(call: Call): void {
-    this.#crowd.leave(this.#seats.get(call) as Seat<Call>);
-    this.#seats.delete(call);
+    this.#crowd.leave(call.seat as Seat<Call>);
+    call.seat = undefined;
+    this.#waiting--;
   }
 
   onClosed(call: Call): void {
     this.#providers.release(call.provider);
-    this.#calls.delete(call);
+    this.#calls.remove(call.listing);
     if (this.#calls.size === 0) for (const resolve of this.#onDrained?.splice(0) ?? []) resolve();
   }
 
   get waiting(): number {
-    return this.#seats.size;
+    return this.#waiting;
   }
 
   get waitingBytes(): number {
@@ -95,7 +98,7 @@ export class Engine implements Host {
 
   /** Calls that have been sent and are not over, with those that are between attempts. */
   get inFlight(): number {
-    return this.#calls.size - this.#seats.size;
+    return this.#calls.size - this.#waiting;
   }
 
   /** The lines that are held up now, and why. */
@@ -117,7 +120,7 @@ export class Engine implements Host {
     if (this.#calls.size === 0) return;
     const timer = this.lobby.clock.setTimer(() => {
       // Newest first, so that no call is sent in the room that an older one leaves.
-      for (const call of [...this.#calls].reverse()) call.onRejected(SHUTTING_DOWN);
+      for (const call of this.#calls.newestFirst()) call.onRejected(SHUTTING_DOWN);
     }, graceMs);
     await new Promise<void>((resolve) => this.#onDrained?.push(resolve));
     timer.cancel();
