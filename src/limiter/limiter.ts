@@ -32,13 +32,12 @@ export class Limiter {
   }
 
   /** A lease if the cost fits now and nobody waits on the key, and otherwise a refusal. */
-  tryAcquire(key: string, cost?: Cost, options?: TryOptions): Promise<Lease | Refusal> {
+  async tryAcquire(key: string, cost?: Cost, options?: TryOptions): Promise<Lease | Refusal> {
     if (this.hall.ledger.takeSync === undefined) return this.tryShared(key, cost, options);
-    try {
-      return Promise.resolve(this.tryAcquireSync(key, cost, options));
-    } catch (error) {
-      return Promise.reject(error);
-    }
+    const result = this.tryAcquireSync(key, cost, options);
+    // Reading a field shows V8 the result's shape, which spares it a search for `then`.
+    if (result.allowed) return result;
+    return result;
   }
 
   /** `tryAcquire` without the promise, on the memory store alone. */
