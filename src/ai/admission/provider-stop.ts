@@ -64,14 +64,19 @@ export class ProviderStop implements Stop {
   /** Calls under different limits stand in different lines, and the mirror serves one line at a time. */
   take(calls: readonly Applicant[]): Awaitable<(Permit | Denial)[]> {
     if (this.#isPauseUnwritten) this.#writePause();
-    const answers = this.#takes.run(() => this.#mirror.take(calls.map(({ spec }) => spec.request)));
+    const answers = this.#takes.run(() =>
+      this.#mirror.take(
+        calls.map(({ quote }) => quote.demand),
+        this.calls,
+      ),
+    );
     return andThen(answers, (all: (Flight | Denial)[]) =>
       all.map((answer) => (answer.allowed ? new FlightPermit(this, answer) : answer)),
     );
   }
 
-  share({ spec }: Applicant): number {
-    return this.#mirror.share(spec.request);
+  share({ quote }: Applicant): number {
+    return this.#mirror.share(quote.demand);
   }
 
   drainMs({ retryAfterMs }: Denial, ahead: Units): number {
@@ -86,8 +91,8 @@ export class ProviderStop implements Stop {
     return longestMs;
   }
 
-  tooLarge({ spec }: Applicant): Rejection | undefined {
-    const size = this.#mirror.tooLarge(spec.request);
+  tooLarge({ quote }: Applicant): Rejection | undefined {
+    const size = this.#mirror.tooLarge(quote.demand);
     return size && neverFits(size, this.name, size.unit);
   }
 

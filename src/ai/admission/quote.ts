@@ -1,3 +1,4 @@
+import type { Demand } from '../mirror/types.js';
 import { costOf, maxCostOf, maxUsageOf, outputCapThatFits } from '../prices/cost.js';
 import type { Price } from '../prices/types.js';
 import type { AiRequest, Usage } from '../wire/types.js';
@@ -45,6 +46,8 @@ export function addSpend(sum: Spend, more: Spend): Spend {
 /** What a request may cost before it is sent, and what an attempt did cost. */
 export class Quote {
   readonly price: Price | undefined;
+  /** The request as the provider's limits will see it. */
+  readonly demand: Demand;
   readonly #request: AiRequest;
   readonly #maxOutputTokens: number | undefined;
   readonly #uncachedTokens: number;
@@ -58,6 +61,7 @@ export class Quote {
     cachedTokens: number,
   ) {
     this.#uncachedTokens = Math.max(0, request.estimate.inputTokens - cachedTokens);
+    this.demand = cachedTokens === 0 ? request : { ...request, cachedTokens };
     this.price = price;
     this.#request = request;
     this.#maxOutputTokens = maxOutputTokens;

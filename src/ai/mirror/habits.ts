@@ -60,7 +60,9 @@ export class Habits {
   record(load: Load, usage: Usage, durationMs: number): void {
     const { inputTokens, outputTokens } = limitTokens(usage);
     this.#calls = MEMORY * this.#calls + 1;
-    this.#promptTokens = MEMORY * this.#promptTokens + load.promptTokens;
+    // A miss in the cache is no sign that prompts are larger than they look.
+    const promptTokens = Math.max(load.promptTokens, load.countsOnCache ? inputTokens : 0);
+    this.#promptTokens = MEMORY * this.#promptTokens + promptTokens;
     this.#inputTokens = MEMORY * this.#inputTokens + inputTokens;
     this.#outputTokens = MEMORY * this.#outputTokens + outputTokens;
     this.#outputTokenMs = MEMORY * this.#outputTokenMs + outputTokens * durationMs;

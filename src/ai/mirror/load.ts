@@ -6,6 +6,8 @@ export interface Load {
   readonly promptTokens: number;
   /** The sum of their `max_tokens`. */
   readonly capTokens: number;
+  /** For one call: its prompt leaves out what should be cached. */
+  readonly countsOnCache?: boolean;
 }
 
 export const NO_LOAD: Load = { calls: 0, promptTokens: 0, capTokens: 0 };
@@ -13,10 +15,13 @@ export const NO_LOAD: Load = { calls: 0, promptTokens: 0, capTokens: 0 };
 /** The APIs whose limits go by the size of the text, not by the tokens that are billed. */
 const COUNTED_BY_SIZE = new Set<Demand['api']>(['chat', 'completions', 'embeddings']);
 
-export function loadOf({ api, estimate, outputCap = 0, choices }: Demand): Load {
+export function loadOf({ api, estimate, outputCap = 0, choices, cachedTokens = 0 }: Demand): Load {
   const promptTokens = COUNTED_BY_SIZE.has(api) ? estimate.rateLimitTokens : estimate.inputTokens;
   // An absurd cap is the provider's to refuse. In a running total it would drown every later call.
-  return { calls: 1, promptTokens, capTokens: Math.min(outputCap * choices, 1e6) };
+  const load = { calls: 1, promptTokens, capTokens: Math.min(outputCap * choices, 1e6) };
+  // Only Anthropic's limits are known to leave out cache reads.
+  if (api !== 'messages' || cachedTokens === 0) return load;
+  return { ...load, promptTokens: Math.max(0, promptTokens - cachedTokens), countsOnCache: true };
 }
 
 export function plus(a: Load, b: Load): Load {

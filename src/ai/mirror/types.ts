@@ -2,7 +2,10 @@ import type { AiRequest, Outcome, Reading, ReadingUnit, Usage } from '../wire/ty
 import type { Entry } from './logbook.js';
 
 /** What the mirror needs to know of a call. */
-export type Demand = Pick<AiRequest, 'api' | 'estimate' | 'outputCap' | 'choices'>;
+export type Demand = Pick<AiRequest, 'api' | 'estimate' | 'outputCap' | 'choices'> & {
+  /** The input that will probably be read from a cache. */
+  readonly cachedTokens?: number;
+};
 
 export type Verdict = Pick<Outcome, 'kind' | 'waitMs' | 'readings'>;
 

@@ -2,18 +2,29 @@ import { slidingWindow, tokenBucket } from 'tokenweir';
 import { describe, expect, it } from 'vitest';
 import { rig } from './rig.js';
 
-describe.each([tokenBucket, slidingWindow])('a cached conversation under %o', (algorithm) => {
+const TPM = { limit: 200_000, per: '1m', unit: 'tokens' } as const;
+
+describe.each([
+  ['a token bucket', { tpm: tokenBucket(TPM) }],
+  ['a sliding window', { tpm: slidingWindow(TPM) }],
+  ["the provider's own limit", undefined],
+])('a cached conversation under %s', (_, limits) => {
   /** The provider caches a prompt of 150,000 tokens when it first sees it. */
   function agent() {
     const cached = new Set();
     const { clock, fetch, finish } = rig({
-      limits: { tpm: algorithm({ limit: 200_000, per: '1m', unit: 'tokens' }) },
+      limits,
       maxWait: '5s',
       fetch: async (_, { body }) => {
         const { text } = (await new Response(body).json()).system[0];
         const field = cached.has(text) ? 'cache_read_input_tokens' : 'cache_creation_input_tokens';
         cached.add(text);
-        return Response.json({ usage: { input_tokens: 20, output_tokens: 30, [field]: 150_000 } });
+        const usage = { input_tokens: 20, output_tokens: 30, [field]: 150_000 };
+        const reading = {
+          'anthropic-ratelimit-input-tokens-limit': '200000',
+          'anthropic-ratelimit-input-tokens-remaining': '50000',
+        };
+        return Response.json({ usage }, { headers: limits ? {} : reading });
       },
     });
     async function turn(topic: string, content: string) {
