@@ -2,6 +2,7 @@ import fc from 'fast-check';
 import * as tokenweir from 'tokenweir';
 import { type ManualClock, manualClock } from 'tokenweir/testing';
 import { expect, it } from 'vitest';
+import { LearnedBucket, Refill, valuesOf } from '../../src/limits/learned-bucket.js';
 import { Plan } from '../../src/limits/plan.js';
 import type { Charge, Ledger, Store } from '../../src/stores/store.js';
 import { closedAfterTest, freshName } from './support.js';
@@ -27,6 +28,7 @@ const LIMITS = {
   adaptive: rate.map((options) => tokenweir.adaptive({ ...options, interval: 500, targetLatency: 50 })),
   slots: fc.integer({ min: 1, max: 5 }).map((limit) => tokenweir.concurrency({ limit })),
   budget: fc.oneof(rate, calendar, fc.record({ limit: size, unit: fc.constant(unit) })).map(tokenweir.budget),
+  learned: fc.constant(new LearnedBucket(unit)),
 };
 
 const amount = fc.oneof(fc.constantFrom(0, 0.1, 1, 1, 2, 5), fc.double({ min: 0, max: 15, noNaN: true }));
@@ -36,6 +38,18 @@ const feedback = fc.option(
   fc.record({ outcome: fc.constantFrom('ok', 'ok', 'throttled', 'error'), latencyMs: fc.nat(60) }),
   { nil: undefined },
 );
+const upTo = (max: number) => fc.oneof(fc.nat(max), fc.double({ min: 0, max, noNaN: true }));
+const correction = fc.record({
+  refill: fc.constantFrom(...Object.values(Refill)),
+  size,
+  periodMs: fc.constantFrom(700, 2300.5, 60_000),
+  reserve: fc.nat(3),
+  level: fc.oneof(upTo(15), fc.constantFrom(-7, 2000, Number.NaN)),
+  since: upTo(5),
+  mark: fc.oneof(upTo(50), fc.constant(Infinity)),
+  ageMs: fc.oneof(upTo(2000), fc.constant(Infinity)),
+  resetInMs: upTo(5000).map((ms) => ms - 1000),
+});
 const step = fc.oneof(
   {
     weight: 12,
@@ -56,6 +70,7 @@ const step = fc.oneof(
     }),
   },
   { weight: 4, arbitrary: fc.record({ op: fc.constant('inspect'), planIndex, amount }) },
+  { weight: 3, arbitrary: fc.record({ op: fc.constant('adjust'), planIndex, correction }) },
   { weight: 1, arbitrary: fc.record({ op: fc.constantFrom('pause', 'resume', 'reset'), ms: fc.nat(200) }) },
 );
 const elapsedMs = fc.oneof(
@@ -91,6 +106,11 @@ function player(ledger: Ledger, plans: Plan[]) {
     }
     const plan = plans[step.planIndex];
     if (step.op === 'inspect') return ledger.inspect(KEY, plan, plan.amounts({ [unit]: step.amount }));
+    if (step.op === 'adjust') {
+      // Where there is no learned bucket, a limit that cannot be adjusted must be left alone.
+      const index = Math.max(0, plan.names.indexOf('learned'));
+      return plan.rules.length > 0 && ledger.adjust(KEY, plan, index, valuesOf(step.correction));
+    }
     const asks = step.asks.map((ask) => ({ ...ask, amounts: plan.amounts({ [unit]: ask.amount }) }));
     const decisions = await ledger.take(KEY, plan, asks);
     granted[position] = decisions.flatMap((charge) => (charge.allowed ? [{ plan, charge }] : []));
@@ -124,19 +144,42 @@ export function matchesMemory(makeStore: (now: () => number) => Store) {
     };
   }
 
-  it('answers random steps under changing plans as the memory store does', async () => {
+  const kinds = Object.keys(LIMITS);
+  const anyKinds = fc.shuffledSubarray(kinds, { minLength: 1, maxLength: 3 });
+  const besideLearned = fc.shuffledSubarray(kinds, { maxLength: 1 }).map((others) => [...others, 'learned']);
+
+  it.each([
+    ['changing plans', anyKinds],
+    ['a learned bucket', besideLearned],
+  ])('answers random steps under %s as the memory store does', async (_, names) => {
     const start = await rig();
-    const names = fc.shuffledSubarray(Object.keys(LIMITS), { minLength: 1, maxLength: 3 });
     const planOf = (chosen: string[]) =>
       fc
         .record(Object.fromEntries(chosen.map((name) => [name, LIMITS[name]])))
         .map((limits) => new Plan(limits));
-    const plans = names.chain((chosen) => fc.tuple(planOf(chosen), fc.subarray(chosen).chain(planOf)));
+    const plans = names.chain((chosen) =>
+      fc.tuple(planOf(chosen), fc.shuffledSubarray(chosen).chain(planOf)),
+    );
     const property = fc.asyncProperty(plans, rounds, async (pair, script) => {
       const round = await start(pair);
       for (const { elapsedMs, steps } of script) await round(elapsedMs, steps);
     });
     await fc.assert(property, { seed: 4, numRuns: Number(process.env.DIFFERENTIAL_RUNS ?? 120) });
+  });
+
+  it('brings state up to now before each of the steps of one tick', async () => {
+    const round = await (await rig())([new Plan({ learned: new LearnedBucket(unit) })]);
+    const take: Step = { op: 'take', planIndex: 0, asks: [{ amount: 5, lateMs: 0, withStatus: true }] };
+    const full = { refill: Refill.continuous, size: 10, periodMs: 1e6, reserve: 0, level: 10, since: 0 };
+    const reading = (ageMs: number): Step => ({
+      op: 'adjust',
+      planIndex: 0,
+      correction: { ...full, mark: Infinity, ageMs, resetInMs: 0 },
+    });
+    await round(0, [reading(0), take]);
+    // The refund fills the bucket for an instant, so an older reading must not raise it.
+    const cancel: Step = { op: 'settle', which: 0, amount: 0, feedback: undefined, twice: false };
+    await round(1000, [cancel, take, reading(500)]);
   });
 
   it("keeps a sliding window's long log as it grows, is refunded and drains", async () => {

@@ -116,8 +116,9 @@ local function checkEvictionPolicy()
   end
 end
 
+-- Comes before each step that has a plan, and brings its states up to now.
 local function usePlan(wanted)
-  if plan then putPlanAway() end
+  if plan and plan ~= wanted then putPlanAway() end
   plan = wanted
   for index = 1, #wanted do
     local rule = wanted[index]

@@ -96,7 +96,6 @@ function steps.adjust(_, index)
   write(#answer)
   for _, number in ipairs(answer) do write(number) end
   exists, wasFreed = true, true
-  putPlanAway()
 end
 
 function steps.pause(_, durationMs)
@@ -145,8 +144,7 @@ local function applyBatches()
     while cursor < endsAt do
       local op, serial, planNumber, argument
       op, serial, planNumber, argument, cursor = unpackBytes('<dddd', input, cursor)
-      local wanted = request.plans[planNumber]
-      if wanted and wanted ~= plan then usePlan(wanted) end
+      if planNumber > 0 then usePlan(request.plans[planNumber]) end
       if generation == 0 then generation = serial end
       steps[OPS[op]](serial, argument)
     end
