@@ -1,6 +1,6 @@
 // A key's or a lease's row, as little-endian doubles in base64. Numbers as JSON text would cost a third of a decision's time.
-import { createHash } from 'node:crypto';
 import type { Amounts, Plan } from '../../limits/plan.js';
+import { stateTags } from '../shared/state-tags.js';
 
 export interface StateRecord {
   readonly tag: number;
@@ -45,18 +45,6 @@ export function blankRecord(): KeyRecord {
     reclaimed: 0,
     states: [],
   };
-}
-
-const tagsByPlan = new WeakMap<Plan, readonly number[]>();
-
-/** The numbers under which a plan's states are filed: 48 bits of each id's hash, to tell apart one key's few. */
-export function stateTags(plan: Plan): readonly number[] {
-  let tags = tagsByPlan.get(plan);
-  if (!tags) {
-    tags = plan.stateIds.map((id) => createHash('sha256').update(id).digest().readUIntBE(0, 6));
-    tagsByPlan.set(plan, tags);
-  }
-  return tags;
 }
 
 // One buffer serves every record, and grows to fit the largest.

@@ -4,11 +4,12 @@ import { type Amounts, Plan } from '../../limits/plan.js';
 import type { Rule } from '../../limits/rule.js';
 import { ForwardTime } from '../../time/forward-time.js';
 import { recordsLeases, type SharedCharge, type Step } from '../shared/backend.js';
+import { stateTags } from '../shared/state-tags.js';
 import { advance, charge, correct, deny, type Moment, noteDenial, release, statuses } from '../steps.js';
 import type { Ask, Denial, Inspection } from '../store.js';
 import type { StoreFile } from './file.js';
 import type { Leases } from './leases.js';
-import { blankRecord, decodeCharges, encodeCharges, type KeyRecord, stateTags } from './record.js';
+import { blankRecord, decodeCharges, encodeCharges, type KeyRecord } from './record.js';
 import { StoredState } from './stored-state.js';
 
 export interface Occasion {
