@@ -36,6 +36,8 @@ export interface AttemptOwner {
 const DEFAULT_TIMEOUT_MS = 600_000;
 /** An error larger than this is no API's, and is relayed without being read. */
 const LARGEST_ERROR_BYTES = 1024 * 1024;
+/** Events before a stream's content are held this long for an error to retry. Longer, and keep-alives would be no use. */
+const LONGEST_OPENING_MS = 2000;
 const WENT_WELL = { kind: 'ok', waitMs: undefined, readings: [] } as const;
 
 /** One sending. It holds the answer back until it is known not to be an error, and reads usage as the rest goes by. */
@@ -49,6 +51,7 @@ export class Attempt implements Receiver {
   readonly #sentAtMs: number;
   readonly #timeoutMs: number;
   #timer: Timer;
+  #openingTimer: Timer | undefined;
   #stage: 'sent' | 'holding' | 'relaying' | 'over' = 'sent';
   #answer: Answer | undefined;
   #heldBytes = 0;
@@ -94,6 +97,8 @@ export class Attempt implements Receiver {
       this.#failWithAnswer();
     } else if (this.#tap?.opening === 'content' || this.#heldBytes > LARGEST_ERROR_BYTES) {
       this.#relay();
+    } else if (this.#tap && this.#owner.spec.request.stream) {
+      this.#openingTimer ??= this.#owner.clock.setTimer(() => this.#relay(), LONGEST_OPENING_MS);
     }
   }
 
@@ -163,6 +168,7 @@ export class Attempt implements Receiver {
   #relay(): void {
     const answer = this.#answer as Answer;
     this.#stage = 'relaying';
+    this.#openingTimer?.cancel();
     this.#hasFlowedAtMs = this.#owner.clock.steadyNow();
     this.#owner.onRelay({ ...answer, chunks: answer.chunks.splice(0) });
   }
@@ -202,6 +208,7 @@ export class Attempt implements Receiver {
   #end(): void {
     this.#stage = 'over';
     this.#timer.cancel();
+    this.#openingTimer?.cancel();
   }
 }
 

@@ -23,6 +23,22 @@ describe('streams', () => {
     await clock.advance(30_000);
   });
 
+  it('relays the opening of a stream whose content is slow to come', async () => {
+    const opening = 'data: {"choices":[{"index":0,"delta":{"role":"assistant"}}]}\n\n';
+    const start = (controller) => controller.enqueue(Buffer.from(opening));
+    const headers = { 'content-type': 'text/event-stream' };
+    const { fetch, finish, clock } = rig({
+      fetch: async () => new Response(new ReadableStream({ start }), { headers }),
+    });
+    const startMs = clock.now();
+    const reader = (await finish(fetch(CHAT_URL, chatInit({ stream: true })))).body.getReader();
+    expect([Buffer.from((await reader.read()).value).toString(), clock.now() - startMs]).toEqual([
+      opening,
+      2000,
+    ]);
+    await reader.cancel();
+  });
+
   it('asks for usage, and keeps it from a caller who did not', async () => {
     const { chat, finish, fetch } = rig();
     expect((await finish(chat({ stream: true }))).text).not.toContain('prompt_tokens');
