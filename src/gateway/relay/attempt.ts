@@ -3,7 +3,8 @@ import type { Transform } from 'node:stream';
 import { createBrotliDecompress, createUnzip } from 'node:zlib';
 import type { Dispatcher } from 'undici';
 import type { Receiver } from '../../ai/engine/types.js';
-import { maskingKey } from './key-mask.js';
+import type { Upstream } from '../upstream.js';
+import { maskingSecrets } from './key-mask.js';
 
 const DECODERS = new Map<unknown, () => Transform>([
   ['gzip', createUnzip],
@@ -15,7 +16,7 @@ const CANCELLED = new Error('The attempt was cancelled');
 
 /** One request to an upstream. It hands on plain bytes, even from one that compresses unasked. */
 export class Attempt implements Dispatcher.DispatchHandler {
-  readonly #providerKey: string | undefined;
+  readonly #upstream: Upstream;
   readonly #onThrottled: () => void;
   #receiver: Receiver;
   #controller: Dispatcher.DispatchController | undefined;
@@ -23,10 +24,10 @@ export class Attempt implements Dispatcher.DispatchHandler {
   #decoder: Transform | undefined;
   #isCancelled = false;
 
-  constructor(receiver: Receiver, providerKey: string | undefined, onThrottled: () => void) {
+  constructor(receiver: Receiver, upstream: Upstream, onThrottled: () => void) {
     this.#onThrottled = onThrottled;
     this.#receiver = receiver;
-    this.#providerKey = providerKey;
+    this.#upstream = upstream;
   }
 
   pause(): void {
@@ -55,8 +56,7 @@ export class Attempt implements Dispatcher.DispatchHandler {
   ): void {
     if (status < 200) return;
     if (status === 429) this.#onThrottled();
-    if (status >= 300 && this.#providerKey !== undefined)
-      this.#receiver = maskingKey(this.#providerKey, this.#receiver);
+    if (status >= 300) this.#receiver = maskingSecrets(this.#upstream.config, this.#receiver);
     const encoding = headers['content-encoding'];
     this.#createDecoder = encoding === undefined ? undefined : DECODERS.get(String(encoding).toLowerCase());
     const plain = this.#createDecoder && {

@@ -1,7 +1,9 @@
 import type { OutgoingHttpHeaders } from 'node:http';
 import { CREDENTIAL_HEADERS } from '../../ai/wire/credential.js';
 import type { AiRequest, HeaderRecord } from '../../ai/wire/types.js';
+import { memoized } from '../../memo.js';
 import type { Upstream } from '../upstream.js';
+import { LEAST_TELLING_KEY_LENGTH } from './key-mask.js';
 
 export type SentHeaders = Record<string, string | string[]>;
 
@@ -42,8 +44,6 @@ const NEVER_RETURNED = new Set([...HOP_BY_HOP, 'alt-svc', 'strict-transport-secu
 /** The shared account's limits and identity. A client that followed `location` would take its tenant's key there. */
 const ACCOUNT_HEADER =
   /rate-?limit|^(?:set-cookie|location|openai-(?:organization|project)$|anthropic-(?:organization|priority|fast))/;
-/** A shorter key could be part of an innocent header. */
-const LEAST_TELLING_KEY_LENGTH = 8;
 
 function copyHeaders(
   headers: HeaderRecord,
@@ -103,15 +103,16 @@ function addKey(
   if (type === 'compatible' && dialect === 'anthropic') sent.authorization = `Bearer ${key}`;
 }
 
-/** The upstream's headers as the caller gets them. Its CORS headers would open the gateway to web pages. */
+/** An upstream's CORS headers would open the gateway to web pages. */
+function isNeverReturned(name: string): boolean {
+  return NEVER_RETURNED.has(name) || name.startsWith('access-control-');
+}
+
+const isHiddenFromTenants = memoized((name) => isNeverReturned(name) || ACCOUNT_HEADER.test(name));
+
+/** The upstream's headers as the caller gets them. */
 export function responseHeaders(headers: HeaderRecord, hidesAccount: boolean): OutgoingHttpHeaders {
-  const returned = copyHeaders(
-    headers,
-    (name) =>
-      NEVER_RETURNED.has(name) ||
-      name.startsWith('access-control-') ||
-      (hidesAccount && ACCOUNT_HEADER.test(name)),
-  );
+  const returned = copyHeaders(headers, hidesAccount ? isHiddenFromTenants : isNeverReturned);
   if (returned['content-disposition'] === undefined) return returned;
   // Node garbles or refuses a file name that is not ASCII if it comes after the length.
   return { 'content-disposition': '', ...returned };

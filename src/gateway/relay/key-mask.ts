@@ -1,11 +1,24 @@
 import type { Receiver } from '../../ai/engine/types.js';
 import type { HeaderRecord } from '../../ai/wire/types.js';
+import type { Upstream } from '../upstream.js';
 
-/**
- * Some providers quote the key in their errors. This blanks it out of the headers and the body,
- * however the body is split, and leaves the length as it was.
- */
-export function maskingKey(key: string, receiver: Receiver): Receiver {
+/** A shorter key could be part of an innocent header. */
+export const LEAST_TELLING_KEY_LENGTH = 8;
+/** Blanking these out would spoil an error's own type, or its message about them. */
+const NO_SECRET = /^(?:accept|content-type|user-agent)$|-(?:version|beta)$/i;
+
+/** Some providers quote a credential in their errors. Any of the file's own headers may hold one, as in `Bearer KEY`. */
+export function maskingSecrets({ key, headers }: Upstream['config'], receiver: Receiver): Receiver {
+  const words = [...headers].flatMap(([name, value]) => (NO_SECRET.test(name) ? [] : value.split(/\s+/)));
+  const secrets = words.filter((word) => word.length >= LEAST_TELLING_KEY_LENGTH);
+  if (key !== undefined) secrets.push(key);
+  // The last to be added masks first, and a long secret may contain a short one.
+  secrets.sort((a, b) => a.length - b.length);
+  return secrets.reduce((inner, secret) => maskingKey(secret, inner), receiver);
+}
+
+/** Blanks the key out of the headers and the body, however the body is split, and leaves the length as it was. */
+function maskingKey(key: string, receiver: Receiver): Receiver {
   const mask = (text: string): string => text.replaceAll(key, '*'.repeat(key.length));
   // Latin-1 turns bytes into text and back unchanged.
   let tail = '';

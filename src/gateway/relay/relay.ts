@@ -48,7 +48,7 @@ export class Relay implements Transport {
 
   send(body: string | Uint8Array | undefined, receiver: Receiver): void {
     const { upstream, method, path, headers } = this.#errand;
-    this.#attempt = new Attempt(receiver, upstream.config.key, this.#witness.onThrottled);
+    this.#attempt = new Attempt(receiver, upstream, this.#witness.onThrottled);
     const options: Dispatcher.DispatchOptions = { origin: upstream.origin, method, path, headers, body };
     // undici keeps a plain body until the answer ends, which for a stream is minutes; this one goes once it is sent.
     if (body !== undefined && body.length > LARGE_BODY_BYTES) {
