@@ -7,7 +7,7 @@ export interface Listing<Member> {
 
 /**
  * Members that come and go quickly, in order of arrival. A long-lived `Set` would do, but the tables that it
- * outgrows keep their members until a full garbage collection, which then costs a tenth of a call's time.
+ * outgrows keep their members, and all that those hold, until a full garbage collection.
  */
 export class Roster<Member> {
   size = 0;

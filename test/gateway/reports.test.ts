@@ -2,7 +2,8 @@ import { subscribe, unsubscribe } from 'node:diagnostics_channel';
 import type { Socket } from 'node:net';
 import { parse } from 'csv-parse/sync';
 import { Redis } from 'ioredis';
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
+import { SqliteBackend } from '../../src/stores/sqlite/backend.js';
 import { describeRedis, startRedis } from '../support/redis.js';
 import {
   ADMIN_KEY,
@@ -194,8 +195,16 @@ test('a call is counted before the last of its answer leaves', async () => {
   };
   subscribe('http.server.request.start', onRequest);
   onTestFinished(() => void unsubscribe('http.server.request.start', onRequest));
-  // The line is logged as the call is counted, and a store writes at the end of that turn.
-  const log = { write: () => setImmediate(() => (unsentWhenCounted = socket?.writableLength ?? 0)) };
-  const { text } = await (await gatewayFor(upstream.url, { log })).chat();
+  const { run } = SqliteBackend.prototype;
+  const spy = vi.spyOn(SqliteBackend.prototype, 'run').mockImplementation(function (
+    this: SqliteBackend,
+    batches,
+  ) {
+    const counts = batches.some(({ orders }) => orders.some(({ step }) => step.op === 'count'));
+    if (counts) unsentWhenCounted = socket?.writableLength ?? 0;
+    return run.call(this, batches);
+  });
+  onTestFinished(() => spy.mockRestore());
+  const { text } = await (await gatewayFor(upstream.url, { store: 'sqlite::memory:' })).chat();
   expect(unsentWhenCounted).toBeGreaterThan(text.length);
 });

@@ -1,4 +1,4 @@
-import { type DestinationStream, destination, type Logger, pino } from 'pino';
+import { type DestinationStream, destination } from 'pino';
 
 const BATCH_MS = 20;
 /** Past this, lines are dropped: a reader that has stopped must not stop the calls. */
@@ -22,7 +22,24 @@ function batchedStdout(): DestinationStream {
   };
 }
 
-/** Lines give their own `time`, since a call's is that of its arrival. */
-export function createLog(stream: DestinationStream = batchedStdout()): Logger {
-  return pino({ base: null, timestamp: false, formatters: { level: (level) => ({ level }) } }, stream);
+/** Writes an entry as a line of JSON, without its `undefined` fields. */
+export type Log = (entry: {
+  level: 'info' | 'error';
+  time: string;
+  msg: string;
+  [field: string]: unknown;
+}) => void;
+
+export function createLog(stream: DestinationStream = batchedStdout()): Log {
+  return (entry) => stream.write(`${JSON.stringify(entry)}\n`);
+}
+
+let second = { atMs: Number.NaN, prefix: '' };
+
+/** `toISOString` for a whole number of milliseconds, at a fraction of the cost while the second stays the same. */
+export function logTime(atMs: number): string {
+  const ms = atMs % 1000;
+  if (atMs - ms !== second.atMs)
+    second = { atMs: atMs - ms, prefix: new Date(atMs).toISOString().slice(0, -4) };
+  return `${second.prefix}${String(ms).padStart(3, '0')}Z`;
 }

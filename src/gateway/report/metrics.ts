@@ -5,6 +5,14 @@ import type { Snapshot } from '../snapshot.js';
 
 const SECONDS = [0.01, 0.1, 0.5, 1, 2, 5, 10, 30, 60, 120, 600];
 
+/** What one tenant's calls to one model have added since the last scrape. Labelling each call would cost far more. */
+interface Sums {
+  readonly labels: { tenant: string; upstream: string; model: string };
+  readonly callsByStatus: Map<number, number>;
+  /** Unset until a call is sent. */
+  used: { input: number; output: number; cached: number; usd: number } | undefined;
+}
+
 /** Prometheus metrics. Labels are the file's names, statuses and a bounded set of models; never users. */
 export class Metrics {
   readonly #registry = new Registry();
@@ -35,21 +43,42 @@ export class Metrics {
   ]);
   readonly #remaining = this.#gauge('limit_remaining', 'What is left of each.', ['scope', 'owner', 'name']);
   readonly #storeUp = this.#gauge('store_up', 'Whether the store answers.', []);
+  readonly #unreported = new Map<string, Sums>();
   readonly contentType = this.#registry.contentType;
 
   add(record: CallRecord, upstream: string, model: string): void {
     const { tenant, status, code, usage } = record;
-    this.#calls.inc({ tenant, upstream, model, status });
+    const sums = this.#sumsOf(tenant, upstream, model);
+    sums.callsByStatus.set(status, (sums.callsByStatus.get(status) ?? 0) + 1);
     if (code !== undefined) this.#refusals.inc({ tenant, code });
     if (record.attempts === 0) return;
     const { inputTokens, outputTokens } = limitTokens(usage);
-    this.#tokens.inc({ tenant, upstream, model, kind: 'input' }, inputTokens);
-    this.#tokens.inc({ tenant, upstream, model, kind: 'output' }, outputTokens);
-    if (usage.cacheReadTokens > 0)
-      this.#tokens.inc({ tenant, upstream, model, kind: 'cached' }, usage.cacheReadTokens);
-    this.#usd.inc({ tenant, upstream, model }, record.usd);
+    sums.used ??= { input: 0, output: 0, cached: 0, usd: 0 };
+    sums.used.input += inputTokens;
+    sums.used.output += outputTokens;
+    sums.used.cached += usage.cacheReadTokens;
+    sums.used.usd += record.usd;
     this.#waits.observe({ tenant }, record.waitedMs / 1000);
     this.#durations.observe({ tenant }, record.durationMs / 1000);
+  }
+
+  #sumsOf(tenant: string, upstream: string, model: string): Sums {
+    const id = `${tenant.length} ${upstream.length} ${tenant}${upstream}${model}`;
+    let sums = this.#unreported.get(id);
+    if (!sums) {
+      sums = { labels: { tenant, upstream, model }, callsByStatus: new Map(), used: undefined };
+      this.#unreported.set(id, sums);
+    }
+    return sums;
+  }
+
+  #report({ labels, callsByStatus, used }: Sums): void {
+    for (const [status, calls] of callsByStatus) this.#calls.inc({ ...labels, status }, calls);
+    if (!used) return;
+    this.#tokens.inc({ ...labels, kind: 'input' }, used.input);
+    this.#tokens.inc({ ...labels, kind: 'output' }, used.output);
+    if (used.cached > 0) this.#tokens.inc({ ...labels, kind: 'cached' }, used.cached);
+    this.#usd.inc(labels, used.usd);
   }
 
   throttled(upstream: string): void {
@@ -57,6 +86,8 @@ export class Metrics {
   }
 
   text({ tenants, limits, storeIsUp }: Snapshot): Promise<string> {
+    for (const sums of this.#unreported.values()) this.#report(sums);
+    this.#unreported.clear();
     for (const gauge of [this.#waiting, this.#inFlight, this.#sizes, this.#remaining]) gauge.reset();
     for (const { name: tenant, waiting, inFlight } of tenants) {
       this.#waiting.set({ tenant }, waiting);

@@ -1,8 +1,8 @@
-import type { Logger } from 'pino';
 import type { CallRecord, CallSpec } from '../../ai/engine/types.js';
 import { limitTokens, usageOf } from '../../ai/wire/usage.js';
 import { Refused } from '../refused.js';
 import type { LiveActivity } from './activity.js';
+import { type Log, logTime } from './log.js';
 import type { Metrics } from './metrics.js';
 import type { UsageBook } from './usage.js';
 
@@ -21,10 +21,18 @@ export interface Visit {
 }
 
 interface Sinks {
-  log: Logger;
+  log: Log;
   usage: UsageBook;
   metrics: Metrics;
   activity: LiveActivity;
+}
+
+interface Ending {
+  readonly visit: Visit;
+  readonly record: CallRecord;
+  /** The name under which it is counted. */
+  readonly model: string;
+  readonly wasServed: boolean;
 }
 
 const LONGEST_PATH = 200;
@@ -35,6 +43,7 @@ const NO_USAGE = usageOf({});
 export class Reporter {
   readonly #sinks: Sinks;
   readonly #knownModels = new Set<string>();
+  readonly #untold: Ending[] = [];
 
   constructor(sinks: Sinks) {
     this.#sinks = sinks;
@@ -71,15 +80,18 @@ export class Reporter {
     this.#sinks.metrics.throttled(upstream);
   }
 
+  /** Usage is counted at once. An answer that is about to end does not wait for the rest. */
   ended(visit: Visit, record: CallRecord): void {
     this.#sinks.activity.closed(record.tenant);
-    this.#report(visit, record);
+    const ending = this.#count(visit, record);
+    if (record.code !== undefined) this.#tell(ending);
+    else if (this.#untold.push(ending) === 1) queueMicrotask(() => setImmediate(() => this.#tellAll()));
   }
 
   /** The gateway answered by itself. */
   unsent(visit: Visit, status: number, code: string | undefined): void {
     visit.isFree = true;
-    this.#report(visit, {
+    const ending = this.#count(visit, {
       model: visit.model,
       tenant: visit.tenant ?? '',
       status,
@@ -93,52 +105,64 @@ export class Reporter {
       waitedMs: 0,
       durationMs: Date.now() - visit.arrivedAtMs,
     });
+    this.#tell(ending);
   }
 
   /** Logs a bug of ours by where it happened. Its message could quote a request, so it is left out. */
   fault(error: unknown): Refused {
     const frames =
       error instanceof Error ? error.stack?.split('\n').filter((line) => /^\s+at /.test(line)) : [];
-    this.#sinks.log.error(
-      { time: new Date().toISOString(), type: (error as Error)?.name, frames },
-      'internal error',
-    );
+    this.#sinks.log({
+      level: 'error',
+      time: logTime(Date.now()),
+      type: (error as Error)?.name,
+      frames,
+      msg: 'internal error',
+    });
     return new Refused(500, 'INTERNAL_ERROR', 'The gateway failed; its log says where');
   }
 
-  #report(visit: Visit, record: CallRecord): void {
-    const { log, usage, metrics, activity } = this.#sinks;
-    const { inputTokens, outputTokens, tokens } = limitTokens(record.usage);
+  #count(visit: Visit, record: CallRecord): Ending {
+    const { tokens } = limitTokens(record.usage);
     const wasServed = !visit.isFree && (record.status < 300 || record.usd > 0 || tokens > 0);
     const model = this.#boundedName(visit.model, wasServed);
-    if (wasServed) usage.add(record, model, Date.now());
+    if (wasServed) this.#sinks.usage.add(record, model, Date.now());
+    return { visit, record, model, wasServed };
+  }
+
+  #tellAll(): void {
+    for (const ending of this.#untold.splice(0)) this.#tell(ending);
+  }
+
+  #tell({ visit, record, model, wasServed }: Ending): void {
+    const { log, metrics, activity } = this.#sinks;
+    const { inputTokens, outputTokens, tokens } = limitTokens(record.usage);
     metrics.add(record, visit.upstream ?? '', model);
     if (visit.tenant !== undefined) activity.add(record, tokens);
-    log.info(
-      {
-        time: new Date(visit.arrivedAtMs).toISOString(),
-        tenant: visit.tenant,
-        user: visit.user,
-        upstream: visit.upstream,
-        model: visit.model,
-        method: visit.method,
-        path: visit.path,
-        status: record.status,
-        code: record.code,
-        limitedBy: record.limitedBy,
-        inputTokens,
-        outputTokens,
-        cachedTokens: record.usage.cacheReadTokens,
-        estimatedInputTokens: wasServed ? undefined : visit.estimatedInputTokens,
-        usd: Math.round(record.usd * 1e9) / 1e9,
-        estimated: record.estimated || undefined,
-        waitedMs: Math.round(record.waitedMs),
-        durationMs: Math.round(record.durationMs),
-        attempts: record.attempts,
-        throttled: record.throttled || undefined,
-      },
-      'call',
-    );
+    log({
+      level: 'info',
+      time: logTime(visit.arrivedAtMs),
+      tenant: visit.tenant,
+      user: visit.user,
+      upstream: visit.upstream,
+      model: visit.model,
+      method: visit.method,
+      path: visit.path,
+      status: record.status,
+      code: record.code,
+      limitedBy: record.limitedBy,
+      inputTokens,
+      outputTokens,
+      cachedTokens: record.usage.cacheReadTokens,
+      estimatedInputTokens: wasServed ? undefined : visit.estimatedInputTokens,
+      usd: Math.round(record.usd * 1e9) / 1e9,
+      estimated: record.estimated || undefined,
+      waitedMs: Math.round(record.waitedMs),
+      durationMs: Math.round(record.durationMs),
+      attempts: record.attempts,
+      throttled: record.throttled || undefined,
+      msg: 'call',
+    });
   }
 
   /** Callers can invent models without end, so only the first that a provider has served get a label or a row. */

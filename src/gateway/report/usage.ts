@@ -1,5 +1,6 @@
 import type { CallRecord } from '../../ai/engine/types.js';
 import { limitTokens } from '../../ai/wire/usage.js';
+import { memoized } from '../../memo.js';
 import type { Ledger } from '../../stores/store.js';
 import type { UsageTotals } from '../snapshot.js';
 
@@ -17,6 +18,23 @@ const NANOS = 1e9;
 const COUNTERS = ['requests', 'inputTokens', 'outputTokens', 'cachedTokens', 'usd'] as const;
 type Counter = (typeof COUNTERS)[number];
 
+interface Day {
+  readonly number: number;
+  readonly sheet: string;
+  readonly fieldsOf: (tenant: string) => (model: string) => (readonly [Counter, string])[];
+}
+
+/** One day's sheet, and the names of a tenant's and a model's counters on it. */
+function dayAt(atMs: number): Day {
+  const name = new Date(atMs).toISOString().slice(0, 10);
+  const fieldsOf = memoized((tenant) =>
+    memoized((model) =>
+      COUNTERS.map((counter) => [counter, counter + JSON.stringify([name, tenant, model])] as const),
+    ),
+  );
+  return { number: Math.floor(atMs / DAY_MS), sheet: `usage ${monthOf(atMs)}`, fieldsOf };
+}
+
 export function monthOf(atMs: number): string {
   return new Date(atMs).toISOString().slice(0, 7);
 }
@@ -24,21 +42,14 @@ export function monthOf(atMs: number): string {
 /** Usage by day, tenant and model: a sheet of counters in the store for each month, which a fleet shares. */
 export class UsageBook {
   readonly #ledger: Ledger;
-  #today = { number: -1, name: '', sheet: '' };
+  #today = dayAt(0);
 
   constructor(ledger: Ledger) {
     this.#ledger = ledger;
   }
 
   add({ tenant, usage, usd }: CallRecord, model: string, nowMs: number): void {
-    const number = Math.floor(nowMs / DAY_MS);
-    if (number !== this.#today.number) {
-      this.#today = {
-        number,
-        name: new Date(nowMs).toISOString().slice(0, 10),
-        sheet: `usage ${monthOf(nowMs)}`,
-      };
-    }
+    if (Math.floor(nowMs / DAY_MS) !== this.#today.number) this.#today = dayAt(nowMs);
     const { inputTokens, outputTokens } = limitTokens(usage);
     const amounts = {
       requests: 1,
@@ -47,10 +58,9 @@ export class UsageBook {
       cachedTokens: usage.cacheReadTokens,
       usd: usd * NANOS,
     };
-    const row = JSON.stringify([this.#today.name, tenant, model]);
     const increments = new Map<string, number>();
-    for (const counter of COUNTERS)
-      if (amounts[counter] > 0) increments.set(counter + row, Math.round(amounts[counter]));
+    for (const [counter, field] of this.#today.fieldsOf(tenant)(model))
+      if (amounts[counter] > 0) increments.set(field, Math.round(amounts[counter]));
     void this.#ledger.count(this.#today.sheet, increments);
   }
 
