@@ -55,9 +55,12 @@ export function bundledPrice(
 
   const name = model.toLowerCase();
   const byTier = new Map<string, ModelPrice>();
+  const isFlat = Object.values(standard).every((price) => typeof price !== 'object');
+  const usual = isFlat ? ratesOf(name, standard, 0, 1) : undefined;
   const rates = (inputTokens: number, tier: string | undefined): Rates => {
     if (tier === undefined || !SERVICE_TIERS.has(tier)) {
-      return ratesOf(name, standard, inputTokens, tier === 'regional' ? REGIONAL_PREMIUM : 1);
+      if (tier === 'regional') return ratesOf(name, standard, inputTokens, REGIONAL_PREMIUM);
+      return usual ?? ratesOf(name, standard, inputTokens, 1);
     }
     const prices = byTier.get(tier) ?? lookUp(tier)?.model_price ?? standard;
     byTier.set(tier, prices);

@@ -1,3 +1,4 @@
+import { memoized } from '../../memo.js';
 import { decimal, goDurationMs, header, momentMs, plausibleMs, providerNowMs } from './header-values.js';
 import { readIetfLimits } from './ietf-readings.js';
 import { DAY_MS, MINUTE_MS, periodMsIn, readingOf, unitIn } from './reading.js';
@@ -39,15 +40,20 @@ export function readLimits(headers: HeaderRecord, nowMs: number): Reading[] {
   return readings;
 }
 
+const meaningOf = memoized((key): { anthropic: boolean; name: string; field: Field } | undefined => {
+  const anthropic = key.startsWith('anthropic-');
+  const groups = (anthropic ? ANTHROPIC : FIELD_FIRST).exec(key)?.groups;
+  return groups && { anthropic, name: groups.name ?? '', field: groups.field as Field };
+});
+
 function groupFields(headers: HeaderRecord): Map<string, Fields> {
   const byName = new Map<string, Fields>();
   for (const key in headers) {
-    const anthropic = key.startsWith('anthropic-');
-    const groups = (anthropic ? ANTHROPIC : FIELD_FIRST).exec(key)?.groups;
-    if (groups === undefined) continue;
-    const name = groups.name ?? '';
+    const meaning = meaningOf(key);
+    if (meaning === undefined) continue;
+    const { anthropic, name, field } = meaning;
     const fields = byName.get(name) ?? { anthropic };
-    fields[groups.field as Field] = header(headers, key);
+    fields[field] = header(headers, key);
     byName.set(name, fields);
   }
   return byName;
