@@ -38,6 +38,8 @@ export class ProviderStop implements Stop {
   calls = 0;
   inFlight = 0;
   throttled = 0;
+  /** Whether the latest response was a 429. */
+  isShut = false;
   typicalOutput: number | undefined;
   refusesStreamUsage = false;
   readonly #provider: ProviderId;
@@ -79,14 +81,16 @@ export class ProviderStop implements Stop {
     return this.#mirror.share(quote.demand);
   }
 
-  drainMs({ retryAfterMs }: Denial, ahead: Units): number {
+  drainMs({ retryAfterMs, limitedBy }: Denial, ahead: Units): number {
     let longestMs = 0;
-    for (const { unit, limit, perMs, remaining = 0, source } of this.#mirror.learned()) {
+    for (const { name, unit, limit, perMs, remaining = 0, source } of this.#mirror.learned()) {
       // Until it has drawn a 429, a rate found by trial is still growing.
       if (perMs === undefined || (source === 'trial' && this.throttled === 0)) continue;
       // Not every provider counts output among its tokens.
       const amount = ahead[(unit === 'tokens' ? 'inputTokens' : unit) as keyof Units] ?? 0;
-      longestMs = Math.max(longestMs, ((amount - remaining) / limit) * perMs - retryAfterMs);
+      // What is left of the limit that denies is its reserve, which the line does not get.
+      const room = name === limitedBy ? 0 : remaining;
+      longestMs = Math.max(longestMs, ((amount - room) / limit) * perMs - retryAfterMs);
     }
     return longestMs;
   }

@@ -52,19 +52,22 @@ describe.each([
   });
 });
 
-it('refuses a flood at once, although a light tenant keeps taking turns', async () => {
-  const { clock, chat, finish } = rig({
-    limits: { rps: tokenBucket({ limit: 50, per: '1s', burst: 1 }) },
-    maxWait: '2s',
-  });
-  const calls = [];
-  for (let tick = 0; tick < 1000; tick++) {
-    calls.push(chat({ tenant: 'sale' }).then((reply) => ({ ...reply, tookMs: reply.atMs - tick * 10 })));
-    if (tick % 10 === 0) calls.push(chat({ tenant: 'light' }));
-    await clock.advance(10);
-  }
-  const replies = await finish(Promise.all(calls));
-  const refused = replies.filter(({ status }) => status === 429);
-  expect(replies.length - refused.length).toBeGreaterThan(550);
-  expect(refused.filter(({ tookMs }) => tookMs > 100).length / refused.length).toBeLessThan(0.04);
-});
+it.each([
+  ['our limit', { limits: { rps: tokenBucket({ limit: 50, per: '1s', burst: 1 }) } }, {}],
+  ["the provider's", {}, { limits: { requestsPerMinute: 3000 }, spent: 0.98 }],
+])(
+  'refuses a flood over %s at once, although a light tenant keeps taking turns',
+  async (_, options, provider) => {
+    const { clock, chat, finish } = rig({ ...options, maxWait: '2s' }, provider);
+    const calls = [];
+    for (let tick = 0; tick < 1000; tick++) {
+      calls.push(chat({ tenant: 'sale' }).then((reply) => ({ ...reply, tookMs: reply.atMs - tick * 10 })));
+      if (tick % 10 === 0) calls.push(chat({ tenant: 'light' }));
+      await clock.advance(10);
+    }
+    const replies = await finish(Promise.all(calls));
+    const refused = replies.filter(({ status }) => status === 429);
+    expect(replies.length - refused.length).toBeGreaterThan(550);
+    expect(refused.filter(({ tookMs }) => tookMs > 100).length / refused.length).toBeLessThan(0.04);
+  },
+);
