@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { Cluster } from 'ioredis';
 import { budget, concurrency, createLimiter } from 'tokenweir';
 import { redisStore } from 'tokenweir/redis';
@@ -44,6 +45,15 @@ describeRedis('a cluster of three masters', () => {
     const { exited } = startScript('test/stores/fixtures/process.ts', ['settle-and-end', address, 'script']);
     expect(await exited).toMatchObject({ code: 0, stderr: '' });
     expect((await join('script').peek('key')).spend).toMatchObject({ spent: 2, held: 0 });
+  });
+
+  it("waits for the slots as long as its own timeout, not ioredis's second for each node", async () => {
+    const client = new Cluster([cluster.seeds[0]], { lazyConnect: true });
+    const store = closedAfterTest(redisStore({ client, timeout: PATIENT }));
+    cluster.nodes[0].freeze();
+    const thawed = sleep(1500).then(cluster.nodes[0].thaw);
+    const [status] = await Promise.all([createLimiter({ name: 'slow', store, limits }).peek('key'), thawed]);
+    expect(status.slots.remaining).toBe(1);
   });
 
   it('follows a slot while it moves, and after', async () => {
