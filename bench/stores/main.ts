@@ -55,7 +55,7 @@ async function race() {
   printTable(`Four processes, each trying ${limit} times for one limit`, rows);
 }
 
-/** The entrants take turns, and the first is the peer. */
+/** The entrants take turns, and the first is the peer. Each is compared with it in the same round. */
 async function compare(title: string, entrants: string[], keyCount: number, newAddress: () => unknown) {
   const rates = entrants.map((): number[] => []);
   for (let round = 0; round < rounds; round++) {
@@ -67,7 +67,7 @@ async function compare(title: string, entrants: string[], keyCount: number, newA
   const rows = entrants.map((entrant, index) => ({
     entrant: TITLES[entrant],
     'decisions/s': Math.round(median(rates[index])),
-    ratio: times(median(rates[index]) / median(rates[0])),
+    ratio: times(median(rates[index].map((rate, round) => rate / rates[0][round]))),
   }));
   printTable(`${title}, ${IN_FLIGHT} in flight`, rows);
 }
