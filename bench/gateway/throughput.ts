@@ -3,8 +3,8 @@ import { median, printTable, times } from '../support/table.js';
 import { CALL, CHAT, call, check, headersOf, type Server, startServer, writeConfig } from './rig.js';
 
 const ROUNDS = 7;
-/** The gateway's long path takes some 15,000 calls to be compiled. */
-const WARM_UP_ROUNDS = 3;
+/** The gateway's long path takes some 25,000 calls to be compiled. */
+const WARM_UP_ROUNDS = 5;
 const LIMITS = [
   { requests: '6M', per: '1m', algorithm: 'sliding-window' },
   { tokens: '900M', per: '1m' },
