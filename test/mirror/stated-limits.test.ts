@@ -67,9 +67,16 @@ describe('the first calls', () => {
     expect(sentAtMs.filter((ms) => ms < 30_000).length).toBeLessThan(50);
   });
 
-  it('draw no 429 if they are huge', async () => {
-    const result = await rig({ limits: tokens(30_000) }).run(Array(6).fill({ input: 20_000, output: 50 }));
-    expect(result).toMatchObject({ failed: 0, refused: 0 });
+  it('do not wait for an answer if they are few and huge', async () => {
+    const { run } = rig({ limits: tokens(2e6), ...SLOW });
+    expect((await run(Array(8).fill({ input: 20_000, output: 50 }))).lastSentMs).toBeLessThan(250);
+  });
+
+  it.each([0, 5])('draw no 429 if they are many and huge, and come %i ms apart', async (gapMs) => {
+    const { call, sleep, finish, tally } = rig({ limits: tokens(30_000), firstTokenMs: 3000 });
+    const send = (_, index) => sleep(index * gapMs).then(() => call({ input: 20_000, output: 50 }));
+    await finish(Promise.all(Array.from({ length: 9 }, send)));
+    expect(tally.refused).toBe(0);
   });
 
   it('of a process that joins late go by what the fleet has learned', async () => {

@@ -123,6 +123,7 @@ export class Call implements Applicant, AttemptOwner {
   }
 
   onRelay(answer: Answer): void {
+    this.provider.isShut = false;
     this.provider.ration.noteAnswer();
     // Only an answer proves it: an error may name the field although the fault lies elsewhere.
     if (this.#recovery?.wasRefusedUsage && answer.status < 300) this.provider.refusesStreamUsage = true;
@@ -145,6 +146,7 @@ export class Call implements Applicant, AttemptOwner {
     if (failure.outcome?.status === 429) {
       this.#tab.throttled++;
       this.provider.throttled++;
+      this.provider.isShut = true;
     }
     const { policy, ignoresShouldRetry } = this.spec;
     this.#recovery ??= new Recovery(

@@ -2,7 +2,7 @@ import type { Outcome as Heard } from '../../limits/rule.js';
 import type { ProviderStop } from '../admission/provider-stop.js';
 import { LONG_WAIT_MS } from '../wire/outcome.js';
 import type { Failure } from './attempt.js';
-import { backoffMs } from './retry.js';
+import { backoffMs, DEFAULT_RETRY } from './retry.js';
 import type { Policy } from './types.js';
 
 interface Verdict {
@@ -13,6 +13,8 @@ interface Verdict {
 }
 
 const SHORTEST_DEFERRAL_MS = 50;
+/** Each is a first backoff long, so by default they outlast a minute's window. */
+const MOST_LAST_DEFERRALS = 60;
 
 /** Decides whether and when one call is sent again, and tells the provider's other calls what they must know. */
 export class Recovery {
@@ -27,6 +29,9 @@ export class Recovery {
   #retries = 0;
   #isRationed = false;
   #failedRetriesSeen = 0;
+  /** The provider's count of 429s at this call's own, if that stated no wait. */
+  #throttledSeen = Infinity;
+  #lastDeferrals = 0;
 
   /** `digest` identifies a call whose client may repeat it after we have given up. */
   constructor(policy: Policy, provider: ProviderStop, digest: string | undefined) {
@@ -45,6 +50,7 @@ export class Recovery {
     const waitMs = outcome?.waitMs || (isOnset ? this.#pauseOfOurOwnMs(leftMs) : undefined);
     const isLong = (waitMs ?? 0) > LONG_WAIT_MS && (isThrottled || kind === 'retryable');
     if (waitMs && (isThrottled || isLong)) provider.pause(waitMs);
+    this.#throttledSeen = isThrottled && !waitMs ? provider.throttled : Infinity;
     this.#isRationed = kind === 'retryable';
     if (this.#isRationed) provider.ration.noteFailure(this.#retries > 0);
     else provider.ration.noteAnswer();
@@ -69,7 +75,14 @@ export class Recovery {
 
   /** Whether the retry that is due may be sent. */
   mayGo(): boolean {
-    return !this.#isRationed || this.#provider.ration.take();
+    return this.#isRationed ? this.#provider.ration.take() : !this.#savesLastRetry;
+  }
+
+  /** While other calls find a window still shut, the one that has waited longest would only fail on it. */
+  get #savesLastRetry(): boolean {
+    const isLast = this.#retries >= Math.max(this.#mostRetries, DEFAULT_RETRY.retries);
+    if (!isLast || this.#lastDeferrals >= MOST_LAST_DEFERRALS) return false;
+    return this.#provider.isShut && this.#provider.throttled > this.#throttledSeen;
   }
 
   /**
@@ -77,6 +90,10 @@ export class Recovery {
    * are out and none has failed, since a slow model may be well again long before its first answer shows it.
    */
   skip(): number | undefined {
+    if (!this.#isRationed) {
+      this.#lastDeferrals++;
+      return backoffMs(this.#policy.retry, 1);
+    }
     const { isProbing, failedRetries } = this.#provider.ration;
     const isStillDown = !isProbing || failedRetries > this.#failedRetriesSeen;
     this.#failedRetriesSeen = failedRetries;

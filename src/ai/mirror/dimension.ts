@@ -1,13 +1,14 @@
 import { type Correction, Refill, TRANSIT_MS } from '../../limits/learned-bucket.js';
 import { Gauge } from './gauge.js';
 import type { Habits } from './habits.js';
-import type { Load } from './load.js';
+import { type Load, plus } from './load.js';
 import type { Logbook } from './logbook.js';
 import { Replica } from './replica.js';
 import { Reserve } from './reserve.js';
 import { Shape } from './shape.js';
 import { Surveyor } from './surveyor.js';
 import { Tariff } from './tariff.js';
+import { Trail } from './trail.js';
 import type { LearnedLimit, RateUnit, Sighting } from './types.js';
 
 /** A call that no reading has confirmed is charged this many deviations above its likeliest cost. */
@@ -32,6 +33,7 @@ export class Dimension {
   readonly unit: RateUnit;
   readonly replica: Replica;
   readonly shape = new Shape();
+  readonly trail = new Trail();
   readonly #reserve = new Reserve(this.shape);
   readonly #logbook: Logbook;
   readonly #tariff: Tariff;
@@ -82,6 +84,14 @@ export class Dimension {
     return cost / ((RELEASE_RATE * size) / periodMs + this.replica.remaining(nowMs) / releaseMs);
   }
 
+  /** How long these calls must wait in case the limit is a sliding window. */
+  trailWaitMs(load: Load, nowMs: number): number {
+    const { size, periodMs, maySlide } = this.shape;
+    if (!maySlide) return 0;
+    const fits = (left: Load): boolean => this.#tariff.cost(plus(left, load)) <= size;
+    return this.trail.waitMs(this.#logbook.total, fits, periodMs, nowMs);
+  }
+
   /** How many such calls the refill pays for. */
   callsPerSecond(load: Load): number {
     return (1000 * this.shape.size) / this.shape.periodMs / Math.max(1, this.cost(load));
@@ -108,6 +118,7 @@ export class Dimension {
 
     const sizeBefore = shape.size;
     shape.note(reading, ownCost);
+    if (shape.maySlide) this.#lookForReset(sighting);
     const showsLevel = shape.showsLevel(reading);
     if (shape.isWatched && !showsLevel) return false;
     gauge?.watch(sighting);
@@ -186,6 +197,14 @@ export class Dimension {
     const remaining = Math.floor(this.replica.remaining(nowMs));
     const source = this.#gauge?.basis.reading.source ?? 'headers';
     return { name, unit, limit: shape.size, perMs: shape.periodMs, remaining, source };
+  }
+
+  /** A sliding window still counts all that the last period brought. A fixed one may have forgotten most of it. */
+  #lookForReset({ reading: { remaining }, entry }: Sighting): void {
+    if (remaining === undefined) return;
+    const { shape } = this;
+    const recent = this.trail.loadBefore(entry, shape.leastPeriodMs);
+    if (2 * (shape.size - remaining) < this.#tariff.cost(recent)) shape.isSeenToReset = true;
   }
 
   #ownRatePerMs(): number {

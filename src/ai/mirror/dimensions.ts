@@ -70,6 +70,10 @@ export class Dimensions {
     );
   }
 
+  get known(): Dimension[] {
+    return this.layout.dimensions.filter(({ isKnown }) => isKnown);
+  }
+
   /** The limit that a reading is of, made if it is new; `undefined` for a kind that cannot be mirrored. */
   of({ dimension: name, unit, source, limit }: Reading): Dimension | undefined {
     if (unit === 'images' || unit === 'concurrency') return undefined;

@@ -1,4 +1,4 @@
-import { type Correction, KEPT_MS, valuesOf } from '../../limits/learned-bucket.js';
+import { KEPT_MS } from '../../limits/learned-bucket.js';
 import { denialBy } from '../../stores/steps.js';
 import type { Ask, Awaitable, Charge, Decision, Denial, Ledger } from '../../stores/store.js';
 import type { Clock } from '../../time/clock.js';
@@ -6,8 +6,9 @@ import type { Reading, Usage } from '../wire/types.js';
 import type { Dimension } from './dimension.js';
 import { Dimensions, type Layout } from './dimensions.js';
 import { Habits } from './habits.js';
-import { type Load, loadOf } from './load.js';
+import { type Load, loadOf, NO_LOAD, plus } from './load.js';
 import { type Entry, Logbook } from './logbook.js';
+import { Scribe } from './scribe.js';
 import { type Departure, Throttle } from './throttle.js';
 import type { Demand, Flight, LearnedLimit, TooLarge, Verdict } from './types.js';
 
@@ -35,28 +36,35 @@ export class Mirror {
   readonly #habits = new Habits();
   readonly #dimensions = new Dimensions(this.#logbook, this.#habits);
   readonly #throttle = new Throttle();
+  readonly #scribe: Scribe;
   #lastSentAtMs: number | undefined;
   /** Whether a call waits at one of this process's own gates, which no change in the store would wake. */
   #isHolding = false;
-  /** Each write wakes the line, which must not move until all of a response's corrections are in. */
-  #isCorrecting = false;
 
   constructor({ ledger, key, clock, wake }: MirrorOptions) {
     this.#ledger = ledger;
     this.#key = key;
     this.#clock = clock;
     this.#wake = wake;
+    this.#scribe = new Scribe(ledger, key, this.#dimensions);
   }
 
-  /** Lets calls through in order, and stops after the first denial. Send a granted call at once. */
-  take(demands: readonly Demand[]): Awaitable<Answers> {
-    if (this.#isCorrecting) {
+  /**
+   * Lets calls through in order, and stops after the first denial. Send a granted call at once.
+   * `calls` is how many wait or are in flight, of which the line may offer only the first.
+   */
+  take(demands: readonly Demand[], calls = demands.length): Awaitable<Answers> {
+    if (this.#scribe.isCorrecting) {
       this.#isHolding = true;
       return [denialBy('learning', undefined, 1, 1, 0)];
     }
     const nowMs = this.#clock.steadyNow();
     const isFirst = this.#lastSentAtMs === undefined;
-    if (nowMs - (this.#lastSentAtMs ?? nowMs) > KEPT_MS / 2) this.#restore(nowMs);
+    if (nowMs - (this.#lastSentAtMs ?? nowMs) > KEPT_MS / 2) {
+      this.#lastSentAtMs = nowMs;
+      this.#scribe.restore(nowMs);
+    }
+    this.#throttle.consider(demands, calls);
     const { layout } = this.#dimensions;
     const { asks, denial } = this.#screen(demands, layout, nowMs);
     if (asks.length === 0) return denial ? [denial] : [];
@@ -82,18 +90,17 @@ export class Mirror {
   share(demand: Demand): number {
     const load = loadOf(demand);
     let largest = 0;
-    for (const dimension of this.#known())
+    for (const dimension of this.#dimensions.known)
       largest = Math.max(largest, dimension.cost(load) / dimension.shape.size);
     return largest || 1e-9;
   }
 
   learned(): LearnedLimit[] {
     const nowMs = this.#clock.steadyNow();
-    return [...this.#known().map((dimension) => dimension.describe(nowMs)), ...this.#throttle.learned()];
-  }
-
-  #known(): Dimension[] {
-    return this.#dimensions.layout.dimensions.filter(({ isKnown }) => isKnown);
+    return [
+      ...this.#dimensions.known.map((dimension) => dimension.describe(nowMs)),
+      ...this.#throttle.learned(),
+    ];
   }
 
   #excess(load: Load, nowMs: number): (TooLarge & { name: string }) | undefined {
@@ -108,7 +115,7 @@ export class Mirror {
   /** The calls that pass this process's own gates, and why the next does not. */
   #screen(demands: readonly Demand[], layout: Layout, nowMs: number): { asks: LoadAsk[]; denial?: Denial } {
     const asks: LoadAsk[] = [];
-    this.#throttle.consider(demands);
+    let batch = NO_LOAD;
     for (const demand of demands) {
       const load = loadOf(demand);
       const excess = this.#excess(load, nowMs);
@@ -116,11 +123,15 @@ export class Mirror {
         return { asks, denial: denialBy(excess.name, 'COST_TOO_LARGE', Infinity, Infinity, Infinity) };
       this.#habits.expect(load);
       const amounts = layout.amounts(load);
+      batch = plus(batch, load);
       let gapMs = 0;
+      let denial: Denial | undefined;
       for (const dimension of layout.dimensions) {
+        const waitMs = dimension.trailWaitMs(batch, nowMs);
+        if (waitMs > 0) denial = denialBy(dimension.name, undefined, waitMs, waitMs, 0);
         gapMs = Math.max(gapMs, dimension.releaseGapMs(amounts[layout.indexOf(dimension)] as number, nowMs));
       }
-      const denial = this.#throttle.reserve(load, gapMs * this.#logbook.fleetSize, nowMs);
+      denial ??= this.#throttle.reserve(load, gapMs * this.#logbook.fleetSize, nowMs);
       this.#isHolding = denial !== undefined;
       if (denial) return { asks, denial };
       asks.push({ load, amounts, lateMs: 0, withStatus: false });
@@ -144,8 +155,8 @@ export class Mirror {
 
   #noteDenial(denial: Denial, nowMs: number): Denial {
     if (denial.limitedBy === 'pause') this.#throttle.notePause(nowMs + denial.wakeInMs);
-    const binding = this.#known().find(({ name }) => name === denial.limitedBy);
-    if (binding) this.#write(binding, binding.stretch(nowMs));
+    const binding = this.#dimensions.known.find(({ name }) => name === denial.limitedBy);
+    if (binding) this.#scribe.write(binding, binding.stretch(nowMs));
     // While calls are open a reading may yet shorten the wait, so it is too soon to call it hopeless.
     return denial.limitedBy === 'pause' || this.#throttle.open === 0 ? denial : { ...denial, leastWaitMs: 0 };
   }
@@ -155,12 +166,13 @@ export class Mirror {
     const entry = this.#logbook.add(load, layout.counted(charge.marks), this.#habits.writeMs, nowMs);
     let isRemembered = true;
     for (const dimension of layout.dimensions) {
+      dimension.trail.add(entry, dimension.shape.periodMs);
       const index = layout.indexOf(dimension);
       if (!dimension.replica.charge(charge.amounts[index] as number, charge.marks[index] as number, nowMs)) {
         isRemembered = false;
       }
     }
-    if (!isRemembered) this.#restore(nowMs);
+    if (!isRemembered) this.#scribe.restore(nowMs);
 
     this.#habits.start();
     const departure = this.#throttle.depart(nowMs);
@@ -217,7 +229,7 @@ export class Mirror {
 
     if (isRefusal) this.#throttle.hearRefusal(departure, isExplained, heardAtMs);
     else if (kind !== 'retryable') this.#throttle.hearAnswer(departure, heardAtMs);
-    this.#correct(changed, heardAtMs);
+    this.#scribe.correct(changed, heardAtMs);
     // After a refusal the caller may be about to pause the key, and nothing should slip out before that.
     if (this.#isHolding && isRefusal) queueMicrotask(this.#wake);
     else if (this.#isHolding) this.#wake();
@@ -230,36 +242,11 @@ export class Mirror {
     this.#habits.end();
     if (usage) {
       this.#habits.record(entry.load, usage, nowMs - entry.sentAtMs);
-      this.#correct(
+      this.#scribe.correct(
         this.#dimensions.layout.dimensions.filter((each) => each.awaitsUsage(nowMs)),
         nowMs,
       );
     }
     if (this.#isHolding) this.#wake();
-  }
-
-  /** Tells the store again all that is known, since it may have forgotten. */
-  #restore(nowMs: number): void {
-    this.#lastSentAtMs = nowMs;
-    for (const dimension of this.#known()) this.#write(dimension, dimension.replica.snapshot(nowMs));
-  }
-
-  #correct(dimensions: readonly Dimension[], nowMs: number): void {
-    this.#isCorrecting = true;
-    for (const dimension of dimensions) this.#write(dimension, dimension.correction(nowMs));
-    this.#isCorrecting = false;
-  }
-
-  #write(dimension: Dimension, correction: Correction | undefined): void {
-    if (!correction) return;
-    const { layout } = this.#dimensions;
-    const written = this.#ledger.adjust(
-      this.#key,
-      layout.plan,
-      layout.indexOf(dimension),
-      valuesOf(correction),
-    );
-    // If the store is down the next take finds that out, and a later reading makes up for this one.
-    if (written instanceof Promise) written.catch(() => {});
   }
 }

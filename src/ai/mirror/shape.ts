@@ -9,6 +9,9 @@ const MOST_USED_TO_VOTE = 0.8;
 const VOTES_REMEMBERED = 50;
 const MAJORITY = 0.7;
 const TOLERANCE = 1.05;
+/** With less in use, a reset that comes too soon may just be a clock that is off. */
+const LEAST_USED_TO_DISPROVE = 0.4;
+const SECOND_MS = 1000;
 
 /** A limit's size, its period, and how it refills, as far as its readings have shown them. */
 export class Shape {
@@ -17,6 +20,8 @@ export class Shape {
   isSizeStated = false;
   /** Whether ordinary responses say what remains. */
   isWatched = false;
+  /** Whether a window has been seen to forget all at once, as no sliding one does. */
+  isSeenToReset = false;
   #statedPeriodMs: number | undefined;
   #longestResetMs: number | undefined;
   #said: Reading['refill'] = 'unknown';
@@ -26,10 +31,20 @@ export class Shape {
   /** With no period stated, the one that an earlier reading would imply for a bucket. */
   #implied: { periodMs: number; used: number } | undefined;
   #wasWrong = false;
+  /** Whether every reset has been in whole seconds, and whether one has shown that they are rounded down. */
+  #isCoarse = true;
+  #isRoundedDown = false;
+  /** Whether the limit has proved to refill much sooner than its kind of headers implies. */
+  #isQuickerThanSaid = false;
 
   get periodMs(): number {
     const impliedMs = this.#isBucket ? this.#implied?.periodMs : this.#longestResetMs;
     return this.#statedPeriodMs ?? impliedMs ?? MINUTE_MS;
+  }
+
+  /** The period, less what rounding may have added to it. */
+  get leastPeriodMs(): number {
+    return this.periodMs / TOLERANCE - (this.#isCoarse ? SECOND_MS : 0);
   }
 
   /** Whether the rate of refill rests on an assumed size or period. */
@@ -50,6 +65,14 @@ export class Shape {
     return this.#longestResetMs === undefined && !this.#wasWrong ? Refill.continuous : Refill.cautious;
   }
 
+  /** Whether it is a window that has not said of which kind. */
+  get maySlide(): boolean {
+    if (this.isSeenToReset && !this.#wasWrong) return false;
+    // One reading can look like a bucket's by chance.
+    const isKindSaid = this.#said === 'window' || this.#said === 'sliding';
+    return !isKindSaid && this.isSizeStated && this.refill === Refill.cautious;
+  }
+
   /** A refusal came where this shape promised room. From now on the bolder guesses are off. */
   doubt(): void {
     this.#wasWrong = true;
@@ -63,7 +86,8 @@ export class Shape {
   }
 
   /** By when all that a reading counted is back, at the latest. */
-  resetAtMs({ reading: { resetMs, resetRoundingMs }, entry, heardAtMs, waitMs }: Sighting): number {
+  resetAtMs({ reading, entry, heardAtMs, waitMs }: Sighting): number {
+    const { resetMs, resetRoundingMs } = this.#amended(reading);
     const { periodMs } = this;
     if (!this.isWatched) return heardAtMs + (waitMs ?? resetMs ?? periodMs);
     const periodOverAtMs = Math.min(heardAtMs, entry.sentAtMs + SLOW_TRANSIT_MS) + periodMs;
@@ -75,7 +99,9 @@ export class Shape {
   }
 
   /** `ownCharge` is what the call that drew the reading probably cost. */
-  note(reading: Reading, ownCharge: number): void {
+  note(stated: Reading, ownCharge: number): void {
+    this.#examineReset(stated);
+    const reading = this.#amended(stated);
     const { source, limit, remaining = 0, resetMs, resetRoundingMs, windowMs, refill } = reading;
     this.isSizeStated = limit !== undefined;
     this.size = limit ?? Math.max(this.size, remaining + ownCharge, 1);
@@ -87,6 +113,35 @@ export class Shape {
     // A period that was inferred from a chance likeness to a bucket is no period.
     if (this.#isBucket) this.#statedPeriodMs = windowMs ?? this.#statedPeriodMs;
     else if (refill !== 'continuous' || this.#votes === 0) this.#statedPeriodMs = windowMs;
+  }
+
+  #examineReset({
+    source,
+    limit,
+    remaining,
+    rounding,
+    resetMs,
+    resetRoundingMs,
+    windowMs,
+    refill,
+  }: Reading): void {
+    if (source === 'body' || limit === undefined || remaining === undefined || resetMs === undefined) return;
+    const used = limit - remaining;
+    this.#isCoarse &&= resetMs % SECOND_MS === 0;
+    this.#isRoundedDown ||= resetMs === 0 && used > 0;
+    if (refill !== 'continuous' || !windowMs || resetMs === 0 || this.#isQuickerThanSaid) return;
+    const usedShare = (used - rounding) / limit;
+    if (usedShare < LEAST_USED_TO_DISPROVE || resetMs + resetRoundingMs > (usedShare * windowMs) / 2) return;
+    this.#isQuickerThanSaid = true;
+    this.#votes = this.#likeBucket = 0;
+  }
+
+  /** A reading, put right by what all of them have shown. */
+  #amended(reading: Reading): Reading {
+    if (reading.source === 'body' || reading.resetMs === undefined) return reading;
+    if (this.#isQuickerThanSaid) return { ...reading, refill: 'unknown', windowMs: undefined };
+    if (!this.#isCoarse || !this.#isRoundedDown) return reading;
+    return { ...reading, resetMs: reading.resetMs + SECOND_MS, resetRoundingMs: SECOND_MS };
   }
 
   /** In a bucket, and in no window, the reset is `used / limit` of the period. */

@@ -33,8 +33,8 @@ export class Throttle {
     return this.#concurrency.open;
   }
 
-  consider(demands: readonly Demand[]): void {
-    this.#opening?.consider(demands);
+  consider(demands: readonly Demand[], calls: number): void {
+    this.#opening?.consider(demands, calls);
   }
 
   /** Keeps room for a call, or says why there is none. `depart` or `release` must follow. */
@@ -43,8 +43,8 @@ export class Throttle {
     if (slotMs > 0) return denial('concurrency', slotMs);
     const openingMs = this.#opening?.waitMs(load, nowMs) ?? 0;
     if (openingMs > 0) {
-      // This is a backlog, so it has no use for the burst that a light load is allowed.
-      this.#rate.spacer.restart(1, nowMs);
+      // A backlog has no use for the burst that a light load is allowed.
+      if (!this.#opening?.isLight) this.#rate.spacer.restart(1, nowMs);
       return denial('learning', openingMs);
     }
     const arrivalMs = this.#arrivals.waitMs(this.#reserved, nowMs);

@@ -46,6 +46,8 @@ export class TrialRate {
   #refused = 0;
   /** Calls before this one were sent at a rate that has since been cut. */
   #firstSinceCut = 0;
+  /** Whether the very first call after a cut was refused. */
+  #wasRefusedAtOnce = false;
   #lastRefusedAtMs = -Infinity;
   /** The calls of about the last second. */
   #recent = { calls: 0, atMs: 0 };
@@ -114,8 +116,10 @@ export class TrialRate {
   countRefusal({ serial }: Sending): boolean {
     this.#refused++;
     const isNews = serial >= this.#firstSinceCut;
-    if (isNews) this.#firstSinceCut = this.#sent;
-    return isNews;
+    if (!isNews) return false;
+    this.#wasRefusedAtOnce = serial === this.#firstSinceCut;
+    this.#firstSinceCut = this.#sent;
+    return true;
   }
 
   /** How many calls before this refused one were let in. */
@@ -137,12 +141,15 @@ export class TrialRate {
       return;
     }
     if (!sending.wasPaced) return;
-    const isDry = low.admitted <= previous.admitted;
+    // Calls that overtook the last refused one are no sign of a refill.
+    const isDry = low.admitted <= previous.admitted || this.#wasRefusedAtOnce;
     const from = this.#lows.findLast(({ admitted }) => low.admitted - admitted >= CALLS_TO_MEASURE);
     const measured = rateBetween(from ?? (this.#lows[0] as Low), low);
     if (isDry) {
       if (this.perSecond > LEAST_PER_SECOND) this.#strikes++;
-      if (measured !== undefined) this.#goalPerSecond = Math.min(this.#goalPerSecond, HEADROOM * measured);
+      // A call or two in a long dry spell would give a rate that takes minutes to grow out of.
+      if (from && measured !== undefined)
+        this.#goalPerSecond = Math.min(this.#goalPerSecond, HEADROOM * measured);
     } else {
       // A measurement is too low if the allowance filled up in between, so one refusal alone cuts only so far.
       const isLong = low.admitted - previous.admitted >= CALLS_TO_MEASURE;
