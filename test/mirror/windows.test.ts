@@ -67,10 +67,14 @@ it('does not wait out a fixed window that ends soon after the first calls', asyn
   expect(clock.now() - startMs).toBeLessThan(30_000);
 });
 
-it('keeps room in a window for slow calls that later ones have overtaken', async () => {
-  const delayMs = (call: number) => (call >= 1 && call <= 6 ? 1200 : 5);
-  const front = windowed('fixed', 100, 60_000, exact, delayMs);
-  expect(await rig({ front }).run(sizes(150))).toMatchObject({ failed: 0, refused: 0 });
+it('keeps room in a shared window for slow calls that later ones have overtaken', async () => {
+  const delayMs = (call: number) => (call === 1 || call === 2 ? 1400 : 5);
+  const partlySpent = (limit, remaining, resetMs) => exact(1.5 * limit, remaining, resetMs);
+  const front = windowed('sliding', 10, 60_000, partlySpent, delayMs);
+  const { call, sleep, finish, tally } = rig({ front });
+  const dueAtMs = [0, 100, 100, 450, ...Array(7).fill(480)];
+  await finish(Promise.all(dueAtMs.map((ms) => sleep(ms).then(() => call({ input: 20, output: 20 })))));
+  expect(tally.refused).toBe(0);
 });
 
 it.each(Object.keys(KINDS))("loses no call to a minute's %s window that explains nothing", async (kind) => {
@@ -79,10 +83,10 @@ it.each(Object.keys(KINDS))("loses no call to a minute's %s window that explains
   expect(await run(sizes(390))).toMatchObject({ failed: 0 });
 });
 
-it('takes no rate from a call that overtook the first refused one', async () => {
-  const delayMs = (call: number) => (call === 49 ? 9 : 5);
+it.each([1, 7, 8])('takes no rate from calls that overtake a refused one, by pattern %i', async (step) => {
+  const delayMs = (call: number) => 1 + ((step * call) % 11);
   const { run } = rig({ front: windowed('sliding', 50, 10_000, () => ({}), delayMs) });
-  const { failed, lastSentMs } = await run(sizes(240));
+  const { failed, lastSentMs } = await run(sizes(100));
   expect(failed).toBe(0);
-  expect(lastSentMs).toBeLessThan(100_000);
+  expect(lastSentMs).toBeLessThan(30_000);
 });

@@ -113,8 +113,11 @@ export class Dimension {
     // A call cannot have got through a limit that is a fraction of its size.
     const isAbsurd = !isRefusal && this.unit !== 'outputTokens' && ownCost > 10 * (reading.limit ?? Infinity);
     if (isAbsurd) return false;
-    // In a window even an old reading helps, since its call is no longer in doubt.
-    if (gauge?.isOutdated(sighting)) return shape.refill === Refill.cautious;
+    if (gauge?.isOutdated(sighting)) {
+      // In a window even an old call's reading helps: the call is no longer in doubt, and may have come last.
+      if (shape.showsLevel(reading)) gauge.watch(sighting);
+      return shape.refill === Refill.cautious;
+    }
 
     const sizeBefore = shape.size;
     shape.note(reading, ownCost);
