@@ -1,6 +1,6 @@
 import { invalid, TokenweirError } from '../errors.js';
-import { type Limits, Plan } from '../limits/plan.js';
-import type { Ask, Awaitable, Decision, Ledger } from '../stores/store.js';
+import { type Amounts, type Limits, Plan } from '../limits/plan.js';
+import type { Ask, Awaitable, Charge, Decision, Ledger } from '../stores/store.js';
 import type { Clock } from '../time/clock.js';
 import type { Call } from './call.js';
 import { Crowd } from './crowd.js';
@@ -56,10 +56,14 @@ export class Hall implements Lessor {
   /** The ledger's `take`, with `onStoreError` applied. */
   take(key: string, plan: Plan, asks: readonly Ask[]): Awaitable<Decision[]> {
     const decisions = this.ledger.take(key, plan, asks);
-    if (!(decisions instanceof Promise) || !this.allowsInOutage || plan.hasBudget) return decisions;
-    return decisions.catch((error: unknown) => {
-      if (!(error instanceof TokenweirError && error.code === 'STORE_UNAVAILABLE')) throw error;
-      return asks.map(({ amounts }) => unrecordedCharge(amounts));
-    });
+    if (!(decisions instanceof Promise) || !this.allowsInOutage) return decisions;
+    return decisions.catch((error: unknown) => asks.map(({ amounts }) => this.excuse(error, plan, amounts)));
+  }
+
+  /** A grant that nothing records, if `onStoreError` excuses this error. Otherwise throws it. */
+  excuse(error: unknown, plan: Plan, amounts: Amounts): Charge {
+    const isOutage = error instanceof TokenweirError && error.code === 'STORE_UNAVAILABLE';
+    if (isOutage && this.allowsInOutage && !plan.hasBudget) return unrecordedCharge(amounts);
+    throw error;
   }
 }

@@ -5,7 +5,7 @@ import type { Clock } from '../time/clock.js';
 import { Call, type Request } from './call.js';
 import { Crowd } from './crowd.js';
 import type { Hall } from './hall.js';
-import { Lease } from './lease.js';
+import { isUnrecorded, Lease, unrecordedCharge } from './lease.js';
 import { type Gate, isHopeless, LARGEST_ATTEMPT, Line } from './line.js';
 import { waitError } from './refusal.js';
 import { WaitTally } from './stats.js';
@@ -20,6 +20,8 @@ export class KeyLine implements Gate<Call, Charge> {
   private readonly crowd: Crowd<Call> | undefined;
   private drainMs = 0;
   private departures = 0;
+  /** Once a call is let through an outage the rest follow, without each waiting out the store's deadline. */
+  private isStoreDown = false;
   private onProgress: (() => void)[] = [];
   private stopWatching: (() => void) | undefined;
 
@@ -93,6 +95,7 @@ export class KeyLine implements Gate<Call, Charge> {
       if (call.plan !== plan && !this.reprice(call, plan)) return [];
       call.lateMs = Math.max(0, nowMs - Math.max(dueAtMs, call.joinedAtMs));
     }
+    if (this.isStoreDown && !plan.hasBudget) return calls.map(({ amounts }) => unrecordedCharge(amounts));
     return this.hall.take(this.key, plan, calls);
   }
 
@@ -112,6 +115,7 @@ export class KeyLine implements Gate<Call, Charge> {
 
   admit(call: Call, charge: Charge): void {
     const waitedMs = this.clock.steadyNow() - call.joinedAtMs;
+    this.isStoreDown = isUnrecorded(charge);
     this.waits.add(waitedMs);
     this.hall.waits.add(waitedMs);
     this.depart(call);

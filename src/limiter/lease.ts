@@ -82,7 +82,7 @@ export class Lease {
   }
 
   #write(charge: Charge, actual: Amounts, feedback: Feedback | undefined): Awaitable<void> {
-    if (charge.generation === UNRECORDED) return;
+    if (isUnrecorded(charge)) return;
     const plan = this.#plan.updatedTo(this.#lessor.planOf(this.#key));
     return this.#lessor.ledger.settle(this.#key, plan, charge, actual, feedback);
   }
@@ -93,4 +93,8 @@ const UNRECORDED = -1;
 /** Stands for a call that was let through while the store was down. Its lease settles nothing. */
 export function unrecordedCharge(amounts: Amounts): Charge {
   return { allowed: true, amounts, marks: [], generation: UNRECORDED, statuses: undefined };
+}
+
+export function isUnrecorded(charge: Charge): boolean {
+  return charge.generation === UNRECORDED;
 }

@@ -77,9 +77,13 @@ export class Limiter {
     const withStatus = options?.status === true;
     const keyLine = hall.lineOf(key);
     if (keyLine) await keyLine.caughtUp();
-    const behind =
-      keyLine?.line.denial &&
-      refuseBehind(keyLine, await hall.ledger.inspect(key, plan, amounts), withStatus);
+    let behind: Decision | undefined;
+    try {
+      if (keyLine?.line.denial)
+        behind = refuseBehind(keyLine, await hall.ledger.inspect(key, plan, amounts), withStatus);
+    } catch (error) {
+      behind = hall.excuse(error, plan, amounts);
+    }
     const decision = behind ?? (await hall.take(key, plan, [{ amounts, lateMs: 0, withStatus }]))[0];
     return this.answer(key, plan, decision as Decision);
   }

@@ -8,6 +8,7 @@ import {
   leakyBucket,
   memoryStore,
   slidingWindow,
+  TokenweirError,
   tokenBucket,
   weightedWindow,
 } from 'tokenweir';
@@ -126,4 +127,26 @@ it("runs each scheduled task in its own caller's async context", async () => {
     context.run(user, () => limiter.schedule('k', 1, () => context.getStore())),
   );
   expect(await Promise.all(seen)).toEqual(users);
+});
+
+it("lets a whole line, and a call behind it, through an outage at once with onStoreError: 'allow'", async () => {
+  const clock = manualClock();
+  const memory = memoryStore().ledger('a', clock);
+  const outage = { isOn: false, takes: 0 };
+  const shared =
+    (step) =>
+    async (...args) => {
+      if (!outage.isOn) return memory[step](...args);
+      if (step === 'take') outage.takes++;
+      throw new TokenweirError('STORE_UNAVAILABLE', 'down');
+    };
+  const ledger = { take: shared('take'), inspect: shared('inspect'), watch: () => () => {} };
+  const store = { ledger: () => ledger } as never;
+  const limiter = createLimiter({ store, clock, onStoreError: 'allow', limits: { rate: limits.rate } });
+  const calls = Array.from({ length: 1000 }, () => limiter.acquire('k'));
+  await clock.advance(0);
+  outage.isOn = true;
+  expect((await limiter.tryAcquire('k')).allowed).toBe(true);
+  await clock.advance(6000);
+  expect([(await Promise.all(calls)).length, outage.takes]).toEqual([1000, 1]);
 });
