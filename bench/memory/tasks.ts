@@ -5,7 +5,7 @@ import { manualClock } from 'tokenweir/testing';
 import { entrant } from './entrants.js';
 
 const ROOMY = { limit: 1e9, per: 3_600_000 };
-/** So fast that a paced limit has drained by the next call, and every decision is a grant. */
+/** So fast that a paced limit has drained by the next call, unless the clock has not yet ticked. */
 const FLOWING = { limit: 1e12, per: 1 };
 
 /** Flat strings, in an order that defeats the processor's prefetching. */
@@ -31,25 +31,27 @@ async function bestPerSecond(count: number, round: () => unknown) {
   return (count / bestMs) * 1000;
 }
 
-function expectAll(granted: number, count: number) {
-  if (granted !== count) throw new Error(`Only ${granted} of ${count} calls were granted`);
+function expectGrants(granted: number, count: number, leastShare: number) {
+  if (granted < leastShare * count) throw new Error(`Only ${granted} of ${count} calls were granted`);
 }
 
 const tasks = {
   speed({ name, keyCount, awaited }) {
-    const decide = entrant(name, name === 'leakyBucket' || name === 'adaptive' ? FLOWING : ROOMY, awaited);
+    const isPaced = name === 'leakyBucket' || name === 'adaptive';
+    const leastShare = isPaced && keyCount === 1 ? 0.25 : 1;
+    const decide = entrant(name, isPaced ? FLOWING : ROOMY, awaited);
     const keys = makeKeys(keyCount);
     const count = Math.max(keyCount, 100_000);
     const inTurn = () => {
       let granted = 0;
       for (let call = 0; call < count; call++) if (decide(keys[call % keyCount])) granted++;
-      expectAll(granted, count);
+      expectGrants(granted, count, leastShare);
     };
     const awaitingEach = async () => {
       let granted = 0;
       for (let call = 0; call < count; call++)
         if ((await decide(keys[call % keyCount])).allowed !== false) granted++;
-      expectAll(granted, count);
+      expectGrants(granted, count, leastShare);
     };
     return bestPerSecond(count, awaited ? awaitingEach : inTurn);
   },
@@ -76,7 +78,7 @@ const tasks = {
         if (limiter.tryAcquireSync('key').allowed) granted++;
       }
       // A log this long merges entries, and frees them up to 0.1% late.
-      if (granted < 0.998 * 1_500_000) throw new Error(`Only ${granted} calls were granted`);
+      expectGrants(granted, 1_500_000, 0.998);
     });
   },
 

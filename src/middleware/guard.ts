@@ -31,21 +31,21 @@ interface Setback extends Obstacle {
 }
 
 export class Guard<Args extends unknown[]> {
-  readonly #options: GuardOptions<Args>;
-  readonly #headers: HeaderChoice;
-  readonly #computed: readonly Name[];
-  readonly #addressOf: (...args: Args) => string | undefined;
+  private readonly options: GuardOptions<Args>;
+  private readonly headers: HeaderChoice;
+  private readonly computed: readonly Name[];
+  private readonly addressOf: (...args: Args) => string | undefined;
 
   constructor(options: GuardOptions<Args>, addressOf: (...args: Args) => string | undefined) {
-    this.#options = { ...options };
-    this.#headers = options.headers ?? true;
-    this.#computed = PER_REQUEST.filter((name) => typeof options[name] === 'function');
-    this.#addressOf = addressOf;
+    this.options = { ...options };
+    this.headers = options.headers ?? true;
+    this.computed = PER_REQUEST.filter((name) => typeof options[name] === 'function');
+    this.addressOf = addressOf;
   }
 
   /** Whether any option is a function of the request. */
   get readsRequest(): boolean {
-    return this.#computed.length > 0;
+    return this.computed.length > 0;
   }
 
   /**
@@ -54,39 +54,39 @@ export class Guard<Args extends unknown[]> {
    */
   admit(args: Args, visit: Visit, client: Client): Awaitable<Verdict> {
     const verdict = this.readsRequest
-      ? this.#termsFor(args).then((terms) => this.#decide(terms, args, visit, client))
-      : this.#decide(this.#options as Terms, args, visit, client);
+      ? this.termsFor(args).then((terms) => this.decide(terms, args, visit, client))
+      : this.decide(this.options as Terms, args, visit, client);
     return verdict instanceof Promise ? verdict.catch((error) => fail(error, visit, client)) : verdict;
   }
 
-  async #termsFor(args: Args): Promise<Terms> {
-    const terms: Record<string, unknown> = { ...this.#options };
-    for (const name of this.#computed) {
-      terms[name] = await (this.#options[name] as (...args: Args) => unknown)(...args);
+  private async termsFor(args: Args): Promise<Terms> {
+    const terms: Record<string, unknown> = { ...this.options };
+    for (const name of this.computed) {
+      terms[name] = await (this.options[name] as (...args: Args) => unknown)(...args);
       if (terms.skip) break;
     }
     return terms;
   }
 
-  #decide(terms: Terms, args: Args, visit: Visit, client: Client): Awaitable<Verdict> {
+  private decide(terms: Terms, args: Args, visit: Visit, client: Client): Awaitable<Verdict> {
     if (terms.skip) return 'pass';
     if (client.hasLeft) return turnAway(visit, 'left');
     const limiter = checkLimiter(terms.limiter);
-    const key = userKey(terms.key) ?? addressKey(this.#addressOf(...args));
-    const answer = this.#ask(limiter, key, terms, client);
+    const key = userKey(terms.key) ?? addressKey(this.addressOf(...args));
+    const answer = this.ask(limiter, key, terms, client);
     const policies = policiesOf(limiter.limits(key));
-    if (!(answer instanceof Promise)) return this.#record(answer, policies, visit);
+    if (!(answer instanceof Promise)) return this.record(answer, policies, visit);
     return answer
       .catch((error) => setbackOf(error, limiter, key))
       .then((later) => {
-        const verdict = this.#record(later, policies, visit);
+        const verdict = this.record(later, policies, visit);
         return client.hasLeft ? turnAway(visit, 'left') : verdict;
       });
   }
 
-  #ask(limiter: Limiter, key: string, terms: Terms, client: Client): Awaitable<Lease | Setback> {
+  private ask(limiter: Limiter, key: string, terms: Terms, client: Client): Awaitable<Lease | Setback> {
     const { cost, wait, priority, tenant } = terms;
-    const status = this.#headers !== false;
+    const status = this.headers !== false;
     if (wait !== undefined || priority !== undefined) {
       const { signal } = client;
       return limiter.acquire(key, cost, { status, priority, tenant, timeout: wait ?? 0, signal });
@@ -96,9 +96,9 @@ export class Guard<Args extends unknown[]> {
       : limiter.tryAcquire(key, cost, { status });
   }
 
-  #record(answer: Lease | Setback, policies: readonly Policy[], visit: Visit): Verdict {
-    const statuses = this.#headers && answer.status;
-    if (statuses) visit.headers.add(policies, statuses, this.#headers, answer.allowed ? undefined : answer);
+  private record(answer: Lease | Setback, policies: readonly Policy[], visit: Visit): Verdict {
+    const statuses = this.headers && answer.status;
+    if (statuses) visit.headers.add(policies, statuses, this.headers, answer.allowed ? undefined : answer);
     if (!answer.allowed) return turnAway(visit, problemOf(answer));
     visit.add(answer, policies);
     return 'pass';

@@ -30,7 +30,7 @@ function legacyRank({ policy, status, refusal }: Entry): number {
 
 /** How the limits of all the limiters that a request has met stand. */
 export class LimitHeaders {
-  readonly #entries: Entry[] = [];
+  private readonly entries: Entry[] = [];
 
   add(
     policies: readonly Policy[],
@@ -41,9 +41,9 @@ export class LimitHeaders {
     for (const policy of policies) {
       const status = statuses[policy.name];
       if (!status) continue;
-      const label = this.#unusedLabel(policy.label);
+      const label = this.unusedLabel(policy.label);
       const refusal = policy.name === obstacle?.limitedBy ? obstacle : undefined;
-      this.#entries.push({ policy, status, label, shows, refusal });
+      this.entries.push({ policy, status, label, shows, refusal });
     }
   }
 
@@ -51,7 +51,7 @@ export class LimitHeaders {
     let policies = '';
     let states = '';
     let legacy: Entry | undefined;
-    for (const entry of this.#entries) {
+    for (const entry of this.entries) {
       const { policy, status, label, shows, refusal } = entry;
       if (shows !== 'ietf' && (!legacy || legacyRank(entry) < legacyRank(legacy))) legacy = entry;
       if (shows === 'legacy') continue;
@@ -67,9 +67,9 @@ export class LimitHeaders {
   }
 
   /** Stacked limiters may each call a limit `rpm`, and a client matches state to policy by name. */
-  #unusedLabel(wanted: string): string {
+  private unusedLabel(wanted: string): string {
     let label = wanted;
-    for (let count = 2; this.#entries.some((entry) => entry.label === label); count++) {
+    for (let count = 2; this.entries.some((entry) => entry.label === label); count++) {
       label = `${wanted}-${count}`;
     }
     return label;

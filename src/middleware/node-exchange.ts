@@ -23,22 +23,22 @@ function onSocketClose(socket: Socket, callback: () => void): () => void {
 }
 
 export class NodeExchange implements Client {
-  readonly #response: ServerResponse;
-  readonly #socket: Socket;
+  private readonly response: ServerResponse;
+  private readonly socket: Socket;
 
   constructor(response: ServerResponse) {
-    this.#response = response;
-    this.#socket = response.req.socket;
+    this.response = response;
+    this.socket = response.req.socket;
   }
 
   /** Also when something else, such as a timeout, has answered it. */
   get hasLeft(): boolean {
-    return this.#response.writableEnded || this.#response.destroyed || this.#socket.destroyed;
+    return this.response.writableEnded || this.response.destroyed || this.socket.destroyed;
   }
 
   get signal(): AbortSignal {
     const controller = new AbortController();
-    this.#onClose(() => controller.abort('closed'));
+    this.onClose(() => controller.abort('closed'));
     return controller.signal;
   }
 
@@ -64,26 +64,26 @@ export class NodeExchange implements Client {
 
   /** Sets the headers, and for a request that passed, ends its visit with the response. */
   apply(verdict: Exclude<Verdict, 'left'>, visit: Visit): void {
-    const response = this.#response;
+    const response = this.response;
     const set = (name: string, value: string): unknown => response.setHeader(name, value);
     if (!response.headersSent) visit.headers.write(set);
     if (verdict !== 'pass') writeRetryAfter(verdict, set);
-    else if (visit.startWatching()) this.#onClose(() => visit.end(this.#outcome()));
+    else if (visit.startWatching()) this.onClose(() => visit.end(this.outcome()));
   }
 
-  #outcome(): Outcome | undefined {
-    const response = this.#response;
+  private outcome(): Outcome | undefined {
+    const response = this.response;
     if (response.writableEnded) return outcomeOf(response.statusCode);
     // A response that failed midway is cut from our side, with no end or reset from the client's.
     const wasCutByClient =
-      response.req.httpVersionMajor > 1 || this.#socket.readableEnded || this.#socket.errored;
+      response.req.httpVersionMajor > 1 || this.socket.readableEnded || this.socket.errored;
     return response.errored || !wasCutByClient ? 'error' : undefined;
   }
 
-  #onClose(callback: () => void): void {
-    const response = this.#response;
+  private onClose(callback: () => void): void {
+    const response = this.response;
     // Some serverless hosts emit only 'finish'.
     response.on('finish', callback).on('close', callback);
-    if (!response.socket) response.on('close', onSocketClose(this.#socket, callback));
+    if (!response.socket) response.on('close', onSocketClose(this.socket, callback));
   }
 }

@@ -254,15 +254,17 @@ function adapterSuite(framework: string, store: () => Store) {
     // Where there is only a `Request`, it is for the host to abort its signal.
     const seesSocket = ['express', 'fastify', 'hono'].includes(framework);
 
-    test.runIf(seesSocket)('frees the slots of pipelined requests whose connection closes', async () => {
-      const limiter = limiterOf({ open: concurrency({ limit: 20 }) });
-      const { url } = await start({ limiter }, { handler: () => new Promise(() => {}) });
-      const socket = connect(Number(new URL(url).port), '127.0.0.1');
-      socket.write('GET / HTTP/1.1\r\nHost: localhost\r\n\r\n'.repeat(15));
-      await comesTo(limiter, { open: 5 });
-      socket.destroy();
-      await comesTo(limiter, { open: 20 });
-    });
+    if (seesSocket) {
+      test('frees the slots of pipelined requests whose connection closes', async () => {
+        const limiter = limiterOf({ open: concurrency({ limit: 20 }) });
+        const { url } = await start({ limiter }, { handler: () => new Promise(() => {}) });
+        const socket = connect(Number(new URL(url).port), '127.0.0.1');
+        socket.write('GET / HTTP/1.1\r\nHost: localhost\r\n\r\n'.repeat(15));
+        await comesTo(limiter, { open: 5 });
+        socket.destroy();
+        await comesTo(limiter, { open: 20 });
+      });
+    }
 
     test.each([
       ['a 200', () => ({}), 'ok'],
