@@ -16,7 +16,7 @@ export interface SharedOptions {
   timeout?: Duration | undefined;
 }
 
-/** @internal For tests. */
+/** For tests. */
 export interface Internals {
   now?: (() => number) | undefined;
   leaseMs?: number | undefined;
