@@ -1,4 +1,4 @@
-import type { Amounts, Cost, Plan } from '../limits/plan.js';
+import { type Amounts, type Cost, FREE_CALL_SHARE, type Plan } from '../limits/plan.js';
 import type { Ask } from '../stores/store.js';
 import type { Seat } from './crowd.js';
 import type { KeyLine } from './key-line.js';
@@ -31,8 +31,7 @@ export class Call extends Waiter implements Ask {
 
   constructor(line: KeyLine, { plan, cost, amounts, terms, resolve }: Request, nowMs: number) {
     const { priority, tenant = '', weight, timeoutMs, signal } = terms;
-    // Even a free call takes a turn, or its tenant would keep the front for ever.
-    const share = plan.share(amounts) || 1e-9;
+    const share = plan.share(amounts) || FREE_CALL_SHARE;
     super({ priority, tenant, weight, user: '', share, order: arrivals++ }, nowMs, timeoutMs, signal);
     this.line = line;
     this.cost = typeof cost === 'number' ? cost : { ...cost };

@@ -9,6 +9,10 @@ import { type Lessor, unrecordedCharge } from './lease.js';
 import { type LimiterOptions, readSettings } from './options.js';
 import { WaitTally } from './stats.js';
 
+export function checkKey(key: string): void {
+  if (typeof key !== 'string') throw invalid('A key', 'a string', key);
+}
+
 /** What one limiter's verbs, leases and lines have in common: its store, its plans and who is waiting. */
 export class Hall implements Lessor {
   readonly ledger: Ledger;
@@ -45,7 +49,7 @@ export class Hall implements Lessor {
   }
 
   planOf(key: string): Plan {
-    if (typeof key !== 'string') throw invalid('A key', 'a string', key);
+    checkKey(key);
     return this.keyPlans.size === 0 ? this.plan : (this.keyPlans.get(key) ?? this.plan);
   }
 

@@ -3,7 +3,7 @@ import type { Amounts, Cost, Limits, Plan } from '../limits/plan.js';
 import type { LimitStatus } from '../limits/rule.js';
 import type { Decision, Denial, Inspection } from '../stores/store.js';
 import { type Duration, parseDuration } from '../time/duration.js';
-import { Hall } from './hall.js';
+import { checkKey, Hall } from './hall.js';
 import { KeyLine } from './key-line.js';
 import { Lease } from './lease.js';
 import {
@@ -136,19 +136,19 @@ export class Limiter {
 
   /** Lets nothing through on the key for this long. It never shortens a pause that is under way. */
   async pause(key: string, duration: Duration): Promise<void> {
-    this.hall.planOf(key);
+    checkKey(key);
     await this.hall.ledger.pause(key, parseDuration(duration, 'A pause'));
     this.hall.lineOf(key)?.line.wake();
   }
 
   async resume(key: string): Promise<void> {
-    this.hall.planOf(key);
+    checkKey(key);
     await this.hall.ledger.resume(key);
   }
 
   /** Forgets the key's usage and pause. Leases from before it have nothing left to refund. */
   async reset(key: string): Promise<void> {
-    this.hall.planOf(key);
+    checkKey(key);
     await this.hall.ledger.reset(key);
   }
 
@@ -165,7 +165,7 @@ export class Limiter {
       for (const { line } of [...hall.lines.values()]) line.wake();
       return;
     }
-    hall.planOf(key);
+    checkKey(key);
     if (plan) hall.keyPlans.set(key, plan);
     else hall.keyPlans.delete(key);
     hall.lineOf(key)?.line.wake();

@@ -9,6 +9,9 @@ export type Cost = number | Readonly<Record<string, number | undefined>>;
 /** A cost as one number for each of a plan's rules, in their order. */
 export type Amounts = readonly number[];
 
+/** Even a free call takes a turn, or its tenant would keep the front for ever. */
+export const FREE_CALL_SHARE = 1e-9;
+
 const AN_AMOUNT = 'a finite number, 0 or more';
 
 function isAmount(value: unknown): value is number {

@@ -3,7 +3,7 @@
 import { FairQueue } from '../limiter/fair-queue.js';
 import { createLimiter } from '../limiter/limiter.js';
 import { Waiter } from '../limiter/line.js';
-import { Plan } from '../limits/plan.js';
+import { FREE_CALL_SHARE, Plan } from '../limits/plan.js';
 import type { Limit, Rule } from '../limits/rule.js';
 import { MemoryLedger } from '../stores/memory/ledger.js';
 import { type ManualClock, manualClock } from '../time/manual-clock.js';
@@ -138,8 +138,7 @@ function serveFairly({ timesMs }: Traffic, tenants: NonNullable<Traffic['tenants
     moveTo(clock, arrivalMs);
     if (front.neverFits(order) || (!denied && front.admits(order))) continue;
     const tenant = tenants.names[tenants.ofCall[order] as number] as string;
-    // As in the limiter, even a free call takes a turn.
-    const share = plan.share(front.amountsOf(order)) || 1e-9;
+    const share = plan.share(front.amountsOf(order)) || FREE_CALL_SHARE;
     const place = { priority: 0, tenant, weight: 1, user: '', share, order };
     queue.add(new Waiter(place, arrivalMs, Infinity, undefined));
     if (queue.first() !== denied) move();

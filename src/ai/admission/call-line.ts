@@ -1,4 +1,5 @@
 import type { Place } from '../../limiter/fair-queue.js';
+import { FREE_CALL_SHARE } from '../../limits/plan.js';
 import { Roster } from '../../roster.js';
 import type { Awaitable, Denial } from '../../stores/store.js';
 import type { WaitReason } from '../engine/types.js';
@@ -23,9 +24,6 @@ export interface LineKind {
   readonly isLast: boolean;
   readonly model: string | undefined;
 }
-
-/** Even a free call takes a turn, or its tenant would keep the front for ever. */
-const LEAST_SHARE = 1e-9;
 
 /** The calls that must pass the same stops, in fair order. It exists only while there are any. */
 export class CallLine extends TicketLine<Grant> implements Contender {
@@ -62,7 +60,7 @@ export class CallLine extends TicketLine<Grant> implements Contender {
   }
 
   #shareOf({ call }: Ticket): number {
-    return this.kind.stops.reduce((largest, stop) => Math.max(largest, stop.share(call)), LEAST_SHARE);
+    return this.kind.stops.reduce((largest, stop) => Math.max(largest, stop.share(call)), FREE_CALL_SHARE);
   }
 
   protected tryFront(tickets: readonly Ticket[], dueAtMs: number): Awaitable<(Grant | Denial)[]> {

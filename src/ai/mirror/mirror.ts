@@ -1,4 +1,5 @@
 import { KEPT_MS } from '../../limits/learned-bucket.js';
+import { FREE_CALL_SHARE } from '../../limits/plan.js';
 import { denialBy } from '../../stores/steps.js';
 import type { Ask, Awaitable, Charge, Decision, Denial, Ledger } from '../../stores/store.js';
 import type { Clock } from '../../time/clock.js';
@@ -92,7 +93,7 @@ export class Mirror {
     let largest = 0;
     for (const dimension of this.#dimensions.known)
       largest = Math.max(largest, dimension.cost(load) / dimension.shape.size);
-    return largest || 1e-9;
+    return largest || FREE_CALL_SHARE;
   }
 
   learned(): LearnedLimit[] {
