@@ -1,7 +1,6 @@
 // Each check prints what it saw, and returns what is wrong.
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Snapshot } from '../../src/gateway/report/snapshot.js';
-import { LOST_HOLD_MS } from '../../src/limits/budget.js';
 import { KEY_PREFIX } from '../../src/stores/redis/protocol.js';
 import { admin } from '../gateway/rig.js';
 import { median, printTable, sum } from '../support/table.js';
@@ -107,8 +106,15 @@ export function checkRecovery(faults: Fault[], calls: Call[]) {
     };
   });
   printTable('Faults, which overlap', rows);
-  return rows.flatMap((row) =>
-    when(row['most ms'] === Infinity, `a gateway never answered again after "${row.fault}"`),
+  return faults.flatMap(({ name, endedAtMs, gateways }) =>
+    gateways.flatMap((gateway) => {
+      const later = calls.filter((call) => call.gateway === gateway && call.startedAtMs > endedAtMs);
+      const outcomes = [...new Set(later.map(({ outcome }) => outcome))];
+      return when(
+        !outcomes.includes('answered'),
+        `after "${name}", ${gateway.name} ended ${later.length} calls only with: ${outcomes.join(', ')}`,
+      );
+    }),
   );
 }
 
@@ -136,8 +142,6 @@ export async function checkLeaks({ fleet, redis, providers: sandboxes }: World) 
       'calls are still open at a provider',
     ),
   ];
-  // The holds that were written back after a flush outlast a lease.
-  await sleep(LOST_HOLD_MS - RECLAIM_MS);
   for (const gateway of fleet.filter(({ url }) => url !== undefined)) {
     const { limits, providers, totals, storeIsUp } = await snapshotOf(gateway);
     const ofModels = providers.flatMap(({ model, stated }) =>

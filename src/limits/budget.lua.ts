@@ -23,7 +23,11 @@ local function addNanos(state, at, field, nanos)
 end
 
 local function allHeldNanos(state, at)
-  return state[at + HELD_NANOS] + (state[at + SEEN_MS] < state[at + LOST_UNTIL_MS] and state[at + LOST_HELD_NANOS] or 0)
+  return state[at + HELD_NANOS] + state[at + LOST_HELD_NANOS]
+end
+
+local function lapsedNanos(state, at)
+  return state[at + SEEN_MS] < state[at + LOST_UNTIL_MS] and 0 or state[at + LOST_HELD_NANOS]
 end
 
 local function spend(state, at, nanos, mark)
@@ -57,7 +61,7 @@ function algorithms.budget(rule)
     local creditNanos = state[at + CREDIT_NANOS] - (refunded and 0 or max(0, pastShortNanos))
     local ownNanos = rule.ownLeftNanos(state)
     local unspentNanos = creditNanos > 0 and max(0, ownNanos) + creditNanos or ownNanos
-    return unspentNanos - (refunded and 0 or allHeldNanos(state, at))
+    return unspentNanos - (refunded and lapsedNanos(state, at) or allHeldNanos(state, at))
   end
 
   function rule.used(state)
@@ -112,7 +116,8 @@ function algorithms.budget(rule)
   end
 
   function rule.adjust(state, values, nowMs)
-    local wasSpent, spentNanos = state[at + SPENT_NANOS] / NANOS, toNanos(values[1] or 0)
+    local wasSpent, spentNanos = (state[at + SPENT_NANOS] + lapsedNanos(state, at)) / NANOS, toNanos(values[1] or 0)
+    addNanos(state, at, LOST_HELD_NANOS, -lapsedNanos(state, at))
     state[at + SPENT_NANOS], state[at + CREDITED_NANOS] = spentNanos, min(state[at + CREDITED_NANOS], spentNanos)
     state[at + REVISION] = max(state[at + REVISION] + 1, floor(nowMs * 1000))
     for index, field in ipairs(BACKED_UP) do state[at + FIRST_RESTORED + index - 1] = state[at + field] end
@@ -122,7 +127,8 @@ function algorithms.budget(rule)
   function rule.status(state, nowMs)
     local remaining = max(0, leftNanos(state, false)) / NANOS
     local resetMs = ceil(rule.perMs and renewsInMs(nowMs) or rule.idleAtMs(state))
-    return rule.limit, remaining, resetMs, state[at + SPENT_NANOS] / NANOS, allHeldNanos(state, at) / NANOS,
-      state[at + CREDIT_NANOS] / NANOS
+    local spentNanos = state[at + SPENT_NANOS] + lapsedNanos(state, at)
+    local heldNanos = allHeldNanos(state, at) - lapsedNanos(state, at)
+    return rule.limit, remaining, resetMs, spentNanos / NANOS, heldNanos / NANOS, state[at + CREDIT_NANOS] / NANOS
   end
 end`;

@@ -31,10 +31,13 @@ const PAST_HELD_NANOS = FIRST_COUNTER + 3;
 export const PAST_LEFT_NANOS = FIRST_COUNTER + 4;
 /** A copy of the key's credit, which credit.ts keeps up to date. */
 export const CREDIT_NANOS = FIRST_COUNTER + 5;
-/** What the leases that a store has lost still hold, and until when. Those of a dead process would never settle. */
+/**
+ * What the leases that a store has lost were holding. Each gives its part back when it settles, but those of a dead
+ * process never will. So from `LOST_UNTIL_MS` on, what is left counts as spent, as it does when a lease lapses.
+ */
 export const LOST_HELD_NANOS = FIRST_COUNTER + 6;
 export const LOST_UNTIL_MS = FIRST_COUNTER + 7;
-export const LOST_HOLD_MS = 60_000;
+export const LOST_HOLD_MS = 20_000;
 /** Rises with each change, so that a shared store can tell when it has lost some. */
 export const REVISION = FIRST_COUNTER + 8;
 /** The fields that a process writes back after such a loss. The last is given all that was held. */
@@ -61,8 +64,12 @@ export function addNanos(state: State, field: number, nanos: number): void {
 }
 
 export function allHeldNanos(state: State): number {
-  const lostNanos = state.get(SEEN_MS) < state.get(LOST_UNTIL_MS) ? state.get(LOST_HELD_NANOS) : 0;
-  return state.get(HELD_NANOS) + lostNanos;
+  return state.get(HELD_NANOS) + state.get(LOST_HELD_NANOS);
+}
+
+/** The part of what is held that now counts as spent. */
+function lapsedNanos(state: State): number {
+  return state.get(SEEN_MS) < state.get(LOST_UNTIL_MS) ? 0 : state.get(LOST_HELD_NANOS);
 }
 
 export class Budget extends PeriodicRule {
@@ -89,7 +96,7 @@ export class Budget extends PeriodicRule {
     const creditNanos = state.get(CREDIT_NANOS) - (refunded ? 0 : Math.max(0, pastShortNanos));
     const ownNanos = this.ownLeftNanos(state);
     const unspentNanos = creditNanos > 0 ? Math.max(0, ownNanos) + creditNanos : ownNanos;
-    return unspentNanos - (refunded ? 0 : allHeldNanos(state));
+    return unspentNanos - (refunded ? lapsedNanos(state) : allHeldNanos(state));
   }
 
   protected used(state: State): number {
@@ -162,7 +169,8 @@ export class Budget extends PeriodicRule {
    * The revision leaps to the time in microseconds, which no backup from before the correction can pass.
    */
   override adjust(state: State, [spent = 0]: readonly number[], nowMs: number): number[] {
-    const wasSpent = state.get(SPENT_NANOS) / NANOS;
+    const wasSpent = (state.get(SPENT_NANOS) + lapsedNanos(state)) / NANOS;
+    addNanos(state, LOST_HELD_NANOS, -lapsedNanos(state));
     state.set(SPENT_NANOS, toNanos(spent));
     state.set(CREDITED_NANOS, Math.min(state.get(CREDITED_NANOS), toNanos(spent)));
     state.set(REVISION, Math.max(state.get(REVISION) + 1, Math.floor(nowMs * 1000)));
@@ -175,8 +183,8 @@ export class Budget extends PeriodicRule {
       limit: this.limit,
       remaining: Math.max(0, this.leftNanos(state, false)) / NANOS,
       resetMs: Math.ceil(this.perMs === undefined ? this.idleAtMs(state) : this.renewsInMs(nowMs)),
-      spent: state.get(SPENT_NANOS) / NANOS,
-      held: allHeldNanos(state) / NANOS,
+      spent: (state.get(SPENT_NANOS) + lapsedNanos(state)) / NANOS,
+      held: (allHeldNanos(state) - lapsedNanos(state)) / NANOS,
     };
     if (state.get(CREDIT_NANOS) > 0) status.credit = state.get(CREDIT_NANOS) / NANOS;
     return status;

@@ -3,7 +3,7 @@ import { budget, createLimiter, type Store } from 'tokenweir';
 import { redisStore } from 'tokenweir/redis';
 import { sqliteStore } from 'tokenweir/sqlite';
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from 'vitest';
-import { BUDGET_WIDTH } from '../../src/limits/budget.js';
+import { BUDGET_WIDTH, LOST_HOLD_MS } from '../../src/limits/budget.js';
 import { LearnedBucket } from '../../src/limits/learned-bucket.js';
 import { Plan } from '../../src/limits/plan.js';
 import { systemClock } from '../../src/time/clock.js';
@@ -210,14 +210,16 @@ describeRedis('when Redis loses data', () => {
     expect(a.warnings).toEqual([]);
   });
 
-  it('frees a lost hold after a minute, in case its process has died', async () => {
+  it('counts a lost hold as spent once it has lapsed, until its call ends', async () => {
     let nowMs = Date.now();
     const a = fleetOn(place)({ now: () => nowMs });
-    await a.limiter.acquire('k', { usd: 4 });
+    const [slow] = [await a.limiter.acquire('k', { usd: 4 }), await a.limiter.acquire('k', { usd: 3 })];
     await place.lose();
-    expect((await a.spend()).held).toBe(4);
-    nowMs += 61_000;
-    expect((await a.spend()).held).toBe(0);
+    expect(await a.spend()).toMatchObject({ spent: 0, held: 7 });
+    nowMs += LOST_HOLD_MS;
+    expect(await a.spend()).toMatchObject({ spent: 7, held: 0, remaining: 3 });
+    await slow.settle({ usd: 1 });
+    expect(await a.spend()).toMatchObject({ spent: 4, held: 0, remaining: 6 });
   });
 
   it('does not undo the reset of a process that has since ended', async () => {
