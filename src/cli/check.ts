@@ -11,11 +11,14 @@ export function checkCommand(): Command {
 async function run(path: string): Promise<void> {
   const { loadConfig } = await import('../gateway/config/load.js');
   const { summarize } = await import('../gateway/config/summary.js');
-  const { checkExposure, guessableKeysWarning, isLoopback } = await import('../gateway/registry/exposure.js');
+  const { checkExposure, exposureWarnings, guessableKeysWarning, isLoopback } = await import(
+    '../gateway/registry/exposure.js'
+  );
   const config = await loadConfig(path);
   checkExposure(config, config.host);
+  // `serve` only warns of a guessable key, since an upgrade must not stop a gateway. Here a refusal stops nothing.
   const guessable = guessableKeysWarning(config, config.host);
   if (guessable && !isLoopback(config.host)) throw new Error(guessable);
-  if (guessable) console.error(`tokenweir: ${guessable}`);
+  for (const warning of exposureWarnings(config, config.host)) console.error(`tokenweir: ${warning}`);
   console.log(`The file is valid.\n\n${summarize(config)}`);
 }

@@ -15,7 +15,7 @@ import { UpstreamDispatcher } from './dispatcher.js';
 import { Health } from './health.js';
 import { ProxyHandler } from './proxy/handler.js';
 import { sendRefusal } from './proxy/refuse.js';
-import { checkExposure, guessableKeysWarning, lendsKeysToAnyone } from './registry/exposure.js';
+import { checkExposure, exposureWarnings } from './registry/exposure.js';
 import { IssuedKeys } from './registry/issued-keys.js';
 import { Registry } from './registry/registry.js';
 import { LiveActivity } from './report/activity.js';
@@ -167,10 +167,7 @@ export class Gateway {
       this.#reporter.health(change);
       this.#warn(change.message);
     };
-    const guessable = guessableKeysWarning(config, this.#host);
-    if (guessable) this.#warn(guessable);
-    if (lendsKeysToAnyone(config) && config.allowedHosts?.length)
-      this.#warn("there are no tenants, so anyone behind allowedHosts can spend the providers' keys");
+    for (const warning of exposureWarnings(config, this.#host)) this.#warn(warning);
     return new Registry(
       config,
       this.#host,

@@ -4,7 +4,8 @@ import { text as textOf } from 'node:stream/consumers';
 import { describe, expect, test } from 'vitest';
 import { parseConfig } from '../../src/gateway/config/load.js';
 import { checkReload } from '../../src/gateway/config/reload.js';
-import { checkExposure, guessableKeysWarning, RequestGuard } from '../../src/gateway/registry/exposure.js';
+import { checkExposure, guessableKeysWarning } from '../../src/gateway/registry/exposure.js';
+import { RequestGuard } from '../../src/gateway/registry/request-guard.js';
 import { bearer, configOf, gatewayFor, mockFor, teamFile } from './support.js';
 
 const URL = 'http://127.0.0.1:1';

@@ -127,6 +127,10 @@ test('check shows the store and what is allowed, and refuses a guessable key off
     code: 1,
     stderr: expect.stringContaining('could guess tenants.team.key'),
   });
+  expect(await check({ allowedHosts: ['ai.example'], tenants: undefined })).toMatchObject({
+    code: 0,
+    stderr: expect.stringContaining('anyone behind allowedHosts'),
+  });
 });
 
 test('init writes a private file that check accepts, and never replaces one', async () => {

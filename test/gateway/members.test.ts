@@ -44,6 +44,14 @@ describe('a member', () => {
     expect(await rig.statuses(2, BOB)).toEqual([200, 429]);
   });
 
+  test('is logged with the scope of the budget that refused their call', async () => {
+    const rig = await rigFor({ perMember: [{ usd: 0.000001 }] });
+    expect(await rig.statuses(1, ALICE, { max_tokens: 1000 })).toEqual([402]);
+    await until(() =>
+      expect(rig.calls()[0]).toMatchObject({ limitedBy: 'usd in all', budgetScope: 'each member of team' }),
+    );
+  });
+
   test("cannot spend the allowance of another member's user", async () => {
     const rig = await rigFor({ perUser: aDay(1) });
     for (const key of [ALICE, BOB, bearer(TEAM_KEY)])

@@ -5,7 +5,8 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { gzipSync } from 'node:zlib';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { checkExposure, RequestGuard } from '../../src/gateway/registry/exposure.js';
+import { checkExposure } from '../../src/gateway/registry/exposure.js';
+import { RequestGuard } from '../../src/gateway/registry/request-guard.js';
 import {
   ADMIN_KEY,
   answer,

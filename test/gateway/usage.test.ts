@@ -147,15 +147,16 @@ describe('a tag', () => {
     expect((await admin('/metrics')).text).not.toContain('SUM');
   });
 
-  test('is one of 200 for its tenant and day', () => {
+  test('is one of 200 for its caller and day', () => {
     const labels = new Labels();
-    for (let index = 0; index < 200; index++) labels.tag('a', `tag ${index}`, 0);
+    for (let index = 0; index < 200; index++) labels.tag('a', 'ann', `tag ${index}`, 0);
     expect([
-      labels.tag('a', 'tag 7', 0),
-      labels.tag('a', 'new', 0),
-      labels.tag('b', 'new', 0),
-      labels.tag('a', 'new', 86_400_000),
-    ]).toEqual(['tag 7', '(other)', 'new', 'new']);
+      labels.tag('a', 'ann', 'tag 7', 0),
+      labels.tag('a', 'ann', 'new', 0),
+      labels.tag('a', 'bob', 'new', 0),
+      labels.tag('b', 'ann', 'new', 0),
+      labels.tag('a', 'ann', 'new', 86_400_000),
+    ]).toEqual(['tag 7', '(other)', 'new', 'new', 'new']);
   });
 });
 

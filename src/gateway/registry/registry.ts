@@ -1,8 +1,9 @@
 import { DEFAULT_RETRY, type Engine, type Policy, Routing, type Scope } from '../../ai/gateway.js';
 import type { Config, TenantConfig } from '../config/schema.js';
-import { isPrivate, RequestGuard } from './exposure.js';
+import { isPrivate } from './exposure.js';
 import { IssuedKeys } from './issued-keys.js';
 import { Keyring } from './keyring.js';
+import { RequestGuard } from './request-guard.js';
 import { scopeNames } from './scope-names.js';
 import { Tenant } from './tenant.js';
 import { passesKeysOn, upstreamSettings } from './upstreams.js';

@@ -23,7 +23,7 @@ export function tagOf(headers: HeaderRecord): string {
 /** The names under which calls are counted: their own for the first that are served, and `(other)` for the rest. */
 export class Labels {
   readonly #models = new Set<string>();
-  readonly #tagsByTenant = new Map<string, Set<string>>();
+  readonly #tagsByCaller = new Map<string, Set<string>>();
   #tagsDay = 0;
 
   model(model: string | undefined, wasServed: boolean): string {
@@ -32,14 +32,16 @@ export class Labels {
     return this.#models.has(model) ? model : OTHER;
   }
 
-  /** Each tenant has its own allowance of tags, which starts afresh each day. */
-  tag(tenant: string, tag: string, nowMs: number): string {
+  /** Each member, and each tenant's own key, has its own allowance of tags, which starts afresh each day. */
+  tag(tenant: string, member: string, tag: string, nowMs: number): string {
     if (tag === '') return tag;
     const day = Math.floor(nowMs / DAY_MS);
-    if (day !== this.#tagsDay) this.#tagsByTenant.clear();
+    if (day !== this.#tagsDay) this.#tagsByCaller.clear();
     this.#tagsDay = day;
-    const tags = this.#tagsByTenant.get(tenant) ?? new Set();
-    if (tags.size < MAX_TAGS) this.#tagsByTenant.set(tenant, tags.add(tag));
+    // A member's name has no line break in it.
+    const caller = `${member}\n${tenant}`;
+    const tags = this.#tagsByCaller.get(caller) ?? new Set();
+    if (tags.size < MAX_TAGS) this.#tagsByCaller.set(caller, tags.add(tag));
     return tags.has(tag) ? tag : OTHER;
   }
 }

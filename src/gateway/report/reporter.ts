@@ -298,7 +298,7 @@ export class Reporter {
   }
 
   #namesOf({ storedTenant: tenant, member = '', upstream = '', tag = '' }: RequestLog, model: string): Names {
-    return { tenant, model, member, upstream, tag: this.#labels.tag(tenant, tag, Date.now()) };
+    return { tenant, model, member, upstream, tag: this.#labels.tag(tenant, member, tag, Date.now()) };
   }
 
   /** Tells now of the calls whose telling was put off. */
@@ -329,6 +329,7 @@ export class Reporter {
       status: record.status,
       code: record.code,
       limitedBy: record.limitedBy,
+      budgetScope: record.budgetScope,
       inputTokens,
       outputTokens,
       cachedTokens: record.usage.cacheReadTokens,
