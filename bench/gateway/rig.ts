@@ -12,13 +12,15 @@ export const CALL = {
   max_tokens: 50,
   messages: [{ role: 'user', content: 'Say hello to me.' }],
 };
+/** As long as a real key, since the gateway looks for one of that length in every answer. */
+export const UPSTREAM_KEY = `sk-dummy-${'x'.repeat(40)}`;
 export const headersOf = (tenant: string) => ({
   'content-type': 'application/json',
   authorization: `Bearer key-of-${tenant}`,
 });
 
 const compiled = compile(new URL('servers.ts', import.meta.url));
-const scratch = mkdtempSync(join(tmpdir(), 'tokenweir-bench-'));
+export const scratch = mkdtempSync(join(tmpdir(), 'tokenweir-bench-'));
 process.once('exit', () => rmSync(scratch, { recursive: true, force: true }));
 export const dispatcher = new Agent();
 
@@ -63,7 +65,7 @@ export function writeConfig(upstream: string, tenants: Record<string, object>, f
   const path = join(mkdtempSync(join(scratch, 'gateway-')), 'tokenweir.yaml');
   const file = {
     adminKey: 'key-of-admin',
-    upstreams: { main: { type: 'openai', url: upstream, key: 'dummy' } },
+    upstreams: { main: { type: 'openai', url: upstream, key: UPSTREAM_KEY } },
     tenants: Object.fromEntries(
       Object.entries(tenants).map(([name, tenant]) => [name, { key: `key-of-${name}`, ...tenant }]),
     ),

@@ -1,6 +1,6 @@
 // The servers of the benchmark. Each runs compiled, in a process of its own, and answers any message with its usage.
 import { once } from 'node:events';
-import { createServer, get, type RequestListener, type ServerResponse } from 'node:http';
+import { createServer, get, type RequestListener } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Pool } from 'undici';
@@ -19,24 +19,7 @@ import {
 } from '../../src/gateway/report/usage.js';
 import { startGateway } from '../../src/gateway/server.js';
 import { openStore } from '../../src/stores/open.js';
-
-const ANSWER = JSON.stringify({
-  id: 'chatcmpl-1',
-  object: 'chat.completion',
-  model: 'gpt-4.1',
-  choices: [{ index: 0, message: { role: 'assistant', content: 'Hello there.' }, finish_reason: 'stop' }],
-  usage: { prompt_tokens: 12, completion_tokens: 4, total_tokens: 16 },
-});
-/** Limits that are read and mirrored like any others, and never reached. */
-const LIMIT_HEADERS = {
-  'x-ratelimit-limit-requests': '6000000',
-  'x-ratelimit-remaining-requests': '5999999',
-  'x-ratelimit-reset-requests': '0s',
-  'x-ratelimit-limit-tokens': '900000000',
-  'x-ratelimit-remaining-tokens': '899999990',
-  'x-ratelimit-reset-tokens': '0s',
-};
-const EVENT = 'data: {"id":"chatcmpl-1","choices":[{"index":0,"delta":{"content":"a few more words"}}]}\n\n';
+import { serveProvider } from '../support/provider.js';
 
 async function listen(listener: RequestListener) {
   const server = createServer({ keepAliveTimeout: 60_000 }, listener).listen({
@@ -48,13 +31,6 @@ async function listen(listener: RequestListener) {
   return `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
 }
 
-function stream(response: ServerResponse, isFlood: boolean) {
-  response.writeHead(200, { ...LIMIT_HEADERS, 'content-type': 'text/event-stream' }).write(EVENT);
-  const burst = EVENT.repeat(isFlood ? 5000 : 10);
-  const timer = setInterval(() => response.writableNeedDrain || response.write(burst), 500);
-  response.on('close', () => clearInterval(timer));
-}
-
 /** Sets the clock to this month's last day. It moves by whole days, so processes that share a SQLite file agree on the time. */
 function moveToLastDay() {
   const { now } = Date;
@@ -63,22 +39,7 @@ function moveToLastDay() {
 }
 
 const servers = {
-  /** As cheap as a provider can be, so that the proxy is what is measured. Its streams never end. */
-  provider: () =>
-    listen((request, response) => {
-      request.resume().on('end', () => {
-        const pace = request.headers['x-request-id'];
-        if (pace) stream(response, pace === 'flood');
-        else
-          response
-            .writeHead(200, {
-              ...LIMIT_HEADERS,
-              'content-type': 'application/json',
-              'content-length': ANSWER.length,
-            })
-            .end(ANSWER);
-      });
-    }),
+  provider: () => serveProvider(),
 
   /** node:http and undici's `stream`: no framework, no parsing, no log. */
   bare(upstream: string) {

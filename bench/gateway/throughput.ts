@@ -1,71 +1,77 @@
-import autocannon from 'autocannon';
-import { median, printTable, times } from '../support/table.js';
-import { CALL, CHAT, call, check, headersOf, type Server, startServer, writeConfig } from './rig.js';
+import { execFile } from 'node:child_process';
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { promisify } from 'node:util';
+import { startRedis } from '../../test/support/redis-server.js';
+import { printTable } from '../support/table.js';
+import { check, headersOf, type Server, scratch, startServer, UPSTREAM_KEY, writeConfig } from './rig.js';
+import { compare } from './rounds.js';
+import { chosen, SHAPES, type Shape } from './shapes.js';
 
-const ROUNDS = 7;
-/** The gateway's long path takes some 25,000 calls to be compiled. */
-const WARM_UP_ROUNDS = 5;
+const WARM_UP_SECONDS = 4;
 const LIMITS = [
   { requests: '6M', per: '1m', algorithm: 'sliding-window' },
-  { tokens: '900M', per: '1m' },
+  { tokens: 900e9, per: '1m' },
   { concurrency: 1000 },
-  { usd: 5000, per: 'month' },
+  { usd: 500_000, per: 'month' },
 ];
+const { small, ...others } = SHAPES;
+const ROWS: Record<string, Shape & { isOnRedis?: boolean }> = {
+  small,
+  redis: { ...small, title: 'The same on Redis', isOnRedis: true },
+  ...others,
+};
 
-/** A fixed number of calls: a run that is stopped by the clock aborts those in flight, which only the gateway acts on. */
-async function load(server: Server, calls: number) {
-  const cpuMicros = async () =>
-    server.usage().then(({ userCPUTime, systemCPUTime }) => userCPUTime + systemCPUTime);
+/** Writes the script by which wrk sends this shape, and returns its path. */
+function writeScript({ body, answer }: Shape) {
+  const path = join(scratch, 'call.lua');
+  const headers = Object.entries({ ...headersOf('team'), 'x-request-id': answer });
+  const lines = [
+    'wrk.method = "POST"',
+    `wrk.body = [==[${JSON.stringify(body)}]==]`,
+    ...headers.map(([name, value]) => `wrk.headers["${name}"] = "${value}"`),
+  ];
+  writeFileSync(path, lines.join('\n'));
+  return path;
+}
+
+async function load(server: Server, shape: Shape, seconds: number) {
+  const cpuMicros = () => server.usage().then((usage) => usage.userCPUTime + usage.systemCPUTime);
+  const flags = ['-t1', '-c64', `-d${seconds}s`, '--timeout', '30s', '-s', writeScript(shape)];
   const before = await cpuMicros();
-  const result = await autocannon({
-    url: server.url + CHAT,
-    method: 'POST',
-    headers: headersOf('team'),
-    body: JSON.stringify(CALL),
-    connections: 64,
-    amount: calls,
-    sampleInt: 10,
-  });
-  check(result.non2xx + result.errors === 0, `${result.non2xx + result.errors} calls failed under load`);
+  const { stdout } = await promisify(execFile)('wrk', [...flags, server.url + shape.path]);
+  check(!/Non-2xx|Socket errors/.test(stdout), `calls failed under load:\n${stdout}`);
   return {
-    perSecond: result['2xx'] / result.duration,
-    cpuMicros: ((await cpuMicros()) - before) / result['2xx'],
+    perSecond: Number(/Requests\/sec:\s*(\S+)/.exec(stdout)?.[1]),
+    cpuMicros: ((await cpuMicros()) - before) / Number(/(\d+) requests in/.exec(stdout)?.[1]),
   };
 }
 
-async function medianMs({ url }: Server) {
-  const tookMs = [];
-  for (let index = 0; index < 150; index++) tookMs.push((await call(url, 'team')).tookMs);
-  return median(tookMs);
-}
-
-/** The two take short turns, so that a change in the machine's load falls on both. */
-export async function throughput(callsPerRound: number) {
+/** Each row has a new gateway and a new bare proxy. */
+export async function throughput(only: string, rounds: number, seconds: number) {
   const provider = await startServer('provider');
-  const servers = [
-    await startServer('bare', provider.url),
-    await startServer('gateway', writeConfig(provider.url, { team: { limits: LIMITS } })),
-  ];
-  for (const server of servers) await load(server, WARM_UP_ROUNDS * callsPerRound);
-  const samples: Record<'perSecond' | 'cpuMicros' | 'latencyMs', number>[][] = [[], []];
-  for (let round = 0; round < ROUNDS; round++) {
-    for (const [index, server] of servers.entries())
-      samples[index].push({ ...(await load(server, callsPerRound)), latencyMs: await medianMs(server) });
+  const upstreams = Object.fromEntries(
+    ['openai', 'anthropic', 'gemini'].map((type) => [type, { type, url: provider.url, key: UPSTREAM_KEY }]),
+  );
+  const table = [];
+  for (const row of chosen(ROWS, only)) {
+    const redis = row.isOnRedis ? await startRedis() : undefined;
+    const file = writeConfig(provider.url, { team: { limits: LIMITS } }, { upstreams, store: redis?.url });
+    const [bare, gateway] = [await startServer('bare', provider.url), await startServer('gateway', file)];
+    await load(bare, row, 1);
+    await load(gateway, row, WARM_UP_SECONDS);
+    const cells = await compare(
+      rounds,
+      () => load(bare, row, seconds),
+      () => load(gateway, row, seconds),
+    );
+    table.push({ Call: row.title, ...cells });
+    await Promise.all([bare.stop(), gateway.stop()]);
+    await redis?.stop();
   }
-  await Promise.all([provider, ...servers].map((server) => server.stop()));
-
-  const middle = (index: number, field: keyof (typeof samples)[0][0]) =>
-    median(samples[index].map((sample) => sample[field]));
+  await provider.stop();
   printTable(
-    'Small calls on 64 connections; tokenweir with a tenant, three limits and a budget, on SQLite, logging to a file',
-    ['bare undici proxy', 'tokenweir'].map((name, index) => ({
-      proxy: name,
-      'calls a second': Math.round(middle(index, 'perSecond')),
-      'of bare': times(
-        median(samples[index].map(({ perSecond }, round) => perSecond / samples[0][round].perSecond)),
-      ),
-      'CPU µs a call': Math.round(middle(index, 'cpuMicros')),
-      'median ms, one at a time': middle(index, 'latencyMs').toFixed(2),
-    })),
+    'Under wrk with 64 connections: a bare undici proxy, and tokenweir with a tenant, three limits and a budget',
+    table,
   );
 }
