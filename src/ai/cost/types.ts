@@ -20,7 +20,7 @@ export interface Rates {
   perPreviewSearch: number;
   perMapsSearch: number;
   perFileSearch: number;
-  /** One session of a container, for each gigabyte of its memory. */
+  /** One 20-minute session of a container, for each gigabyte of its memory. */
   perContainerGb: number;
   perAudioMinute: number;
   perImage: number;

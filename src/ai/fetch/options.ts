@@ -73,6 +73,7 @@ export interface PacedOptions<Own extends Limits = Limits, Tenant extends Tenant
   maxWait?: Duration | undefined;
   /** The longest attempt. By default 10 minutes, and a stream that still flows is left to finish. */
   timeout?: Duration | undefined;
+  /** Hears each call's waits, attempts and end. An error that it throws is ignored. */
   onEvent?: ((event: CallEvent) => void) | undefined;
   /** `'allow'` lets calls through while the store is down, unless a budget applies to them. */
   onStoreError?: 'refuse' | 'allow' | undefined;
