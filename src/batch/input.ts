@@ -83,7 +83,8 @@ export class Input {
   async *#batchLines(file: TextFile): Rows {
     this.idColumn = 'custom_id';
     this.columns = [this.idColumn];
-    for await (const lines of jsonLinesOf(file.bodyFrom(0))) {
+    // The body of a request to Anthropic's batch API has the same lines in a list.
+    for await (const lines of jsonLinesOf(file.bodyFrom(0), 'requests')) {
       yield lines.map(({ line, text, record }) => {
         if (!isObject(record)) return { line, problem: 'it is not one whole JSON object' };
         const request = batchRequest(record, text);

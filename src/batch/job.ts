@@ -4,7 +4,7 @@ import { pacedMap } from '../ai/fetch/map.js';
 import { unreadable } from '../files/text.js';
 import { onAbort } from '../queue/aborts.js';
 import type { Clock } from '../time/clock.js';
-import { MINUTE_MS } from '../time/duration.js';
+import { HOUR_MS, MINUTE_MS } from '../time/duration.js';
 import type { Input, InputRow } from './input.js';
 import type { Journal } from './journal.js';
 import type { Results } from './results.js';
@@ -33,24 +33,30 @@ interface Task {
   readonly index: number;
   readonly id: bigint;
   readonly content: string;
-  /** Whether it is one of the rows by which the run judges that all will fail. */
+  /** Whether it is one of the run's first rows. If those all fail alike, the run stops. */
   readonly isAmongFirst: boolean;
 }
 
 export const FAILURES_TO_STOP = 20;
 const ACCOUNT_CAUSES: readonly (AttemptCause | undefined)[] = ['badKey', 'noBalance', 'keyUnavailable'];
 /** Service Unavailable, and Anthropic's Overloaded. */
-const UNAVAILABLE = [503, 529];
+const UNAVAILABLE_STATUSES = [503, 529];
 /** With these a provider says that the trouble will pass. A plain 500 says nothing. */
-const BUSY = [429, 502, ...UNAVAILABLE];
-/** How long a job's last few rows wait for a busy provider, counted from its last answer. */
-const LAST_ROWS_PATIENCE_MS = 5 * MINUTE_MS;
-/** A row fails once so many of its calls, each with all its retries, have drawn only 429s while other rows were answered. */
-const THROTTLED_CALLS_TO_FAIL = 3;
+const TEMPORARY_STATUSES = [502, ...UNAVAILABLE_STATUSES];
+/** When this many rows in a row fail, the provider is more likely at fault than the rows. */
+const OUTAGE_ROWS = 20;
+/** How long rows wait for a provider that answers with errors, counted from its last good answer. A daily quota takes 24 hours. */
+const OUTAGE_WAIT_MS = 25 * HOUR_MS;
+const FEW_ROWS_WAIT_MS = 5 * MINUTE_MS;
 const RESENDS_OF_BROKEN_ANSWER = 2;
 const CUT_SHORT = /"(?:finish_reason|stop_reason|reason)": ?"(?:length|max_tokens|max_output_tokens)"/;
 
-/** One run of a job: it sends the rows that have no answer, writes what comes back, and decides when to wait and when to stop. */
+/**
+ * One run of a job: it sends the rows that have no answer, writes what comes back, and decides when to wait and when to stop.
+ *
+ * Only a few hundred rows are in memory at a time. If those all keep failing, the rows behind them might still succeed. So a
+ * row that keeps failing is *postponed*: the run reads on, and comes back to it in another pass over the file.
+ */
 export class Job {
   /** Over all runs. */
   answered: number;
@@ -61,16 +67,18 @@ export class Job {
   stopped: Stop | undefined;
   readonly #parts: JobParts;
   readonly #stopping = new AbortController();
-  /** The rows that this run has yet to send, apart from those that failed in the last. */
-  #untried: number;
-  /** How many of those there were when the latest call to be answered was sent. No success has overtaken them. */
-  #behindLastAnswer: number;
+  #rowsInProgress = 0;
+  #untriedRows: number;
+  /** How many rows were untried when the latest call that succeeded was sent. If they fail, nothing shows that the provider is up. */
+  #rowsAfterLastAnswer: number;
   #lastAnswerAtMs: number;
   /** The estimate for the rows that have no answer. */
   #likelyLeftUsd: number;
   /** The estimates for the answered rows, and what they did cost: in this run, and in those before. */
   readonly #thisRun = { likelyUsd: 0, usd: 0 };
   readonly #earlierRuns: { likelyUsd: number; usd: number };
+  #firstRowsTaken = 0;
+  /** How each of the run's first rows has failed, if it has. */
   readonly #firstFailures: string[] = [];
   #accountFailuresInARow = 0;
 
@@ -78,7 +86,7 @@ export class Job {
     const { rows, untried, likelyUsd } = parts.table.totals('unanswered');
     this.#parts = parts;
     this.answered = parts.table.size - rows;
-    this.#untried = this.#behindLastAnswer = untried;
+    this.#untriedRows = this.#rowsAfterLastAnswer = untried;
     this.#lastAnswerAtMs = parts.clock.steadyNow();
     this.#likelyLeftUsd = likelyUsd;
     this.#earlierRuns = {
@@ -97,8 +105,19 @@ export class Job {
   async run(): Promise<void> {
     const { sender, clock } = this.#parts;
     const map = pacedMap(sender.openCalls, clock);
-    for await (const { error } of map(this.#tasks(), (task) => this.#complete(task)))
-      if (error !== undefined) this.stop({ kind: 'error', error });
+    const send = (task: Task): Promise<void> => {
+      this.#rowsInProgress++;
+      return this.#send(task).finally(() => this.#rowsInProgress--);
+    };
+    while (!this.stopped && this.#rowsLeft > 0) {
+      for await (const { error } of map(this.#tasks(), send))
+        if (error !== undefined) this.stop({ kind: 'error', error });
+    }
+  }
+
+  /** The rows that are neither answered nor given up on. */
+  get #rowsLeft(): number {
+    return this.#parts.table.size - this.answered - this.failed;
   }
 
   /** Sends nothing more, and lets the open calls finish. The first reason stands, unless an error follows it. */
@@ -108,16 +127,17 @@ export class Job {
     this.#stopping.abort();
   }
 
+  /** One pass over the file. */
   async *#tasks(): AsyncIterable<Task> {
     const { input, table } = this.#parts;
-    let [index, untriedSoFar] = [-1, 0];
+    let index = -1;
     try {
       for await (const rows of input.rows()) {
         for (const row of rows) {
           // Rows that were added after the check are left for the next run.
           if (this.stopped || ++index === table.size) return;
           const state = table.stateOf(index);
-          if (state === RowState.answered) continue;
+          if (state === RowState.answered || state === RowState.failed) continue;
           if (row.problem !== undefined) throw changedError(input);
           const [id, content] = [idHash(row.id), fingerprint(row.request.content)];
           if (!table.matches(index, id, content)) throw changedError(input);
@@ -126,7 +146,7 @@ export class Job {
             index,
             id,
             content,
-            isAmongFirst: state === RowState.untried && untriedSoFar++ < FAILURES_TO_STOP,
+            isAmongFirst: state === RowState.untried && this.#firstRowsTaken++ < FAILURES_TO_STOP,
           };
         }
       }
@@ -136,41 +156,45 @@ export class Job {
     }
   }
 
-  async #complete(task: Task): Promise<void> {
-    const { sender, journal, table } = this.#parts;
-    let isUntried = table.stateOf(task.index) === RowState.untried;
-    const noteTried = (): void => {
-      if (isUntried) this.#untried--;
-      isUntried = false;
-    };
-    let throttledAlone = 0;
+  /** Sends a row until it is answered, has failed for good, or is postponed. */
+  async #send(task: Task): Promise<void> {
+    const { sender, journal, table, clock } = this.#parts;
     for (let calls = 1; !this.stopped; calls++) {
-      const answeredBefore = this.answered;
-      let [heldNanos, untriedBehind] = [0, 0];
+      let [heldNanos, untriedWhenSent] = [0, 0];
       const reply = await sender.send(task.row.request, (holdUsd) => {
-        noteTried();
-        untriedBehind = this.#untried;
+        this.#markTried(task);
+        untriedWhenSent = this.#untriedRows;
         heldNanos += this.#hold(holdUsd);
       });
       journal.charge(heldNanos, reply.record.usd);
       if (reply.isWithdrawn) return;
       if (reply.record.code === 'BUDGET_EXHAUSTED') return this.stop({ kind: 'budget', reply });
       if (!reply.error) {
-        this.#behindLastAnswer = Math.min(this.#behindLastAnswer, untriedBehind);
+        this.#rowsAfterLastAnswer = Math.min(this.#rowsAfterLastAnswer, untriedWhenSent);
         return this.#record(task, reply);
       }
-      if (reply.cause === 'throttled' && this.answered > answeredBefore) throttledAlone++;
       // The engine cannot retry an answer that it has begun to pass on, but here nobody has seen any of it.
       const isBroken = reply.record.code === 'BODY_BROKEN' && calls <= RESENDS_OF_BROKEN_ANSWER;
-      if (throttledAlone === THROTTLED_CALLS_TO_FAIL || !(isBroken || this.#isWorthWaiting(reply))) {
-        noteTried();
+      if (!isBroken && clock.steadyNow() - this.#lastAnswerAtMs >= this.#longestWaitMs(reply)) {
+        this.#markTried(task);
         return this.#record(task, reply);
       }
       await this.#sleep(backoffMs(DEFAULT_RETRY, calls));
+      // In an outage only probes are sent. A row keeps its place until it has been one, so each probe tries a new row.
+      const wasSent = table.stateOf(task.index) === RowState.tried;
+      const areOthersWaiting = this.#rowsLeft > this.#rowsInProgress;
+      if (wasSent && areOthersWaiting && !isBroken) return;
     }
   }
 
-  /** The engine would take an error here for the provider's, and try again. */
+  #markTried({ index }: Task): void {
+    const { table } = this.#parts;
+    if (table.stateOf(index) !== RowState.untried) return;
+    table.setState(index, RowState.tried);
+    this.#untriedRows--;
+  }
+
+  /** A journal that cannot be written stops the job. The engine would take that error for the provider's, and try again. */
   #hold(usd: number): number {
     try {
       return this.#parts.journal.hold(usd);
@@ -181,28 +205,22 @@ export class Job {
   }
 
   /**
-   * Whether a call that has used up its retries failed for a cause that will pass, such as an outage. Two other things look
-   * like one: a wrong address, and rows that always draw an error, once only they are left.
+   * For how long after the provider's last good answer a call that has used up its retries is sent again. An outage is worth
+   * waiting for, but two other things look like one: a wrong address, and rows that always draw an error.
    */
-  #isWorthWaiting({ record, cause, isOutage }: Reply): boolean {
-    const { sender, journal, table } = this.#parts;
+  #longestWaitMs({ record, cause, isOutage }: Reply): number {
+    const { sender, journal } = this.#parts;
     const { lastStatus } = sender;
-    if (cause === 'throttled') return this.#isProvidersFault(429, table.size - this.answered - this.failed);
+    const rowsHeldUp = this.#rowsAfterLastAnswer;
+    if (cause === 'throttled') return rowsHeldUp >= OUTAGE_ROWS ? OUTAGE_WAIT_MS : FEW_ROWS_WAIT_MS;
     // An address that has never answered may be wrong, unless it says itself that it is unavailable.
-    if (!journal.hasHadAnswer && !UNAVAILABLE.includes(lastStatus)) return false;
-    if (
-      record.code === 'STORE_UNAVAILABLE' ||
-      (lastStatus === NOT_CONNECTED && (isOutage || cause === 'unreachable'))
-    )
-      return true;
-    return isOutage && this.#isProvidersFault(lastStatus, this.#behindLastAnswer);
-  }
-
-  /** Many rows in a row do not fail by their own fault. A few may, so they wait only for a while, and only if told to. */
-  #isProvidersFault(status: number, rowsHeldUp: number): boolean {
-    if (rowsHeldUp >= FAILURES_TO_STOP) return true;
-    const waitedMs = this.#parts.clock.steadyNow() - this.#lastAnswerAtMs;
-    return rowsHeldUp > 0 && BUSY.includes(status) && waitedMs < LAST_ROWS_PATIENCE_MS;
+    if (!journal.hasHadAnswer && !UNAVAILABLE_STATUSES.includes(lastStatus)) return 0;
+    // No row can be the cause of these two.
+    const isUnreachable = lastStatus === NOT_CONNECTED && (isOutage || cause === 'unreachable');
+    if (isUnreachable || record.code === 'STORE_UNAVAILABLE') return Infinity;
+    if (!isOutage || rowsHeldUp === 0) return 0;
+    if (rowsHeldUp >= OUTAGE_ROWS) return OUTAGE_WAIT_MS;
+    return TEMPORARY_STATUSES.includes(lastStatus) ? FEW_ROWS_WAIT_MS : 0;
   }
 
   #sleep(ms: number): Promise<void> {
@@ -222,6 +240,7 @@ export class Job {
     results.add(row.id, id, content, reply);
     this.#accountFailuresInARow = ACCOUNT_CAUSES.includes(reply.cause) ? this.#accountFailuresInARow + 1 : 0;
     if (reply.error) {
+      table.setState(index, RowState.failed);
       this.failed++;
       this.firstFailure ??= reply;
       if (this.#isFailingAlike(reply, isAmongFirst)) this.stop({ kind: 'failingAlike', reply });

@@ -52,7 +52,7 @@ export class Results {
   async readInto(table: RowTable, inputPath: string): Promise<void> {
     await readLines(this.errorsPath, ({ customId }) => {
       const index = table.indexOf(idHash(customId));
-      if (index >= 0) table.setState(index, RowState.failedBefore);
+      if (index >= 0) table.setState(index, RowState.tried);
     });
     this.#wholeBytes = await readLines(this.path, ({ line, customId, settings, content }) => {
       const id = idHash(customId);

@@ -7,7 +7,14 @@ export interface Estimate {
   mostUsd: number;
 }
 
-export const RowState = { untried: 0, failedBefore: 1, answered: 2 } as const;
+export const RowState = {
+  untried: 0,
+  /** It was sent, in this run or the last, and is to be sent again. */
+  tried: 1,
+  /** This run has given up on it. */
+  failed: 2,
+  answered: 3,
+} as const;
 type RowState = (typeof RowState)[keyof typeof RowState];
 
 const FIRST_CAPACITY = 1024;

@@ -11,10 +11,11 @@ const UPSTREAM_FLAGS = ['provider', 'keyEnv', 'price'] as const;
 const SAME_SIGNAL_WITHIN_MS = 500;
 
 /**
- * Left alone, V8 lets the heap grow to four times what is in use, keeps 32 MB for new objects, and takes 25 MB to compile undici's
- * parser a second time. These keep a job of 200,000 rows under 200 MB, and must be set before the job's code is loaded.
+ * By default V8 lets the heap grow to four times what is in use, and keeps 32 MB for new objects, so a large job would take
+ * twice the memory that it needs. A job waits for its provider far more than for the processor, so more frequent collections
+ * cost it little. The flags must be set before the job's code is loaded.
  */
-const SMALL_HEAP_FLAGS = ['--heap-growing-percent=30', '--semi-space-growth-factor=1', '--liftoff-only'];
+const SMALL_HEAP_FLAGS = ['--heap-growing-percent=30', '--semi-space-growth-factor=1'];
 
 const EXAMPLES = `
 Examples:

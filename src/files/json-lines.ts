@@ -10,6 +10,8 @@ export interface JsonLine {
 
 /** An array of objects, or objects that are printed over many lines. */
 const DOCUMENT = /^\s*(\[\s*[{[]|\{\s*\n)/;
+/** The start of an object whose first field is a list. */
+const WRAPPER = /^\s*\{\s*"(\w+)"\s*:\s*\[/;
 
 /** The index of the first line of JSON, or -1 if what stands above it is more likely a table than a title. */
 export function startOfJsonLines({ opening, lines }: TextFile): number {
@@ -21,8 +23,13 @@ export function startOfJsonLines({ opening, lines }: TextFile): number {
   return objects.length >= 2 * rowsAbove.length ? first : -1;
 }
 
-/** The records, in batches: the lines that are not blank, or the objects of a document. */
-export function jsonLinesOf(body: Body): AsyncIterable<JsonLine[]> {
+/**
+ * The records, in batches: the lines that are not blank, or the objects of a document. With a `listField` such as `requests`,
+ * the document may also be `{"requests": [record, record]}`.
+ */
+export function jsonLinesOf(body: Body, listField?: string): AsyncIterable<JsonLine[]> {
+  const [wrapper = '', field] = WRAPPER.exec(body.opening) ?? [];
+  if (listField !== undefined && field === listField) return objectsOf(body, wrapper.length);
   return DOCUMENT.test(body.opening) ? objectsOf(body) : recordLinesOf(body);
 }
 
@@ -39,8 +46,13 @@ async function* recordLinesOf({ texts, firstLine }: Body): AsyncIterable<JsonLin
   }
 }
 
-/** Cuts out each outermost object as the text comes, so that an array may be larger than the memory. */
-async function* objectsOf({ texts, firstLine }: Body): AsyncIterable<JsonLine[]> {
+/**
+ * Cuts out each outermost object as the text comes, so that an array may be larger than the memory. If the array is inside
+ * an object, `wrapperLength` is how many characters come before its first record.
+ */
+async function* objectsOf({ texts, firstLine }: Body, wrapperLength = 0): AsyncIterable<JsonLine[]> {
+  const betweenRecords = wrapperLength > 0 ? ' \t\n,[]}' : ' \t\n,[]';
+  let toSkip = wrapperLength;
   let line = firstLine;
   /** The record that is being read. At depth 0 it is not an object, and ends with its line. */
   let open: { line: number; text: string } | undefined;
@@ -53,7 +65,7 @@ async function* objectsOf({ texts, firstLine }: Body): AsyncIterable<JsonLine[]>
       const character = piece[at] as string;
       if (character === '\n') line++;
       if (!open) {
-        if (' \t\n,[]'.includes(character)) continue;
+        if (toSkip-- > 0 || betweenRecords.includes(character)) continue;
         [open, from] = [{ line, text: '' }, at];
       }
       if (place === 'afterBackslash') place = 'inString';

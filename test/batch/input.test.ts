@@ -45,6 +45,17 @@ describe('batch lines', () => {
     expect(job.lines()[0].response.body.type).toBe('message');
   });
 
+  test.each([0, 2])("reads Anthropic's list of requests, indented by %i", async (indent) => {
+    const job = rig();
+    const params = { model: 'claude-haiku-4-5', max_tokens: 50, messages: [{ role: 'user', content: ']}' }] };
+    const file = (...ids) =>
+      JSON.stringify({ requests: ids.map((custom_id) => ({ custom_id, params })) }, null, indent);
+    expect((await job.run(file('a', 'b'))).code).toBe(0);
+    expect(job.ids()).toEqual(['a', 'b']);
+    expect(job.bodies()).toEqual([params, params]);
+    expect((await job.run(file('a', ''))).refusal).toContain(`line ${indent ? 16 : 1}: it has no custom_id`);
+  });
+
   test('names every bad line before anything is sent', async () => {
     const job = rig();
     const input = `{"custom_id": "cut\n${jsonLines(

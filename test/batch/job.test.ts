@@ -198,6 +198,26 @@ describe('failures', () => {
     }
   });
 
+  test.each([
+    [429, 60, (id) => id % 2 === 0 && id < 44, 22],
+    [500, 300, (id) => id >= 10 && id < 280, 270],
+  ])('gets past many rows that always draw a %i, of %i', async (status, rows, isBad, badRows) => {
+    const job = rig({ faults: failing(status) });
+    await job.run(
+      csvOf(rows, (id) => (isBad(id) ? 'bad' : 'good')),
+      PROMPT,
+    );
+    expect([job.ids().length, job.ids('out.errors.jsonl').length]).toEqual([rows - badRows, badRows]);
+  });
+
+  test('gives up after a day on last rows that look like an outage', async () => {
+    const job = rig({ faults: failing(500) });
+    const onTurn = ({ elapsedMs }) => elapsedMs > 120_000 && elapsedMs < 3_600_000 && job.clock.stall(9e7);
+    const input = csvOf(30, (id) => (id < 5 ? 'good' : 'bad'));
+    const { code, elapsedMs } = await job.run(input, PROMPT, { onTurn });
+    expect([code, job.ids('out.errors.jsonl').length, elapsedMs > 9e7]).toEqual([1, 25, true]);
+  });
+
   test.each([500, 429])('waits out an hour of %i in a small job', async (status) => {
     let calls = 0;
     const job = rig({ faults: () => (calls++ >= 10 && job.clock.now() < endsAtMs ? status : undefined) });
