@@ -112,9 +112,9 @@ interface Address {
 async function gatewayAt({ url, config: path }: Address): Promise<{ url: string; adminKey: string }> {
   let adminKey = process.env[ADMIN_KEY_VARIABLE]?.trim();
   if (url === undefined) {
-    const { loadConfig } = await import('../gateway/config/load.js');
+    const { loadAdminAccess } = await import('../gateway/config/load.js');
     const { HASH_PREFIX } = await import('../gateway/registry/key-hash.js');
-    const config = await loadConfig(path);
+    const config = await loadAdminAccess(path);
     const host = ['0.0.0.0', '::'].includes(config.host) ? '127.0.0.1' : config.host;
     url = `http://${host.includes(':') ? `[${host}]` : host}:${config.port}`;
     adminKey ||= config.adminKey?.startsWith(HASH_PREFIX) ? undefined : config.adminKey;

@@ -7,7 +7,7 @@ import { storeAddress } from '../../stores/address.js';
 import { hashInFile } from '../registry/key-hash.js';
 import { passesKeysOn, pricesIn, routerOf } from '../registry/upstreams.js';
 import { ConfigDocument, type Environment, type FieldPath, type Problem } from './document.js';
-import { type Config, fileSchema } from './schema.js';
+import { adminAccessSchema, type Config, fileSchema } from './schema.js';
 import { baseUrl, memberName, problemsIn } from './values.js';
 
 interface Source {
@@ -17,14 +17,26 @@ interface Source {
 }
 
 export async function loadConfig(path: string): Promise<Config> {
-  const text = await readFile(path, 'utf8').catch((cause: NodeJS.ErrnoException) => {
+  return parseConfig(await readText(path), { path });
+}
+
+/** Reads only these fields, because the rest may name variables that only the gateway has, such as providers' keys. */
+export async function loadAdminAccess(path: string): Promise<Pick<Config, 'host' | 'port' | 'adminKey'>> {
+  const text = await readText(path);
+  const { data } = new ConfigDocument(text, process.env);
+  const fields = data instanceof Map && { host: data.get('host'), port: data.get('port'), adminKey: data.get('adminKey') };
+  // If even those are wrong, parsing the whole file throws an error that says where.
+  return adminAccessSchema.safeParse(fields).data ?? parseConfig(text, { path });
+}
+
+function readText(path: string): Promise<string> {
+  return readFile(path, 'utf8').catch((cause: NodeJS.ErrnoException) => {
     const reason =
       cause.code === 'ENOENT'
         ? 'does not exist; `tokenweir init` writes one'
         : `cannot be read (${cause.code})`;
     throw new TokenweirError('INVALID_ARGUMENT', `${path} ${reason}`, { cause });
   });
-  return parseConfig(text, { path });
 }
 
 /** Throws one error that lists every problem by line and field. */

@@ -202,9 +202,16 @@ const alert = field.section({
   webhook,
 });
 
+const address = { host: field.text.default('127.0.0.1'), port: field.port.default(8787) };
+
+/** How to reach the admin API. An `adminKey` that cannot be read, as when its variable is unset, counts as none. */
+export const adminAccessSchema = field.section({
+  ...address,
+  adminKey: field.keyOrHash.optional().catch(undefined),
+});
+
 const file = field.section({
-  host: field.text.default('127.0.0.1'),
-  port: field.port.default(8787),
+  ...address,
   allowedHosts: field.ifGiven(field.list(hostName)),
   allowedOrigins: field.list(origin),
   store: field.text.default('sqlite:./tokenweir.db'),

@@ -1,3 +1,19 @@
+// How a key is laid out on Redis. It is one hash named `tokenweir:ID`, with a channel of the same name for its waiters.
+// Numbers are little-endian doubles, times are epoch milliseconds, and ../shared/format.ts explains tags. The fields are:
+//
+//   record         A byte for the format's version. Then the key's generation, its latest time, and when its pause ends,
+//                  it is idle, it expires, and a lease or receipt may next expire. Then for each limit a label,
+//                  32 × tag + width, and `width` numbers, which that limit's file in src/limits lists.
+//   log:TAG:PAGE   Eight entries of a sliding window's log, each a time and an amount.
+//   lease:SERIAL   When an open lease expires, and its entries: each a label, a `LeaseEntry`, an amount and a mark.
+//   receipt:OWNER  When it expires, and the serial of one process's latest settle or count, by which a resent one is known.
+//   grants:TAG     For each grant of credit: a hash of its id, when it expires, and the most that is left of it.
+//   board          As JSON, the posts of the processes that wait on the key, and their tenants' virtual times.
+//   count:"NAME"   In a counter set, one counter as text.
+//
+// A hash expires about a second after its state stops mattering, which for a budget is the end of its period. One that
+// has had credit or counters never expires. Under a `volatile-*` policy a budget gets no expiry, so that it cannot be
+// evicted, and the store's own sweep removes it. A note is a string and not a hash: see notes.lua.ts.
 import {
   FORMAT_VERSION,
   KEY_FACTS_TAG,

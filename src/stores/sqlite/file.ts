@@ -8,7 +8,16 @@ export const IN_MEMORY = ':memory:';
 /** "TKWR", by which the file is known as ours. */
 const APPLICATION_ID = 0x544b5752;
 
-/** The item at index N takes a file from format N to the next. A blank file is in format 0. */
+/**
+ * The item at index N takes a file from format N to the next. A blank file is in format 0. The tables hold:
+ *
+ * - `keys` and `leases`: each key's state and each open lease's charges, encoded as in record.ts.
+ * - `log_pages`: a long log of a sliding window, 64 numbers to a page, as JSON.
+ * - `counters`: a total for each counter set and name, with the name as JSON.
+ * - `notes`: short texts that expire, as JSON. A key's board is kept here too, under the key's id.
+ * - `freed`: the keys on which recent transactions made room, so that other processes can wake their waiters.
+ * - `sweep`: how far the removal of idle keys has got.
+ */
 const MIGRATIONS = [
   `CREATE TABLE keys (id TEXT PRIMARY KEY, record TEXT NOT NULL);
   CREATE TABLE leases (key TEXT, lease INTEGER, expires_ms REAL NOT NULL, charge TEXT NOT NULL,
