@@ -2,7 +2,8 @@ import { once } from 'node:events';
 import { existsSync, mkdtempSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
+import { loadAdminAccess } from '../../src/gateway/config/load.js';
 import { configTemplate } from '../../src/gateway/config/template.js';
 import { runCli, startCli } from '../support/cli.js';
 import {
@@ -170,4 +171,17 @@ test('serve says why it cannot start', async () => {
       stderr: expect.stringContaining(cause),
     })),
   );
+});
+
+test("key finds the gateway in a shell that lacks the providers' keys", async () => {
+  const { path } = scratchFile();
+  const variable = (name: string) => `\${TOKENWEIR_TEST_${name}}`;
+  const upstreams = { openai: { url: 'http://127.0.0.1:1', key: variable('PROVIDER_KEY') } };
+  writeFileSync(path, JSON.stringify({ port: variable('PORT'), adminKey: variable('ADMIN_KEY'), upstreams }));
+  onTestFinished(() => void vi.unstubAllEnvs());
+  await expect(loadAdminAccess(path)).rejects.toThrow('port needs the environment variable');
+  vi.stubEnv('TOKENWEIR_TEST_PORT', '9000');
+  expect(await loadAdminAccess(path)).toEqual({ host: '127.0.0.1', port: 9000 });
+  vi.stubEnv('TOKENWEIR_TEST_ADMIN_KEY', ADMIN_KEY);
+  expect(await loadAdminAccess(path)).toEqual({ host: '127.0.0.1', port: 9000, adminKey: ADMIN_KEY });
 });

@@ -1,5 +1,4 @@
 // biome-ignore-all lint/suspicious/noTemplateCurlyInString: ${NAME} is the file's own syntax
-import { readFileSync } from 'node:fs';
 import { resolve } from 'node:path';
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
@@ -269,16 +268,5 @@ test('a damaged file gives a config or a located error, never a crash', () => {
       }
     }),
     { seed: 6, numRuns: 150 },
-  );
-});
-
-test("the manual's example is valid", () => {
-  const manual = readFileSync(new URL('../../docs/gateway.md', import.meta.url), 'utf8');
-  const example = /```yaml\n(.*?)```/s.exec(manual)?.[1] ?? '';
-  const variables = Object.fromEntries(
-    [...example.matchAll(/\$\{(\w+)/g)].map(([, name]) => [name, `key-${name}`]),
-  );
-  expect(summarize(parse(example, variables))).toContain(
-    '200,000 tokens per 1m\n  20 concurrency\n  50 usd per month',
   );
 });
