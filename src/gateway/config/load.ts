@@ -24,7 +24,11 @@ export async function loadConfig(path: string): Promise<Config> {
 export async function loadAdminAccess(path: string): Promise<Pick<Config, 'host' | 'port' | 'adminKey'>> {
   const text = await readText(path);
   const { data } = new ConfigDocument(text, process.env);
-  const fields = data instanceof Map && { host: data.get('host'), port: data.get('port'), adminKey: data.get('adminKey') };
+  const fields = data instanceof Map && {
+    host: data.get('host'),
+    port: data.get('port'),
+    adminKey: data.get('adminKey'),
+  };
   // If even those are wrong, parsing the whole file throws an error that says where.
   return adminAccessSchema.safeParse(fields).data ?? parseConfig(text, { path });
 }
