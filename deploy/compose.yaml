@@ -21,7 +21,7 @@ services:
 
   redis:
     image: redis:7
-    command: redis-server --appendonly yes --maxmemory-policy noeviction
+    command: redis-server --appendonly yes --appendfsync always --maxmemory-policy noeviction
     volumes: ["redis:/data"]
     healthcheck: { test: [CMD, redis-cli, ping], interval: 2s }
     restart: unless-stopped
