@@ -1,126 +1,121 @@
-// npm run bench:memory [-- speed peers bytes window waiters fairness]
+// npm run bench:memory -- [--only '100,000, all alike'] [--rounds 5]
 import { compile, measure } from '../support/compile.js';
-import { printMachine, printTable, times } from '../support/table.js';
+import { medianRatio, readFlags, startEntrant, takeTurns } from '../support/rounds.js';
+import { median, printMachine, printTable, times } from '../support/table.js';
 import { algorithms, peers } from './entrants.js';
 
-const compiled = compile(new URL('tasks.ts', import.meta.url));
-const run = (task: string, parameters = {}) => measure(compiled, { task, ...parameters });
+const { rounds, isWanted } = readFlags({ rounds: 5 });
+const [tasksScript, speedScript] = ['tasks.ts', 'speed.ts'].map((name) => compile(new URL(name, import.meta.url)));
+const run = (task: string, parameters = {}) => measure(tasksScript, { task, ...parameters });
 const millions = (perSecond: number) => (perSecond / 1e6).toFixed(2);
-const everyone = [...Object.keys(algorithms), ...Object.keys(peers)];
+const DECISIONS_PER_ROUND = 200_000;
 
-/** Measures each in turn, several times over, and keeps the best: a slow spell of the machine only ever takes away. */
-async function bests(task: string, entries: object[], rounds: number) {
-  const results = entries.map((): number[] => []);
-  for (let round = 0; round < rounds; round++) {
-    for (const [index, entry] of entries.entries()) results[index].push(await run(task, entry));
-  }
-  const best = task === 'waiters' ? Math.min : Math.max;
-  return results.map((values) => best(...values));
+/** Each entrant's decisions a second, by round. These rounds are short, so there are three times as many. */
+async function speeds(tasks: object[], warmUp = 2 * DECISIONS_PER_ROUND) {
+  const entrants = await Promise.all(tasks.map((task) => startEntrant(speedScript, task)));
+  for (const entrant of entrants) await entrant.ask({ count: warmUp });
+  const rates: number[][] = await takeTurns(entrants, 3 * rounds, (entrant) =>
+    entrant.ask({ count: DECISIONS_PER_ROUND }),
+  );
+  await Promise.all(entrants.map((entrant) => entrant.stop()));
+  return rates;
 }
 
-const parts = {
-  async peers() {
-    const pairs = [
-      ['limiter', false],
-      ["limiter's bare TokenBucket", false],
-      ['rate-limiter-flexible', true],
-    ] as const;
-    const rows = [];
-    for (const [peer, awaited] of pairs) {
-      const [ours, theirs] = await bests(
-        'speed',
-        ['tokenBucket', peer].map((name) => ({ name, awaited, keyCount: 10_000 })),
-        5,
-      );
-      rows.push({
-        Call: awaited ? 'await tryAcquire' : 'tryAcquireSync',
-        Ours: millions(ours),
-        Peer: peer,
-        Theirs: millions(theirs),
-        Ratio: times(ours / theirs),
-      });
-    }
-    printTable('tokenBucket at 10,000 keys, millions of decisions a second', rows);
-  },
+async function againstPeers() {
+  const rows = [];
+  for (const peer of Object.keys(peers)) {
+    const isAwaited = peer === 'rate-limiter-flexible';
+    const call = isAwaited ? 'await tryAcquire' : 'tryAcquireSync';
+    if (!isWanted(`Peers: ${call}`)) continue;
+    const [ours, theirs] = await speeds(
+      ['tokenBucket', peer].map((name) => ({ name, isAwaited, keyCount: 10_000 })),
+    );
+    rows.push({
+      Call: call,
+      Ours: millions(median(ours)),
+      Peer: peer,
+      Theirs: millions(median(theirs)),
+      Ratio: times(medianRatio(ours, theirs)),
+    });
+  }
+  return rows;
+}
 
-  async speed() {
-    const rows = [];
-    for (const name of everyone) {
-      const row = { Entrant: name };
-      for (const keyCount of [1, 10_000, 1_000_000]) {
-        row[`${keyCount.toLocaleString('en-US')} keys`] = millions(
-          await run('speed', { name, keyCount, awaited: name === 'rate-limiter-flexible' }),
-        );
-      }
-      rows.push(row);
-    }
-    printTable('Millions of decisions a second (synchronous, but for rate-limiter-flexible)', rows);
-  },
+async function byAlgorithm() {
+  const names = [...Object.keys(algorithms), 'limiter', 'rate-limiter-flexible'].filter((name) =>
+    isWanted(`Algorithms: ${name}`),
+  );
+  const oneKey = await speeds(names.map((name) => ({ name, keyCount: 1 })));
+  const someKeys = await speeds(names.map((name) => ({ name, keyCount: 10_000 })));
+  const rows = [];
+  for (const [index, name] of names.entries()) {
+    const manyKeys = (calls: number) => run('manyKeys', { name, calls, keyCount: 1_000_000 });
+    const { bytes, perSecond } = await manyKeys(1);
+    const longer = name === 'slidingWindow' ? `; ${Math.round((await manyKeys(10)).bytes)} with ten entries` : '';
+    rows.push({
+      Entrant: name,
+      '1 key': millions(median(oneKey[index])),
+      '10,000 keys': millions(median(someKeys[index])),
+      '1,000,000 keys': millions(perSecond),
+      'Bytes a key': Math.round(bytes) + longer,
+    });
+  }
+  return rows;
+}
 
-  async bytes() {
-    const rows = [];
-    const cases = [
-      ...everyone.map((name) => ({ name, calls: 1 })),
-      ...[2, 3, 10].map((calls) => ({ name: 'slidingWindow', calls })),
-    ];
-    for (const { name, calls } of cases) {
-      const bytes = Math.round(await run('bytesPerKey', { name, calls, keyCount: 1_000_000 }));
-      rows.push({ Entrant: name, 'Calls a key': calls, Bytes: bytes });
-    }
-    printTable("Bytes a key at 1,000,000 keys, beyond the key's own string", rows);
-  },
+async function fullWindow() {
+  if (!isWanted('A full window')) return [];
+  const [small, large] = await speeds([{ fullWindow: 100 }, { fullWindow: 1_000_000 }], 1_200_000);
+  const nanos = (rates: number[]) => Math.round(1e9 / median(rates));
+  return [{ 'Limit 100': nanos(small), 'Limit 1,000,000': nanos(large), Ratio: times(medianRatio(small, large)) }];
+}
 
-  async window() {
-    const [small, large] = await bests('fullWindow', [{ limit: 100 }, { limit: 1_000_000 }], 2);
-    printTable('A full slidingWindow, nanoseconds a decision', [
-      {
-        'Limit 100': Math.round(1e9 / small),
-        'Limit 1,000,000': Math.round(1e9 / large),
-        Ratio: times(small / large),
-      },
-    ]);
-  },
+// With priorities or aborts, p-queue's time grows with the square of the waiters, so it is left out at the larger sizes.
+const WAITERS = [
+  { title: '10,000, all alike', count: 10_000 },
+  { title: '100,000, all alike', count: 100_000 },
+  { title: '400,000, all alike', count: 400_000, isAlone: true },
+  { title: '100,000 in three priorities', count: 100_000, priorities: 3 },
+  { title: '10,000, half aborting', count: 10_000, halfAbort: true },
+  { title: '100,000, half aborting', count: 100_000, halfAbort: true, isAlone: true },
+];
 
-  async waiters() {
-    // With priorities or aborts, p-queue's time grows with the square of the waiters, so it is left out at the larger sizes.
-    const cases = [
-      ['alike', {}, [10_000, 100_000], [400_000]],
-      ['3 priorities', { priorities: 3 }, [100_000], []],
-      ['half abort', { halfAbort: true }, [10_000], [100_000, 400_000]],
-    ] as const;
-    const rows = [];
-    for (const [label, shape, withPeer, alone] of cases) {
-      for (const count of [...withPeer, ...alone]) {
-        const names = withPeer.some((each) => each === count) ? ['tokenweir', 'p-queue'] : ['tokenweir'];
-        const rounds = label === 'alike' && count <= 100_000 ? 5 : 1;
-        const [ours, theirs] = await bests(
-          'waiters',
-          names.map((name) => ({ name, count, ...shape })),
-          rounds,
-        );
-        const peer = theirs ? { 'p-queue ms': Math.round(theirs), Faster: times(theirs / ours) } : {};
-        rows.push({
-          Calls: label,
-          Waiters: count,
-          'Our ms': Math.round(ours),
-          'µs each': ((ours / count) * 1000).toFixed(1),
-          ...peer,
-        });
-      }
-    }
-    printTable('Waiters that join and drain through one slot', rows);
-  },
+async function waiters() {
+  const rows = [];
+  for (const { title, isAlone, ...shape } of WAITERS.filter(({ title }) => isWanted(`Waiters: ${title}`))) {
+    const names = isAlone ? ['tokenweir'] : ['tokenweir', 'p-queue'];
+    const [ours, theirs] = await takeTurns(names, rounds, (name) => run('waiters', { name, ...shape }));
+    rows.push({
+      Waiters: title,
+      tokenweir: Math.round(median(ours)),
+      'p-queue': theirs ? Math.round(median(theirs)) : '',
+      Faster: theirs ? times(medianRatio(theirs, ours)) : '',
+    });
+  }
+  return rows;
+}
 
-  async fairness() {
-    const { mostAhead, worstShareError } = await run('fairness');
-    printTable('Fairness', [
-      {
-        "Most of a flood's calls ahead of a light tenant's": mostAhead,
-        'Worst error in a share (weights 1, 2, 5)': `${(worstShareError * 100).toFixed(2)}%`,
-      },
-    ]);
-  },
+async function fairness() {
+  if (!isWanted('Fairness')) return [];
+  const { mostAhead, worstShareError } = await run('fairness');
+  return [
+    {
+      "Most of a flood's calls ahead of a light tenant's": mostAhead,
+      'Worst error in a share (weights 1, 2, 5)': `${(worstShareError * 100).toFixed(2)}%`,
+    },
+  ];
+}
+
+const TABLES = {
+  'Peers: tokenBucket at 10,000 keys, in millions of decisions a second': againstPeers,
+  "Algorithms: millions of decisions a second, and bytes at a million keys beyond the key's own string": byAlgorithm,
+  'A full window: nanoseconds a decision of slidingWindow': fullWindow,
+  'Waiters: milliseconds to join and drain through one slot, from a cold start': waiters,
+  Fairness: fairness,
 };
 
 printMachine();
-for (const part of process.argv.length > 2 ? process.argv.slice(2) : Object.keys(parts)) await parts[part]();
+for (const [title, measureRows] of Object.entries(TABLES)) {
+  const rows = await measureRows();
+  if (rows.length > 0) printTable(title, rows);
+}

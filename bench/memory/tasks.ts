@@ -1,16 +1,9 @@
 // One measurement in a process of its own. Prints its result as JSON.
 import PQueue from 'p-queue';
-import { concurrency, createLimiter, type Lease, leakyBucket, slidingWindow } from 'tokenweir';
+import { concurrency, createLimiter, type Lease, leakyBucket } from 'tokenweir';
 import { manualClock } from 'tokenweir/testing';
-import { entrant } from './entrants.js';
-
-const ROOMY = { limit: 1e9, per: 3_600_000 };
-/** So fast that a paced limit has drained by the next call, unless the clock has not yet ticked. */
-const FLOWING = { limit: 1e12, per: 1 };
-
-/** Flat strings, in an order that defeats the processor's prefetching. */
-const makeKeys = (count: number) =>
-  Array.from({ length: count }, (_, index) => Buffer.from(`user-${(index * 7919) % count}`).toString());
+import { median } from '../support/table.js';
+import { decider, makeKeys } from './entrants.js';
 
 function bytesInUse() {
   globalThis.gc?.();
@@ -19,67 +12,17 @@ function bytesInUse() {
   return heapUsed + arrayBuffers;
 }
 
-/** The best rate of several rounds, after one to warm up. */
-async function bestPerSecond(count: number, round: () => unknown) {
-  await round();
-  let bestMs = Infinity;
-  for (let turn = 0; turn < Math.max(3, 2_000_000 / count); turn++) {
-    const startMs = performance.now();
-    await round();
-    bestMs = Math.min(bestMs, performance.now() - startMs);
-  }
-  return (count / bestMs) * 1000;
-}
-
-function expectGrants(granted: number, count: number, leastShare: number) {
-  if (granted < leastShare * count) throw new Error(`Only ${granted} of ${count} calls were granted`);
-}
-
 const tasks = {
-  speed({ name, keyCount, awaited }) {
-    const isPaced = name === 'leakyBucket' || name === 'adaptive';
-    const leastShare = isPaced && keyCount === 1 ? 0.25 : 1;
-    const decide = entrant(name, isPaced ? FLOWING : ROOMY, awaited);
-    const keys = makeKeys(keyCount);
-    const count = Math.max(keyCount, 100_000);
-    const inTurn = () => {
-      let granted = 0;
-      for (let call = 0; call < count; call++) if (decide(keys[call % keyCount])) granted++;
-      expectGrants(granted, count, leastShare);
-    };
-    const awaitingEach = async () => {
-      let granted = 0;
-      for (let call = 0; call < count; call++)
-        if ((await decide(keys[call % keyCount])).allowed !== false) granted++;
-      expectGrants(granted, count, leastShare);
-    };
-    return bestPerSecond(count, awaited ? awaitingEach : inTurn);
-  },
-
-  bytesPerKey({ name, keyCount, calls = 1 }) {
+  /** Bytes a key after a number of calls on each, and then the median speed of one more pass, in fifths. */
+  async manyKeys({ name, keyCount, calls = 1 }) {
     const keys = makeKeys(keyCount);
     const before = bytesInUse();
-    const decide = entrant(name, { limit: 1000, per: 3_600_000 }, false);
-    for (let call = 0; call < calls; call++) for (const key of keys) decide(key);
-    const bytes = bytesInUse() - before;
-    // Using both once more keeps them from being collected first.
-    decide(keys[0]);
-    return bytes / keyCount;
-  },
-
-  /** A full window in which an entry leaves for each that comes. */
-  fullWindow({ limit }) {
-    const clock = manualClock();
-    const limiter = createLimiter({ clock, limits: { window: slidingWindow({ limit, per: limit }) } });
-    return bestPerSecond(1_500_000, () => {
-      let granted = 0;
-      for (let call = 0; call < 1_500_000; call++) {
-        clock.stall(1);
-        if (limiter.tryAcquireSync('key').allowed) granted++;
-      }
-      // A log this long merges entries, and frees them up to 0.1% late.
-      expectGrants(granted, 1_500_000, 0.998);
-    });
+    const decideMany = decider(name, keys);
+    await decideMany(calls * keyCount);
+    const bytes = (bytesInUse() - before) / keyCount;
+    const rates = [];
+    while (rates.length < 5) rates.push(await decideMany(keyCount / 5));
+    return { bytes, perSecond: median(rates) };
   },
 
   /** Waiters join behind one slot and go through it one at a time. Returns milliseconds. */

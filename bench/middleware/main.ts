@@ -1,11 +1,11 @@
+// npm run bench:middleware -- [--only fastify] [--rounds 7] [--seconds 1]
 // Each framework bare, with its usual rate limiter, and with tokenweir sending the same headers as that limiter.
-// Entrants take turns in short rounds, so that a noisy moment falls on all of them.
+// The load comes from wrk, since a generator in Node is slower than these servers. It takes whole seconds.
 import { deepStrictEqual, ok } from 'node:assert';
-import { fork } from 'node:child_process';
-import { once } from 'node:events';
-import { parseArgs } from 'node:util';
-import autocannon from 'autocannon';
+import { execFile } from 'node:child_process';
+import { promisify } from 'node:util';
 import { compile } from '../support/compile.js';
+import { medianRatio, readFlags, startEntrant, takeTurns } from '../support/rounds.js';
 import { median, printMachine, printTable, times } from '../support/table.js';
 
 const PEERS: Record<string, string> = {
@@ -13,56 +13,46 @@ const PEERS: Record<string, string> = {
   fastify: '@fastify/rate-limit',
   hono: 'hono-rate-limiter',
 };
+/** The compiler warms up by the count of requests, so a slow entrant must not get fewer. */
+const WARM_UP_REQUESTS = 20_000;
 
-const { values: flags } = parseArgs({
-  options: {
-    rounds: { type: 'string', default: '15' },
-    seconds: { type: 'string', default: '0.4' },
-    warm: { type: 'string', default: '25000' },
-    only: { type: 'string' },
-  },
-});
+const { rounds, seconds, isWanted } = readFlags({ rounds: 7, seconds: 1 });
 const script = compile(new URL('server.ts', import.meta.url));
 
 async function start(framework: string, entrant: string) {
-  const child = fork(script, [framework, entrant], { execArgv: [], env: { NODE_ENV: 'production' } });
-  const reply = async (): Promise<number> => (await once(child, 'message'))[0];
-  const url = `http://127.0.0.1:${await reply()}`;
-  const cpuMicroseconds = () => child.send('cpu') && reply();
+  const server = await startEntrant(script, { framework, entrant });
+  const url = `http://127.0.0.1:${(await server.ask({})).port}`;
   const { headers } = await fetch(url);
-  const rounds: { perSecond: number; cpuEach: number }[] = [];
 
-  async function load(extent: { duration: number } | { amount: number }) {
-    const before = Number(await cpuMicroseconds());
-    const result = await autocannon({ url, connections: 32, pipelining: 1, ...extent, sampleInt: 100 });
-    const answered = result['2xx'];
-    ok(answered > 0 && result.non2xx + result.errors === 0, `${framework} with ${entrant} failed requests`);
-    const cpuEach = (Number(await cpuMicroseconds()) - before) / answered;
-    return { perSecond: answered / result.duration, cpuEach };
+  async function load() {
+    const before = await server.ask({});
+    const { stdout } = await promisify(execFile)('wrk', ['-t1', '-c32', `-d${seconds}s`, url]);
+    ok(!/Non-2xx|Socket errors/.test(stdout), `${framework} with ${entrant} failed requests:\n${stdout}`);
+    const requests = Number(/(\d+) requests in/.exec(stdout)?.[1]);
+    const perSecond = Number(/Requests\/sec:\s*(\S+)/.exec(stdout)?.[1]);
+    return { requests, perSecond, cpuMicros: ((await server.ask({})).cpuMicros - before.cpuMicros) / requests };
   }
-  const limitHeaders = [...headers.keys()].filter((name) => name.includes('ratelimit'));
-  return { child, rounds, load, limitHeaders };
+  return { load, stop: server.stop, limitHeaders: [...headers.keys()].filter((name) => name.includes('ratelimit')) };
 }
 
 printMachine();
-for (const framework of flags.only ? [flags.only] : Object.keys(PEERS)) {
+for (const framework of Object.keys(PEERS).filter(isWanted)) {
   const entrants = await Promise.all(['bare', 'peer', 'tokenweir'].map((name) => start(framework, name)));
   const [, peer, ours] = entrants;
   deepStrictEqual(ours.limitHeaders, peer.limitHeaders);
-  // The compiler warms up by the count of requests, so a slow machine must not get fewer.
-  for (const { load } of entrants) await load({ amount: Number(flags.warm) });
-  for (let round = 0; round < Number(flags.rounds); round++) {
-    for (const { rounds, load } of round % 2 ? entrants.toReversed() : entrants)
-      rounds.push(await load({ duration: Number(flags.seconds) }));
+  for (const { load } of entrants) {
+    for (let served = 0; served < WARM_UP_REQUESTS; ) served += (await load()).requests;
   }
+  const results = await takeTurns(entrants, rounds, ({ load }) => load());
+  await Promise.all(entrants.map(({ stop }) => stop()));
+  const rates = results.map((each) => each.map(({ perSecond }) => perSecond));
   printTable(
     `${framework}, sending ${peer.limitHeaders.join(', ')}`,
-    entrants.map(({ rounds }, index) => ({
+    results.map((each, index) => ({
       Limiter: ['none', PEERS[framework], 'tokenweir'][index],
-      'Requests a second': Math.round(median(rounds.map(({ perSecond }) => perSecond))),
-      'To the peer': times(median(rounds.map(({ perSecond }, at) => perSecond / peer.rounds[at].perSecond))),
-      'Server user CPU, µs a request': median(rounds.map(({ cpuEach }) => cpuEach)).toFixed(1),
+      'Requests a second': Math.round(median(rates[index])),
+      'To the peer': times(medianRatio(rates[index], rates[1])),
+      'Server user CPU, µs a request': median(each.map(({ cpuMicros }) => cpuMicros)).toFixed(1),
     })),
   );
-  for (const { child } of entrants) child.disconnect();
 }

@@ -1,4 +1,4 @@
-// One entrant's server. It reports its port, and then its CPU time whenever it is asked.
+// One entrant's server. Whenever it is asked, it gives its port and the processor time that it has used.
 import type { AddressInfo } from 'node:net';
 import fastifyRateLimit from '@fastify/rate-limit';
 import { serve } from '@hono/node-server';
@@ -11,8 +11,9 @@ import { createLimiter, fixedWindow } from '../../src/index.js';
 import { rateLimit as onExpress } from '../../src/middleware/express.js';
 import { rateLimit as onFastify } from '../../src/middleware/fastify.js';
 import { rateLimit as onHono } from '../../src/middleware/hono.js';
+import { answerWith } from '../support/rounds.js';
 
-const [framework, entrant] = process.argv.slice(2);
+const { framework, entrant } = JSON.parse(process.argv[2]);
 const [limit, windowMs] = [1e9, 60_000];
 // Each peer counts in a fixed window, by the client's address.
 const limiter = createLimiter({ limits: { rpm: fixedWindow({ limit, per: windowMs }) } });
@@ -47,7 +48,5 @@ const servers: Record<string, (ready: (port: number) => void) => unknown> = {
   },
 };
 
-servers[framework]((port) => process.send?.(port));
 // Time in the kernel is left out: it is mostly spent waking the client, and varies more than a limiter costs.
-process.on('message', () => process.send?.(process.cpuUsage().user));
-process.on('disconnect', () => process.exit());
+servers[framework]((port) => answerWith(() => ({ port, cpuMicros: process.cpuUsage().user })));

@@ -1,4 +1,4 @@
-// Makes decisions for a while, in a process of its own, and prints their rate and median latency.
+// One entrant. Whenever it is asked, it makes decisions for a while and says how fast they went.
 import { Redis } from 'ioredis';
 import Database from 'libsql';
 import { RateLimiterRedis, RateLimiterUnion } from 'rate-limiter-flexible';
@@ -12,9 +12,9 @@ import {
   tokenBucket,
 } from 'tokenweir';
 import { openStore } from '../../src/stores/open.js';
-import { median } from '../support/table.js';
+import { answerWith } from '../support/rounds.js';
 
-const { entrant, address, keyCount, inFlight, seconds } = JSON.parse(process.argv[2]);
+const { entrant, address, keyCount, inFlight } = JSON.parse(process.argv[2]);
 /** Never reached, so that every decision is a grant and a write. */
 const limit = 1e9;
 const PERIODS_S = [1, 60, 3600];
@@ -44,8 +44,12 @@ async function deciding(limits: Limits): Promise<Decide> {
 const three = (make: typeof fixedWindow) =>
   Object.fromEntries(PERIODS_S.map((periodS) => [periodS, make({ limit, per: 1000 * periodS })]));
 
+const peerOf = (storeClient: Redis, duration: number) =>
+  new RateLimiterRedis({ storeClient, points: limit, duration, keyPrefix: `peer-${process.pid}-${duration}` });
+
 const ENTRANTS: Record<string, () => Decide | Promise<Decide>> = {
   /** The peer's own algorithm. */
+  fixedWindow: () => deciding({ minute: fixedWindow({ limit, per: '1m' }) }),
   fixedWindows: () => deciding(three(fixedWindow)),
   tokenBuckets: () => deciding(three(tokenBucket)),
   mixed: () =>
@@ -63,13 +67,13 @@ const ENTRANTS: Record<string, () => Decide | Promise<Decide>> = {
     });
     return async (key) => (await limiter.acquire(key, { usd: 0.002 })).settle({ usd: 0.001 });
   },
+  single() {
+    const limiter = peerOf(new Redis(address), 60);
+    return (key) => limiter.consume(key);
+  },
   union() {
-    const storeClient = new Redis(address);
-    const limiters = PERIODS_S.map(
-      (duration) =>
-        new RateLimiterRedis({ storeClient, points: limit, duration, keyPrefix: `peer-${duration}` }),
-    );
-    const union = new RateLimiterUnion(...limiters);
+    const client = new Redis(address);
+    const union = new RateLimiterUnion(...PERIODS_S.map((periodS) => peerOf(client, periodS)));
     return (key) => union.consume(key);
   },
   ping() {
@@ -92,30 +96,16 @@ const ENTRANTS: Record<string, () => Decide | Promise<Decide>> = {
   },
 };
 
-async function run(decide: Decide, durationMs: number) {
-  const startMs = performance.now();
-  const latenciesMs: number[] = [];
+const decide = await ENTRANTS[entrant]();
+
+answerWith(async ({ seconds = 0, leastDecisions = 0 }) => {
+  const [startMs, startCpu] = [performance.now(), process.cpuUsage()];
   let decisions = 0;
-  async function decideUntilDone(_: unknown, worker: number) {
-    for (let nowMs = startMs; nowMs < startMs + durationMs; ) {
-      await decide(randomKey());
-      decisions++;
-      const beforeMs = nowMs;
-      nowMs = performance.now();
-      if (worker === 0) latenciesMs.push(nowMs - beforeMs);
-    }
+  async function decideUntilDone() {
+    for (; decisions < leastDecisions || performance.now() < startMs + 1000 * seconds; decisions++)
+ await decide(randomKey());
   }
   await Promise.all(Array.from({ length: inFlight }, decideUntilDone));
-  return {
-    decisions,
-    perSecond: (1000 * decisions) / (performance.now() - startMs),
-    medianMs: median(latenciesMs),
-  };
-}
-
-const decide = await ENTRANTS[entrant]();
-const warmUp = await run(decide, 500 * seconds);
-const result = await run(decide, 1000 * seconds);
-process.stdout.write(JSON.stringify({ ...result, decisions: warmUp.decisions + result.decisions }), () =>
-  process.exit(),
-);
+  const { user, system } = process.cpuUsage(startCpu);
+  return { decisions, elapsedMs: performance.now() - startMs, cpuMicros: user + system };
+});

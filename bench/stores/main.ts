@@ -1,39 +1,47 @@
-// npm run bench:stores -- [--seconds 1] [--rounds 3] [--only race,redis,trips,sqlite]
+// npm run bench:stores -- [--only 'Redis, one limit'] [--rounds 7] [--seconds 0.3]
 import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { parseArgs } from 'node:util';
 import { startRedis } from '../../test/support/redis-server.js';
 import { compile, measure } from '../support/compile.js';
+import { type Entrant, medianRatio, readFlags, startEntrant, takeTurns } from '../support/rounds.js';
 import { median, printMachine, printTable, times } from '../support/table.js';
 import { RACES } from './races.js';
 
-const { values } = parseArgs({
-  options: {
-    seconds: { type: 'string', default: '1' },
-    rounds: { type: 'string', default: '3' },
-    only: { type: 'string', default: 'race,redis,trips,sqlite' },
-  },
-});
-const [seconds, rounds] = [Number(values.seconds), Number(values.rounds)];
-const MANY_KEYS = 10_000;
-const IN_FLIGHT = 256;
+const { rounds, seconds, isWanted } = readFlags({ rounds: 7, seconds: 0.3 });
+/** The compiler warms up by the count of calls, so a slow entrant must not get fewer. */
+const WARM_UP = { leastDecisions: 20_000 };
+const RACE_TITLE = 'Four processes race for a limit';
 const TITLES: Record<string, string> = {
+  single: 'rate-limiter-flexible, RateLimiterRedis',
   union: 'rate-limiter-flexible, RateLimiterUnion',
   ping: 'a bare PING',
   bareUpdates: 'bare libsql updates',
+  fixedWindow: 'one fixed window',
   fixedWindows: 'three fixed windows',
   tokenBuckets: 'three token buckets',
   mixed: 'bucket, sliding and fixed window',
   leases: 'bucket, slot and budget, taken and settled',
 };
 
+/** The first entrant of each is the peer. */
+const COMPARISONS = [
+  { title: 'Redis, one limit, one at a time', inFlight: 1, names: ['single', 'fixedWindow', 'ping'] },
+  { title: 'Redis, three limits, one at a time', inFlight: 1, names: ['union', 'fixedWindows', 'leases'] },
+  {
+    title: 'Redis, three limits, 256 in flight',
+    names: ['union', 'fixedWindows', 'tokenBuckets', 'mixed', 'leases'],
+  },
+  { title: 'Redis, one hot key, 256 in flight', keyCount: 1, names: ['union', 'fixedWindows'] },
+  { title: 'SQLite, one at a time', inFlight: 1, names: ['bareUpdates', 'fixedWindows', 'leases'] },
+  { title: 'SQLite, 256 in flight', names: ['bareUpdates', 'fixedWindows', 'mixed', 'leases'] },
+];
+
 const entrantScript = compile(new URL('entrant.ts', import.meta.url));
 const folder = mkdtempSync(join(tmpdir(), 'tokenweir-bench-'));
 const redis = await startRedis();
 let files = 0;
 const newFile = () => `sqlite:${join(folder, `${files++}.db`)}`;
-const emptyRedis = () => redis.client.flushall().then(() => redis.url);
 
 async function race() {
   const racer = compile(new URL('racer.ts', import.meta.url));
@@ -52,77 +60,51 @@ async function race() {
       if (total !== row['must admit']) process.exitCode = 1;
     }
   }
-  printTable(`Four processes, each trying ${limit} times for one limit`, rows);
+  printTable(`${RACE_TITLE}, each trying ${limit} times`, rows);
 }
 
-/** The entrants take turns, and the first is the peer. Each is compared with it in the same round. */
-async function compare(title: string, entrants: string[], keyCount: number, newAddress: () => unknown) {
-  const rates = entrants.map((): number[] => []);
-  for (let round = 0; round < rounds; round++) {
-    for (const [index, entrant] of entrants.entries()) {
-      const task = { entrant, address: await newAddress(), keyCount, inFlight: IN_FLIGHT, seconds };
-      rates[index].push((await measure(entrantScript, task)).perSecond);
-    }
-  }
-  const rows = entrants.map((entrant, index) => ({
-    entrant: TITLES[entrant],
-    'decisions/s': Math.round(median(rates[index])),
-    ratio: times(median(rates[index].map((rate, round) => rate / rates[0][round]))),
+async function redisCpuMicros() {
+  const info = await redis.client.info('cpu');
+  const micros = (kind: string) => 1e6 * Number(new RegExp(`used_cpu_${kind}:(\\S+)`).exec(info)?.[1]);
+  return micros('user') + micros('sys');
+}
+
+async function runRound(entrant: Entrant) {
+  const redisBefore = await redisCpuMicros();
+  const { decisions, elapsedMs, cpuMicros } = await entrant.ask({ seconds });
+  return {
+    perSecond: (1000 * decisions) / elapsedMs,
+    nodeMicros: cpuMicros / decisions,
+    redisMicros: ((await redisCpuMicros()) - redisBefore) / decisions,
+  };
+}
+
+async function compare({ title, names, inFlight = 256, keyCount = 10_000 }: (typeof COMPARISONS)[number]) {
+  const isRedis = title.startsWith('Redis');
+  await redis.client.flushall();
+  const entrants = await Promise.all(
+    names.map((entrant) =>
+      startEntrant(entrantScript, { entrant, address: isRedis ? redis.url : newFile(), keyCount, inFlight }),
+    ),
+  );
+  for (const entrant of entrants) await entrant.ask(WARM_UP);
+  const results = await takeTurns(entrants, rounds, runRound);
+  await Promise.all(entrants.map((entrant) => entrant.stop()));
+  const rates = results.map((each) => each.map(({ perSecond }) => perSecond));
+  const rows = results.map((each, index) => ({
+    Entrant: TITLES[names[index]],
+    'Decisions a second': Math.round(median(rates[index])),
+    'To the peer': times(medianRatio(rates[index], rates[0])),
+    'µs in Node': median(each.map(({ nodeMicros }) => nodeMicros)).toFixed(1),
+    ...(isRedis && { 'µs in Redis': median(each.map(({ redisMicros }) => redisMicros)).toFixed(1) }),
   }));
-  printTable(`${title}, ${IN_FLIGHT} in flight`, rows);
-}
-
-async function serverReads() {
-  return Number(/total_reads_processed:(\d+)/.exec(await redis.client.info('stats'))?.[1]);
-}
-
-async function alone(entrant: string, address: string) {
-  const task = { entrant, address, keyCount: MANY_KEYS, inFlight: 1, seconds };
-  const { decisions, medianMs } = await measure(entrantScript, task);
-  return { decisions, row: { entrant: TITLES[entrant], 'median µs': Math.round(1000 * medianMs) } };
-}
-
-async function trips() {
-  const rows = [];
-  for (const entrant of ['ping', 'union', 'fixedWindows']) {
-    const readsBefore = await serverReads();
-    const { decisions, row } = await alone(entrant, await emptyRedis());
-    rows.push({
-      ...row,
-      'server reads each': (((await serverReads()) - readsBefore) / decisions).toFixed(2),
-    });
-  }
-  printTable('Redis, one decision at a time', rows);
-}
-
-async function sqlite() {
-  await compare(
-    'SQLite, 10,000 keys',
-    ['bareUpdates', 'fixedWindows', 'mixed', 'leases'],
-    MANY_KEYS,
-    newFile,
-  );
-  const rows = [];
-  for (const entrant of ['bareUpdates', 'fixedWindows', 'leases'])
-    rows.push((await alone(entrant, newFile())).row);
-  printTable('SQLite, one decision at a time', rows);
-}
-
-async function onRedis() {
-  await compare(
-    'Redis, 10,000 keys',
-    ['union', 'fixedWindows', 'tokenBuckets', 'mixed'],
-    MANY_KEYS,
-    emptyRedis,
-  );
-  await compare('Redis, one hot key', ['union', 'fixedWindows', 'mixed'], 1, emptyRedis);
+  printTable(title, rows);
 }
 
 try {
   printMachine();
-  for (const [name, part] of Object.entries({ race, redis: onRedis, trips, sqlite })) {
-    if (values.only.split(',').includes(name)) await part();
-  }
+  if (isWanted(RACE_TITLE)) await race();
+  for (const comparison of COMPARISONS) if (isWanted(comparison.title)) await compare(comparison);
 } finally {
   await redis.stop();
   rmSync(folder, { recursive: true, force: true });

@@ -3,7 +3,6 @@ function algorithms.fixedWindow(rule)
   local OPEN, _, SINCE_MS, _, USED = placesOf(rule)
   local limit, slack = rule.limit, roundingSlack(rule.limit)
   local renewsInMs = makePeriodic(rule)
-  rule.addsUp = true
 
   function rule.used(state)
     return state[USED]

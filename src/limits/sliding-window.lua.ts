@@ -5,7 +5,7 @@
 export const SLIDING_WINDOW_LUA = /* lua */ `
 function algorithms.slidingWindow(rule, fields)
   local EXACT_ENTRIES, PAGE_ENTRIES, ENTRY_BYTES = 65536, 8, 16
-  rule.width, rule.addsUp = 6 + 2 * PAGE_ENTRIES, true
+  rule.width = 6 + 2 * PAGE_ENTRIES
   local OPEN, FIRST, NEXT, USED, OLDEST_MS, NEWEST_MS, LAST_PAGE = placesOf(rule)
   local limit, perMs, slack = rule.limit, rule.perMs, roundingSlack(rule.limit)
 

@@ -3,7 +3,6 @@ function algorithms.tokenBucket(rule)
   local OPEN, USED, SEEN_MS, RATE_PER_MS = placesOf(rule)
   local capacity, ratePerMs = rule.capacity, rule.limit / rule.perMs
   local slack = roundingSlack(capacity, ratePerMs)
-  rule.addsUp = true
 
   function rule.advance(state, nowMs)
     local used = state[USED] - (nowMs - state[SEEN_MS]) * state[RATE_PER_MS]

@@ -3,7 +3,6 @@ function algorithms.weightedWindow(rule)
   local OPEN, CURRENT, PREVIOUS, SEEN_MS, PER_MS = placesOf(rule)
   local limit, perMs = rule.limit, rule.perMs
   local slack = roundingSlack(limit, limit / perMs)
-  rule.addsUp = true
 
   local function startOf(atMs)
     return floor(atMs / perMs) * perMs

@@ -10,14 +10,14 @@ import {
 import { Backups } from './backups.js';
 import { Connection } from './connection.js';
 import { CORRECTIONS, FAILED, FREED, KEY_PREFIX, NEEDS_PERIODS } from './protocol.js';
-import { type RawReply, ScriptReply } from './reply.js';
+import { ScriptReply } from './reply.js';
 import { ScriptRequest } from './request.js';
-import type { Script } from './script.js';
+import { Script } from './script.js';
 import type { Client, Server } from './server.js';
 import { Subscriber } from './subscriber.js';
 import { persistenceRisk, sampleKeyIds } from './upkeep.js';
 
-/** Enough to spread the script's setup thin, and few enough that the server starts while the client still writes. */
+/** Enough to spread a call's own cost thin, and few enough that the server starts while the client still writes. */
 const KEYS_PER_CALL = 128;
 /** Refusals from a server that is starting, stepping down or moving a slot. */
 const PASSING = /^(LOADING|READONLY|MASTERDOWN|CLUSTERDOWN|TRYAGAIN|BUSY|CROSSSLOT)\b/;
@@ -34,6 +34,7 @@ export class RedisBackend implements Backend {
   readonly #connection: Connection<Client>;
   readonly #subscriber: Subscriber;
   readonly #backups: Backups;
+  #script: Script | undefined;
   #hasRunBudget = false;
   /** It starts at random, so that processes which make few keys each still do their share. */
   #sparedUntilSweep = randomInt(SPARED_PER_SWEEP);
@@ -90,9 +91,8 @@ export class RedisBackend implements Backend {
       if (!client) throw new Error('Connection is closed.');
       const request = new ScriptRequest(batches, periodsAtMs);
       const isFirstBudget = !this.#hasRunBudget && request.hasBudget;
-      const reply = new ScriptReply(
-        await evaluate(client, request.script, request.toArguments(this.#context, isFirstBudget)),
-      );
+      if (this.#script?.client !== client) this.#script = new Script(client);
+      const reply = new ScriptReply(await this.#script.run(request.toArguments(this.#context, isFirstBudget)));
       const results = batches.map((batch) => this.#result(client, batch, reply));
       this.#sparedUntilSweep -= reply.number();
       for (; this.#sparedUntilSweep < 0; this.#sparedUntilSweep += SPARED_PER_SWEEP) void this.#sweep(client);
@@ -166,18 +166,5 @@ export class RedisBackend implements Backend {
     this.#backups.stop();
     this.#subscriber.close();
     this.#connection.close();
-  }
-}
-
-async function evaluate(
-  client: Client,
-  { source, sha }: Script,
-  args: (string | Buffer)[],
-): Promise<RawReply> {
-  try {
-    return (await client.callBuffer('evalsha', [sha, ...args])) as RawReply;
-  } catch (error) {
-    if (!(error as Error).message.startsWith('NOSCRIPT')) throw error;
-    return (await client.callBuffer('eval', [source, ...args])) as RawReply;
   }
 }

@@ -14,9 +14,8 @@ local function isPosted(line)
     if post[2] == line and post[4] > serverMs then return true end
   end
   return false
-end`;
+end
 
-export const POST_LUA = /* lua */ `
 local function advanceTotal(totals, name, least, step)
   local total = least
   for index = #totals, 1, -1 do

@@ -32,9 +32,14 @@ local FORMAT_VERSION, FIRST_LABEL = ${FORMAT_VERSION}, 8
 -- A key outlasts its need by up to this much, so that most decisions need not move its expiry.
 local EXPIRY_SLACK_MS = 1000
 
-local time = call('TIME')
-local serverMs = time[1] * 1000 + time[2] / 1000
-local clockMs = request.nowMs or serverMs
+-- The server's time in this call. Limits go by clockMs, which is the same unless a test has set it.
+local serverMs, clockMs
+
+local function readClock()
+  local time = call('TIME')
+  serverMs = time[1] * 1000 + time[2] / 1000
+  clockMs = testNowMs or serverMs
+end
 
 -- What each of a request's steps does to the key or note in hand, by its name.
 local steps, noteSteps = {}, {}
@@ -208,7 +213,9 @@ local function putPlanAway()
   plan = nil
 end
 
+-- It is asked for at most once in a call.
 local knownPolicy
+
 -- A server that hides its policy is taken to evict only keys that have an expiry.
 local function evictionPolicy()
   if not knownPolicy then
@@ -227,7 +234,7 @@ local function checkEvictionPolicy()
 end
 
 -- How many keys this call has left with no expiry, for the client's sweep to find once they are idle.
-local sparedKeys = 0
+local sparedKeys
 
 -- Money that is in use gets no expiry where that would let the server evict it.
 local function nextExpiresAtMs()
@@ -247,7 +254,7 @@ local function usePlan(wanted)
   for index = 1, #wanted do
     local rule = wanted[index]
     local isNew = state[rule.at] ~= rule.label and putInPlace(rule)
-    if rule.isBudget and (isNew or request.isFirstBudget) then checkEvictionPolicy() end
+    if rule.isBudget and (isNew or isFirstBudget) then checkEvictionPolicy() end
     -- The first two tests spare most decisions a call.
     local last = rule.at + rule.width
     if state[last] == 0 and state[last + 1] and rule.tag ~= rule.formatOneTag and isUnused(rule) then inherit(rule) end
@@ -275,6 +282,6 @@ local function saveKey()
   local record = pack(recordFormats[#state], unpack(state))
   -- A full server refuses only a script's first write, so the key is never left half written.
   if changedFields then saveWithFields(record) else call('HSET', key, 'record', record) end
-  if not mustExtend or request.nowMs then return end
+  if not mustExtend or testNowMs then return end
   if expiresAtMs < 2 ^ 53 then call('PEXPIREAT', key, string.format('%d', expiresAtMs)) else call('PERSIST', key) end
 end`;

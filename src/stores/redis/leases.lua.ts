@@ -7,7 +7,6 @@ local RECEIPT_MS = ${DAY_MS}
 -- An entry of a lease: a state's label, one of the next three, an amount and the mark.
 local CHARGED, CHARGED_BYTES = '<dddd', 32
 local CHARGE, HOLD, REFUND = ${LeaseEntry.charge}, ${LeaseEntry.hold}, ${LeaseEntry.refund}
-local receiptField = 'receipt:' .. request.owner
 
 local function expectExpiryAt(atMs)
   if atMs < nextExpiryMs then nextExpiryMs = atMs end
@@ -18,7 +17,7 @@ local function leaseField(lease)
 end
 
 local function keepLease(lease, charge)
-  local expiresMs = serverMs + request.leaseMs
+  local expiresMs = serverMs + leaseMs
   fields.set(leaseField(lease), pack('<d', expiresMs) .. charge)
   expectExpiryAt(expiresMs)
   keepUntil(expiresMs)
@@ -68,6 +67,7 @@ end
 
 -- A store sends a key's steps in order of their serials, so its latest one is all that need be kept.
 local function isRepeat(serial)
+  local receiptField = 'receipt:' .. owner
   local receipt = fields.get(receiptField)
   if receipt and serial <= select(2, unpackBytes('<dd', receipt)) then return true end
   fields.set(receiptField, pack('<dd', serverMs + RECEIPT_MS, serial))

@@ -2,37 +2,43 @@ import { APPLIED, CORRECTIONS, FAILED, FREED, KEY_PREFIX, NEEDS_PERIODS, OPS, OU
 
 const quoted = (names: readonly string[]): string => names.map((name) => `'${name}'`).join(', ');
 
-/** Reads each key's steps as request.ts wrote them, applies them, and answers as reply.ts expects. */
+/** Returns the function that serves a call. It applies each key's steps as request.ts wrote them, and answers for reply.ts. */
 export const MAIN_LUA = /* lua */ `
 local OPS, OUTCOMES = { ${quoted(OPS)} }, { ${quoted(OUTCOMES)} }
 local APPLIED, FREED, FAILED, NEEDS_PERIODS = ${APPLIED}, ${FREED}, ${FAILED}, ${NEEDS_PERIODS}
 -- Debt can drain in a moment, but its receipt must outlast a resend.
 local DEBT_RECEIPT_MS = 60000
 
-for _, each in ipairs(request.plans) do
-  local at = FIRST_LABEL
-  each.budgets = {}
-  for _, rule in ipairs(each) do
+-- Setting up a plan costs more than a decision does, so plans are kept by their JSON. When there are too many, all go.
+local MOST_PLANS = 1024
+local plans, planCount = {}, 0
+
+local function setUpPlan(json)
+  local rules, at = cjson.decode(json), FIRST_LABEL
+  rules.budgets = {}
+  for _, rule in ipairs(rules) do
     rule.at = at
     algorithms[rule.kind](rule, fields)
     rule.label, rule.isBudget, at = rule.tag * WIDTHS + rule.width, rule.kind == 'budget', at + 1 + rule.width
-    each.recordsLeases = each.recordsLeases or rule.holds
-    if rule.isBudget then each.hasBudget, each.budgets[#each.budgets + 1] = true, rule end
+    rules.recordsLeases = rules.recordsLeases or rule.holds
+    if rule.isBudget then rules.hasBudget, rules.budgets[#rules.budgets + 1] = true, rule end
   end
-  each.format, each.askFormat = doubles(#each), doubles(#each + 2)
+  if planCount == MOST_PLANS then plans, planCount = {}, 0 end
+  plans[json], planCount = rules, planCount + 1
+  return rules
 end
 
 local function readAmounts()
-  return readList(#plan, plan.format)
+  return readList(#plan)
 end
 
 function steps.take(serial, askCount)
   if serverMs >= nextExpiryMs then dropAllExpired() end
-  local size, format, isBehindLine = #plan, plan.askFormat, isPosted(readNumber())
+  local size, isBehindLine = #plan, isPosted(readNumber())
   local endsAt = cursor + askCount * 8 * (size + 2 + (plan.hasBudget and size or 0))
   write(generation)
   for ask = 1, askCount do
-    local amounts = { unpackBytes(format, input, cursor) }
+    local amounts = { unpackBytes(DOUBLES[size + 2], input, cursor) }
     local lateMs, withStatus = amounts[size + 1], amounts[size + 2]
     cursor = amounts[size + 3]
     local reclaimRefunds = plan.hasBudget and readAmounts()
@@ -42,18 +48,6 @@ function steps.take(serial, askCount)
     if not isGranted then break end
   end
   cursor = endsAt
-end
-
-function steps.takeAlike(_, count)
-  if serverMs >= nextExpiryMs then dropAllExpired() end
-  local isBehindLine = isPosted(readNumber())
-  local amounts, total, addsUp = readAmounts(), {}, count > 1 and not isBehindLine
-  for index, rule in ipairs(plan) do
-    total[index], addsUp = count * amounts[index], addsUp and rule.addsUp
-  end
-  write(generation)
-  if addsUp and fits(total) then return charge(total, 0, count) end
-  while count > 0 and decide(amounts, 0, isBehindLine) do count = count - 1 end
 end
 
 function steps.settle(serial, lease)
@@ -129,7 +123,7 @@ end
 
 function steps.touch() end
 
-local keyIndex, endsAt, sizeBefore, fault = 0, 0, 0, nil
+local keys, keyIndex, endsAt, sizeBefore, fault
 
 local function applyToNote()
   while cursor < endsAt do
@@ -143,10 +137,11 @@ local function applyToHash()
   wasFreed, wasReset, wasCorrected = false, false, false
   readRecord(call('HGET', key, 'record'))
   while cursor < endsAt do
-    local op, serial, planNumber, argument
-    op, serial, planNumber, argument, cursor = unpackBytes('<dddd', input, cursor)
-    if planNumber > 0 then
-      usePlan(request.plans[planNumber])
+    local op, serial, planPlace, argument
+    op, serial, planPlace, argument, cursor = unpackBytes('<dddd', input, cursor)
+    if planPlace > 0 then
+      local json = textAt(planPlace)
+      usePlan(plans[json] or setUpPlan(json))
       if plan.hasBudget then lend() end
     end
     if generation == 0 then generation = serial end
@@ -156,28 +151,31 @@ local function applyToHash()
   if wasFreed then
     output[sizeBefore + 1] = FREED
     -- A user who may not publish still gets exact limits.
-    redis.pcall('PUBLISH', key, request.owner)
+    redis.pcall('PUBLISH', key, owner)
   end
   if wasCorrected then
     local prefix, id = key:match('^(.-${KEY_PREFIX})(key:.*)')
-    redis.pcall('PUBLISH', prefix .. '${CORRECTIONS}', request.owner .. ' ' .. id)
+    redis.pcall('PUBLISH', prefix .. '${CORRECTIONS}', owner .. ' ' .. id)
   end
 end
 
 local function applyBatches()
-  local KEYS = KEYS
-  while keyIndex < #KEYS do
+  while keyIndex < #keys do
     keyIndex, sizeBefore = keyIndex + 1, outputSize
     local firstOp
     endsAt, firstOp = unpackBytes('<dd', input, cursor)
-    key, cursor = KEYS[keyIndex], cursor + 8
+    key, cursor = keys[keyIndex], cursor + 8
     write(APPLIED)
     if noteSteps[OPS[firstOp]] then applyToNote() else applyToHash() end
   end
 end
 
--- A fault ends one key's batch, and the next goes on. Redis's pcall would turn a thrown table into text.
-while not xpcall(applyBatches, function(thrown) fault = thrown end) do
+-- Redis's pcall would turn a thrown table into text.
+local function keepFault(thrown)
+  fault = thrown
+end
+
+local function writeFault()
   cursor, outputSize = endsAt, sizeBefore
   local isTable = type(fault) == 'table'
   if isTable and fault.needsPeriodsAtMs then
@@ -188,5 +186,13 @@ while not xpcall(applyBatches, function(thrown) fault = thrown end) do
     writeText(isTable and fault.err or tostring(fault))
   end
 end
-write(sparedKeys)
-return reply()`;
+
+return function(givenKeys, givenArguments)
+  startReading(givenArguments)
+  readClock()
+  keys, keyIndex, knownPolicy, sparedKeys = givenKeys, 0, nil, 0
+  -- A fault ends one key's batch, and the next goes on.
+  while not xpcall(applyBatches, keepFault) do writeFault() end
+  write(sparedKeys)
+  return reply()
+end`;

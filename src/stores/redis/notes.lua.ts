@@ -3,7 +3,7 @@ export const NOTES_LUA = /* lua */ `
 local function keepNote(keepMs, text)
   if keepMs > 0 then
     local stored = pack('<d', clockMs + keepMs) .. text
-    if request.nowMs or keepMs > 2 ^ 52 then return call('SET', key, stored) end
+    if testNowMs or keepMs > 2 ^ 52 then return call('SET', key, stored) end
     return call('SET', key, stored, 'PX', string.format('%d', ceil(keepMs)))
   end
   call('DEL', key)

@@ -4,7 +4,6 @@ import type { StoreStep } from '../shared/backend.js';
 
 export const OPS: readonly StoreStep['op'][] = [
   'take',
-  'takeAlike',
   'settle',
   'abandon',
   'renew',

@@ -11,17 +11,18 @@ import { boardOf } from '../shared/board.js';
 import { behindLine, combine, denialBy, ruleDenial } from '../steps.js';
 import type { Ask, Denial, Inspection, Note } from '../store.js';
 
-export type RawReply = [numbers: Buffer, texts: Buffer[]];
+export type RawReply = [numbers: Buffer, ...texts: Buffer[]];
 
 /** Reads a script call's answers, in the order of its steps. */
 export class ScriptReply {
   readonly #view: DataView;
-  readonly #texts: readonly Buffer[];
+  readonly #reply: RawReply;
   #offset = -8;
 
-  constructor([numbers, texts]: RawReply) {
+  constructor(reply: RawReply) {
+    const [numbers] = reply;
     this.#view = new DataView(numbers.buffer, numbers.byteOffset, numbers.length);
-    this.#texts = texts;
+    this.#reply = reply;
   }
 
   number(): number {
@@ -30,13 +31,13 @@ export class ScriptReply {
   }
 
   text(): string | undefined {
-    return this.#texts[this.number() - 1]?.toString();
+    const place = this.number();
+    return place > 0 ? this.#reply[place]?.toString() : undefined;
   }
 
   answer({ step, serial }: NumberedStep): unknown {
     switch (step.op) {
       case 'take':
-      case 'takeAlike':
         return this.#decisions(step.plan, step.asks, serial);
       case 'inspect':
         return this.#inspection(step.plan, step.amounts);
@@ -71,8 +72,8 @@ export class ScriptReply {
     while (decisions.length < asks.length) {
       const ask = asks[decisions.length] as Ask;
       const { amounts, withStatus } = ask;
-      let granted = this.number();
-      if (granted === 0) {
+      const isGranted = this.number() === 1;
+      if (!isGranted) {
         const denial = this.#denial(plan, amounts) ?? behindLine();
         if (withStatus) denial.statuses = this.#statuses(plan);
         decisions.push(denial);
@@ -82,8 +83,7 @@ export class ScriptReply {
       const lease = recordsLeases(plan) ? serial + decisions.length : 0;
       const statuses = withStatus ? this.#statuses(plan) : undefined;
       const reclaimRefunds = reclaimRefundsOf(plan, ask);
-      const charge = { allowed: true, amounts, marks, generation, lease, reclaimRefunds, statuses } as const;
-      while (granted-- > 0) decisions.push(charge);
+      decisions.push({ allowed: true, amounts, marks, generation, lease, reclaimRefunds, statuses });
     }
     return decisions;
   }

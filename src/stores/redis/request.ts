@@ -1,21 +1,22 @@
 import type { Amounts, Plan } from '../../limits/plan.js';
 import { type BackendContext, type Batch, type NumberedStep, reclaimRefundsOf } from '../shared/backend.js';
 import { creditTag } from '../shared/format.js';
-import type { Ask } from '../store.js';
 import { planJson } from './plan-json.js';
 import { KEY_PREFIX, OPS, OUTCOMES } from './protocol.js';
-import { type Script, scriptFor } from './script.js';
 
-/** The arguments of one script call: the keys, a JSON header, every step's numbers, and their texts. */
+/** The settings come before the first batch: `leaseMs`, a test's time or NaN, and whether to check the eviction policy. */
+const SETTINGS_LENGTH = 3;
+
+/** The arguments of one script call: the keys, all the numbers as one string of bytes, the owner, and the other texts. */
 export class ScriptRequest {
+  hasBudget = false;
   readonly #keys: string[] = [];
-  readonly #numbers: number[] = [];
+  readonly #numbers: number[] = new Array(SETTINGS_LENGTH).fill(0);
+  /** Among the numbers, a text is given by its place here, counted from 1. */
   readonly #texts: string[] = [];
-  /** Each plan's number by its JSON. Many tenants have equal plans, and setting one up costs more than a decision does. */
-  readonly #plans = new Map<string, number>();
+  /** The place of each plan's JSON among the texts. Many tenants have equal plans, which are sent once. */
+  readonly #planPlaces = new Map<string, number>();
   readonly #periodsAtMs: number;
-  /** The names of the steps and algorithms that it uses. */
-  readonly #used = new Set<string>();
 
   /** `periodsAtMs` is the best guess at the server's time. */
   constructor(batches: readonly Batch[], periodsAtMs: number) {
@@ -30,28 +31,21 @@ export class ScriptRequest {
     }
   }
 
-  get script(): Script {
-    return scriptFor(this.#used);
-  }
-
-  get hasBudget(): boolean {
-    return this.#used.has('budget');
-  }
-
-  #numberOf(plan: Plan): number {
+  #placeOf(plan: Plan): number {
     const json = planJson(plan, this.#periodsAtMs);
-    const known = this.#plans.get(json);
-    if (known) return known;
-    for (const { kind } of plan.rules) this.#used.add(kind);
-    return this.#plans.set(json, this.#plans.size + 1).size;
+    let place = this.#planPlaces.get(json);
+    if (!place) {
+      place = this.#texts.push(json);
+      this.#planPlaces.set(json, place);
+      this.hasBudget ||= plan.hasBudget;
+    }
+    return place;
   }
 
-  /** Every step starts with its code, its serial, its plan's number (0 for none) and one argument. */
+  /** Every step starts with its code, its serial, its plan's place (0 for none) and one argument. */
   #add({ step, serial }: NumberedStep): void {
     const numbers = this.#numbers;
-    const planNumber = 'plan' in step ? this.#numberOf(step.plan) : 0;
-    this.#used.add(step.op);
-    numbers.push(OPS.indexOf(step.op) + 1, serial, planNumber);
+    numbers.push(OPS.indexOf(step.op) + 1, serial, 'plan' in step ? this.#placeOf(step.plan) : 0);
     switch (step.op) {
       case 'take':
         numbers.push(step.asks.length, step.line);
@@ -59,9 +53,6 @@ export class ScriptRequest {
           numbers.push(...ask.amounts, ask.lateMs, Number(ask.withStatus));
           this.#addRefunds(step.plan, reclaimRefundsOf(step.plan, ask));
         }
-        break;
-      case 'takeAlike':
-        numbers.push(step.asks.length, step.line, ...(step.asks[0] as Ask).amounts);
         break;
       case 'settle': {
         const { charge, feedback, actual } = step;
@@ -133,16 +124,12 @@ export class ScriptRequest {
 
   /** `isFirstBudget` asks for a look at the server's eviction policy. */
   toArguments({ owner, leaseMs, now }: BackendContext, isFirstBudget: boolean): (string | Buffer)[] {
-    const settings = JSON.stringify({ owner: String(owner), leaseMs, nowMs: now?.(), isFirstBudget });
-    const bytes = Buffer.allocUnsafe(8 * this.#numbers.length);
-    const view = new DataView(bytes.buffer, bytes.byteOffset);
-    this.#numbers.forEach((number, index) => void view.setFloat64(8 * index, number, true));
-    return [
-      String(this.#keys.length),
-      ...this.#keys,
-      `{"plans":[${[...this.#plans.keys()]}],${settings.slice(1)}`,
-      bytes,
-      ...this.#texts,
-    ];
+    const numbers = this.#numbers;
+    numbers[0] = leaseMs;
+    numbers[1] = now?.() ?? Number.NaN;
+    numbers[2] = Number(isFirstBudget);
+    const bytes = Buffer.allocUnsafe(8 * numbers.length);
+    for (let index = 0; index < numbers.length; index++) bytes.writeDoubleLE(numbers[index] as number, 8 * index);
+    return [String(this.#keys.length), ...this.#keys, bytes, String(owner), ...this.#texts];
   }
 }

@@ -1,4 +1,5 @@
 import { createHash } from 'node:crypto';
+import type { Cluster } from 'ioredis';
 import { ADAPTIVE_LUA } from '../../limits/adaptive.lua.js';
 import { BACKLOG_LUA } from '../../limits/backlog.lua.js';
 import { BUDGET_LUA } from '../../limits/budget.lua.js';
@@ -13,16 +14,23 @@ import { SLIDING_WINDOW_LUA } from '../../limits/sliding-window.lua.js';
 import { TOKEN_BUCKET_LUA } from '../../limits/token-bucket.lua.js';
 import { WEIGHTED_WINDOW_LUA } from '../../limits/weighted-window.lua.js';
 import { BACKUP_LUA } from './backup.lua.js';
-import { BOARD_LUA, POST_LUA } from './board.lua.js';
+import { BOARD_LUA } from './board.lua.js';
 import { COUNTERS_LUA } from './counters.lua.js';
 import { KEY_LUA } from './key.lua.js';
 import { LEASES_LUA } from './leases.lua.js';
 import { MAIN_LUA } from './main.lua.js';
 import { NOTES_LUA } from './notes.lua.js';
+import type { RawReply } from './reply.js';
+import type { Client } from './server.js';
 import { STEPS_LUA } from './steps.lua.js';
 import { WIRE_LUA } from './wire.lua.js';
 
-const ALGORITHMS = [
+/** In order. Each part sees the locals of those before it, and the last returns the function that serves a call. */
+const PARTS = [
+  RULE_LUA,
+  BACKLOG_LUA,
+  PERIODIC_LUA,
+  BUDGET_LUA,
   ADAPTIVE_LUA,
   CONCURRENCY_LUA,
   FIXED_WINDOW_LUA,
@@ -31,57 +39,80 @@ const ALGORITHMS = [
   SLIDING_WINDOW_LUA,
   TOKEN_BUCKET_LUA,
   WEIGHTED_WINDOW_LUA,
+  WIRE_LUA,
+  KEY_LUA,
+  CREDIT_LUA,
+  BACKUP_LUA,
+  BOARD_LUA,
+  LEASES_LUA,
+  STEPS_LUA,
+  COUNTERS_LUA,
+  NOTES_LUA,
+  MAIN_LUA,
 ];
 
-/** In order. Each part sees the locals of those before it. */
-const PARTS: readonly { lua: string; isOptional?: true }[] = [
-  { lua: RULE_LUA },
-  { lua: BACKLOG_LUA },
-  { lua: PERIODIC_LUA },
-  // Any key may hold a dead process's lease on a budget.
-  { lua: BUDGET_LUA },
-  ...ALGORITHMS.map((lua) => ({ lua, isOptional: true as const })),
-  { lua: WIRE_LUA },
-  { lua: KEY_LUA },
-  // Each batch that concerns money ends with a `backUp`, and so has credit too.
-  { lua: `${CREDIT_LUA}\n${BACKUP_LUA}`, isOptional: true },
-  { lua: BOARD_LUA },
-  { lua: POST_LUA, isOptional: true },
-  { lua: LEASES_LUA },
-  { lua: STEPS_LUA },
-  { lua: COUNTERS_LUA, isOptional: true },
-  { lua: NOTES_LUA, isOptional: true },
-  { lua: MAIN_LUA },
-];
+const SET_UP = `local function setUp()${PARTS.join('\n')}\nend`;
+const SCRIPT = `${SET_UP}\nreturn setUp()(KEYS, ARGV)`;
+const SHA = createHash('sha1').update(SCRIPT).digest('hex');
+/** Each release has its own, so that two can share a server during an upgrade. */
+const FUNCTION_NAME = `tokenweir_${SHA.slice(0, 16)}`;
+// Lua's own libraries are out of reach while Redis loads a function, so it is set up at its first call.
+const LIBRARY = `#!lua name=${FUNCTION_NAME}
+${SET_UP}
+local serve
+redis.register_function('${FUNCTION_NAME}', function(keys, arguments)
+  serve = serve or setUp()
+  return serve(keys, arguments)
+end)`;
 
-/** For each algorithm and step that an optional part defines, the bit that stands for that part. */
-const PART_BITS = new Map<string | undefined, number>();
-for (const [index, { lua, isOptional }] of PARTS.entries()) {
-  if (!isOptional) continue;
-  for (const [, name] of lua.matchAll(/^function (?:algorithms|steps|noteSteps)\.(\w+)/gm))
-    PART_BITS.set(name, 1 << index);
-}
-
-export interface Script {
-  readonly source: string;
-  readonly sha: string;
-}
-
-const scripts = new Map<number, Script>();
+/** A server that cannot take writes refuses a function before it starts, but lets a script read. */
+const NOT_STARTED = /^(ERR Function not found|NOPERM|OOM|NOREPLICAS|MISCONF)\b/;
+/** A server may refuse the function only for now, as while it starts. */
+const LOAD_AGAIN_MS = 30_000;
 
 /**
- * The script for a call that uses these algorithms and steps. Redis defines a script's functions anew at each call,
- * which costs more than a decision does, so the parts that the call has no use for are left out.
+ * Runs the store's Lua on one connection. Redis sets a script up anew at each call, which costs several times what a
+ * decision does, whereas a function is set up once. So the Lua is loaded as a function where the server allows that,
+ * and is run as a script until then, and everywhere else.
  */
-export function scriptFor(names: Iterable<string>): Script {
-  let bits = 0;
-  for (const name of names) bits |= PART_BITS.get(name) ?? 0;
-  let script = scripts.get(bits);
-  if (!script) {
-    const parts = PARTS.filter(({ isOptional }, index) => !isOptional || bits & (1 << index));
-    const source = parts.map(({ lua }) => lua).join('\n');
-    script = { source, sha: createHash('sha1').update(source).digest('hex') };
-    scripts.set(bits, script);
+export class Script {
+  readonly client: Client;
+  #isLoaded = false;
+  #nextLoadAtMs = 0;
+
+  constructor(client: Client) {
+    this.client = client;
   }
-  return script;
+
+  async #load(): Promise<void> {
+    this.#nextLoadAtMs = performance.now() + LOAD_AGAIN_MS;
+    const masters = this.client.isCluster ? (this.client as Cluster).nodes('master') : [this.client];
+    const loads = masters.map((master) =>
+      master.call('function', 'load', LIBRARY).then(
+        () => true,
+        (error: Error) => error.message.includes('already exists'),
+      ),
+    );
+    this.#isLoaded = (await Promise.all(loads)).includes(true);
+  }
+
+  async run(args: (string | Buffer)[]): Promise<RawReply> {
+    try {
+      if (this.#isLoaded) return await this.#send('fcall', FUNCTION_NAME, args);
+    } catch (error) {
+      if (!NOT_STARTED.test((error as Error).message)) throw error;
+      this.#isLoaded = false;
+    }
+    if (performance.now() >= this.#nextLoadAtMs) void this.#load();
+    try {
+      return await this.#send('evalsha', SHA, args);
+    } catch (error) {
+      if (!(error as Error).message.startsWith('NOSCRIPT')) throw error;
+      return this.#send('eval', SCRIPT, args);
+    }
+  }
+
+  #send(command: string, name: string, args: (string | Buffer)[]): Promise<RawReply> {
+    return this.client.callBuffer(command, [name, ...args]) as Promise<RawReply>;
+  }
 }

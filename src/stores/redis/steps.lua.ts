@@ -49,10 +49,10 @@ local function writeStatuses()
   end
 end
 
--- Charges every limit. Writes how many asks that grants, and their marks.
-local function charge(amounts, lateMs, granted)
+-- Charges every limit. Writes 1 for a grant, and then the marks.
+local function charge(amounts, lateMs)
   local at = outputSize + 1
-  exists, output[at], outputSize = true, granted, at + #plan
+  exists, output[at], outputSize = true, 1, at + #plan
   for index = 1, #plan do
     local rule, amount = plan[index], amounts[index]
     local OPEN = rule.at + 1
@@ -64,7 +64,7 @@ end
 -- Grants or denies one ask, and returns which.
 local function decide(amounts, lateMs, isBehindLine)
   if not isBehindLine and fits(amounts) then
-    charge(amounts, lateMs, 1)
+    charge(amounts, lateMs)
     return true
   end
   write(0)

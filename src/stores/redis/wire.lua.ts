@@ -1,11 +1,26 @@
 /** The script's side of request.ts and reply.ts. Numbers travel as raw doubles, since Lua's text keeps 14 digits. */
 export const WIRE_LUA = /* lua */ `
 local pack, unpackBytes, unpack, call = struct.pack, struct.unpack, unpack, redis.call
-local request, input, cursor = cjson.decode(ARGV[1]), ARGV[2], 1
-local output, outputSize, texts = {}, 0, {}
+-- The call in hand: its arguments, its numbers, and the byte of those that is read next.
+local arguments, input, cursor
+local owner, leaseMs, testNowMs, isFirstBudget
+-- Its answer: numbers, and texts that they give by their place.
+local output, outputSize, texts
 
-local function doubles(count)
-  return '<' .. string.rep('d', count)
+-- The format of this many doubles. Short ones are kept.
+local DOUBLES = setmetatable({}, {
+  __index = function(known, count)
+    local format = '<' .. string.rep('d', count)
+    if count <= 256 then known[count] = format end
+    return format
+  end,
+})
+
+local function startReading(givenArguments)
+  arguments, input, owner = givenArguments, givenArguments[1], givenArguments[2]
+  leaseMs, testNowMs, isFirstBudget, cursor = unpackBytes('<ddd', input)
+  testNowMs, isFirstBudget = testNowMs == testNowMs and testNowMs, isFirstBudget == 1
+  output, outputSize, texts = {}, 0, { '' }
 end
 
 local function readNumber()
@@ -14,13 +29,17 @@ local function readNumber()
   return number
 end
 
+local function textAt(place)
+  return arguments[2 + place]
+end
+
 local function readText()
-  return ARGV[2 + readNumber()]
+  return textAt(readNumber())
 end
 
 -- The list has one more item at its end, which means nothing.
-local function readList(count, format)
-  local list = { unpackBytes(format or doubles(count), input, cursor) }
+local function readList(count)
+  local list = { unpackBytes(DOUBLES[count], input, cursor) }
   cursor = list[count + 1]
   return list
 end
@@ -32,14 +51,14 @@ end
 
 local function writeText(text)
   texts[#texts + 1] = text
-  write(#texts)
+  write(#texts - 1)
 end
 
 local function reply()
-  local NUMBERS_PER_PACK, parts = 4000, {}
+  local NUMBERS_PER_PACK = 4000
   for first = 1, outputSize, NUMBERS_PER_PACK do
     local last = min(outputSize, first + NUMBERS_PER_PACK - 1)
-    parts[#parts + 1] = pack(doubles(last - first + 1), unpack(output, first, last))
+    texts[1] = texts[1] .. pack(DOUBLES[last - first + 1], unpack(output, first, last))
   end
-  return { table.concat(parts), texts }
+  return texts
 end`;

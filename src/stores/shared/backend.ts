@@ -23,8 +23,6 @@ export const BACKUP_HEAD_LENGTH = 3;
 /** A `Ledger` call as data, or from `renew` on, a step that the store takes to keep its own records true. */
 export type StoreStep =
   | { op: 'take'; plan: Plan; asks: readonly Ask[]; line: number }
-  /** A take of equal asks, which want no status and hold nothing. */
-  | { op: 'takeAlike'; plan: Plan; asks: Ask[]; line: number }
   | { op: 'settle'; plan: Plan; charge: SharedCharge; actual: Amounts; feedback: Feedback | undefined }
   | { op: 'inspect'; plan: Plan; amounts: Amounts | undefined; line: number }
   | { op: 'adjust'; plan: Plan; index: number; values: readonly number[] }

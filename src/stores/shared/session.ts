@@ -32,11 +32,6 @@ export interface Internals {
 /** With one more heartbeat to notice, a dead process's leases are back within 25 s. */
 const LEASE_MS = 20_000;
 const LONGEST_TIMEOUT_MS = 3_600_000;
-const MAX_ALIKE = 256;
-
-function costsTheSame({ amounts }: Ask, other: Ask): boolean {
-  return amounts === other.amounts || amounts.every((amount, index) => amount === other.amounts[index]);
-}
 
 function readTimeoutMs(timeout: Duration = 1000): number {
   const what = "The store's timeout";
@@ -90,14 +85,9 @@ export class Session {
   }
 
   take(id: string, plan: Plan, asks: readonly Ask[], line: number): Promise<Decision[]> {
-    if (!recordsLeases(plan)) {
-      const ask = asks[0] as Ask;
-      const isPlain = asks.length === 1 && !ask.withStatus && ask.lateMs === 0;
-      return isPlain
-        ? this.#takePlain(id, plan, ask, line)
-        : this.submit(id, { op: 'take', plan, asks, line });
-    }
-    return this.submit<(SharedCharge | Denial)[]>(id, { op: 'take', plan, asks, line }).then((decisions) => {
+    const taken = this.submit<(SharedCharge | Denial)[]>(id, { op: 'take', plan, asks, line });
+    if (!recordsLeases(plan)) return taken;
+    return taken.then((decisions) => {
       for (const decision of decisions) {
         if (decision.allowed) this.#heartbeat.add(id, decision.lease);
         else this.#noteDenial(id, decision);
@@ -115,24 +105,6 @@ export class Session {
   /** A stated wait that is shorter than the sure one is a hint, given behind open leases. */
   #noteDenial(id: string, { retryAfterMs, wakeInMs }: Denial): void {
     if (retryAfterMs < wakeInMs) this.#heartbeat.noteBlocked(id);
-  }
-
-  /** Equal calls on a hot key travel as one step. Once one of them is denied, so are all that follow it. */
-  #takePlain(id: string, plan: Plan, ask: Ask, line: number): Promise<Decision[]> {
-    const job = this.#dispatcher.unsent(id);
-    if (!job) return this.submit(id, { op: 'take', plan, asks: [ask], line });
-    const { step } = job;
-    const joins =
-      step.op === 'takeAlike' &&
-      step.plan === plan &&
-      step.line === line &&
-      step.asks.length < MAX_ALIKE &&
-      costsTheSame(step.asks[0] as Ask, ask);
-    const place = joins ? step.asks.push(ask) - 1 : 0;
-    const taken = joins
-      ? (job.answer as Promise<Decision[]>)
-      : this.submit<Decision[]>(id, { op: 'takeAlike', plan, asks: [ask], line });
-    return taken.then((decisions) => [decisions[place] ?? (decisions.at(-1) as Decision)]);
   }
 
   settle(id: string, step: StoreStep & { op: 'settle' }): Promise<void> {
@@ -163,7 +135,7 @@ export class Session {
 
   /** Gives back what a take was granted after its caller was told that it failed. */
   #undo({ queue: { id }, step, serial }: Job, answer: unknown): void {
-    if (step.op !== 'take' && step.op !== 'takeAlike') return;
+    if (step.op !== 'take') return;
     const { plan, asks } = step;
     if (answer === undefined) {
       const leases = asks.map((_, index) => serial + index);

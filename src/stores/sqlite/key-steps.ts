@@ -31,7 +31,6 @@ export function applyToKey(key: KeyStates, step: StoreStep, serial: number): unk
   record.generation ||= serial;
   switch (step.op) {
     case 'take':
-    case 'takeAlike':
       return take(key, step, serial);
     case 'settle':
       return settle(key, step);
@@ -79,7 +78,7 @@ function denialOf(
 
 function take(
   key: KeyStates,
-  { plan, asks, line }: Step<'take' | 'takeAlike'>,
+  { plan, asks, line }: Step<'take'>,
   serial: number,
 ): (SqliteCharge | Denial)[] {
   const states = key.statesOf(plan);
