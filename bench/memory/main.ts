@@ -5,7 +5,9 @@ import { median, printMachine, printTable, times } from '../support/table.js';
 import { algorithms, peers } from './entrants.js';
 
 const { rounds, isWanted } = readFlags({ rounds: 5 });
-const [tasksScript, speedScript] = ['tasks.ts', 'speed.ts'].map((name) => compile(new URL(name, import.meta.url)));
+const [tasksScript, speedScript] = ['tasks.ts', 'speed.ts'].map((name) =>
+  compile(new URL(name, import.meta.url)),
+);
 const run = (task: string, parameters = {}) => measure(tasksScript, { task, ...parameters });
 const millions = (perSecond: number) => (perSecond / 1e6).toFixed(2);
 const DECISIONS_PER_ROUND = 200_000;
@@ -51,7 +53,8 @@ async function byAlgorithm() {
   for (const [index, name] of names.entries()) {
     const manyKeys = (calls: number) => run('manyKeys', { name, calls, keyCount: 1_000_000 });
     const { bytes, perSecond } = await manyKeys(1);
-    const longer = name === 'slidingWindow' ? `; ${Math.round((await manyKeys(10)).bytes)} with ten entries` : '';
+    const longer =
+      name === 'slidingWindow' ? `; ${Math.round((await manyKeys(10)).bytes)} with ten entries` : '';
     rows.push({
       Entrant: name,
       '1 key': millions(median(oneKey[index])),
@@ -67,7 +70,9 @@ async function fullWindow() {
   if (!isWanted('A full window')) return [];
   const [small, large] = await speeds([{ fullWindow: 100 }, { fullWindow: 1_000_000 }], 1_200_000);
   const nanos = (rates: number[]) => Math.round(1e9 / median(rates));
-  return [{ 'Limit 100': nanos(small), 'Limit 1,000,000': nanos(large), Ratio: times(medianRatio(small, large)) }];
+  return [
+    { 'Limit 100': nanos(small), 'Limit 1,000,000': nanos(large), Ratio: times(medianRatio(small, large)) },
+  ];
 }
 
 // With priorities or aborts, p-queue's time grows with the square of the waiters, so it is left out at the larger sizes.
@@ -108,7 +113,8 @@ async function fairness() {
 
 const TABLES = {
   'Peers: tokenBucket at 10,000 keys, in millions of decisions a second': againstPeers,
-  "Algorithms: millions of decisions a second, and bytes at a million keys beyond the key's own string": byAlgorithm,
+  "Algorithms: millions of decisions a second, and bytes at a million keys beyond the key's own string":
+    byAlgorithm,
   'A full window: nanoseconds a decision of slidingWindow': fullWindow,
   'Waiters: milliseconds to join and drain through one slot, from a cold start': waiters,
   Fairness: fairness,

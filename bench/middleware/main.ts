@@ -30,9 +30,17 @@ async function start(framework: string, entrant: string) {
     ok(!/Non-2xx|Socket errors/.test(stdout), `${framework} with ${entrant} failed requests:\n${stdout}`);
     const requests = Number(/(\d+) requests in/.exec(stdout)?.[1]);
     const perSecond = Number(/Requests\/sec:\s*(\S+)/.exec(stdout)?.[1]);
-    return { requests, perSecond, cpuMicros: ((await server.ask({})).cpuMicros - before.cpuMicros) / requests };
+    return {
+      requests,
+      perSecond,
+      cpuMicros: ((await server.ask({})).cpuMicros - before.cpuMicros) / requests,
+    };
   }
-  return { load, stop: server.stop, limitHeaders: [...headers.keys()].filter((name) => name.includes('ratelimit')) };
+  return {
+    load,
+    stop: server.stop,
+    limitHeaders: [...headers.keys()].filter((name) => name.includes('ratelimit')),
+  };
 }
 
 printMachine();

@@ -45,7 +45,12 @@ const three = (make: typeof fixedWindow) =>
   Object.fromEntries(PERIODS_S.map((periodS) => [periodS, make({ limit, per: 1000 * periodS })]));
 
 const peerOf = (storeClient: Redis, duration: number) =>
-  new RateLimiterRedis({ storeClient, points: limit, duration, keyPrefix: `peer-${process.pid}-${duration}` });
+  new RateLimiterRedis({
+    storeClient,
+    points: limit,
+    duration,
+    keyPrefix: `peer-${process.pid}-${duration}`,
+  });
 
 const ENTRANTS: Record<string, () => Decide | Promise<Decide>> = {
   /** The peer's own algorithm. */
@@ -103,7 +108,7 @@ answerWith(async ({ seconds = 0, leastDecisions = 0 }) => {
   let decisions = 0;
   async function decideUntilDone() {
     for (; decisions < leastDecisions || performance.now() < startMs + 1000 * seconds; decisions++)
- await decide(randomKey());
+      await decide(randomKey());
   }
   await Promise.all(Array.from({ length: inFlight }, decideUntilDone));
   const { user, system } = process.cpuUsage(startCpu);

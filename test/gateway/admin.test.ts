@@ -222,14 +222,12 @@ describeRedis('gateways on Redis', () => {
 
   test('unknown keys cost the store next to nothing', async () => {
     const { redis, one } = await fleetFor();
-    const scripts = async () =>
-      Number(/evalsha:calls=(\d+)/.exec(await redis.client.info('commandstats'))?.[1]);
-    const before = await scripts();
+    const before = await redis.scriptCalls();
     const statuses = await Promise.all(
       Array.from({ length: 200 }, () => one.status(`twk_${randomBytes(24).toString('hex')}`)),
     );
     expect(new Set(statuses)).toEqual(new Set([401]));
-    expect((await scripts()) - before).toBeLessThan(100);
+    expect((await redis.scriptCalls()) - before).toBeLessThan(100);
   });
 
   test('keys outlast a flush, and a revocation outlasts an old snapshot and an outage', async () => {

@@ -73,6 +73,7 @@ describeRedis('a cluster of three masters', () => {
     await holder.client.cluster('SETSLOT', slot, 'MIGRATING', await idOf(target));
     await holder.client.call('MIGRATE', '127.0.0.1', target.port, key, 0, 30_000);
     await target.client.script('FLUSH');
+    await target.client.function('FLUSH');
     await lease.settle({ usd: 2 });
     for (const { client } of [target, holder, third])
       await client.cluster('SETSLOT', slot, 'NODE', await idOf(target));

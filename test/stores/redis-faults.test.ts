@@ -42,9 +42,7 @@ describeRedis('when Redis fails', () => {
     }
     redis.thaw();
     // The first take, and its cancellation.
-    await eventually(async () =>
-      expect(await redis.client.info('commandstats')).toContain('evalsha:calls=2,'),
-    );
+    await eventually(async () => expect(await redis.scriptCalls()).toBe(2));
     expect(await (await connected()).limiter.peek('key')).toMatchObject(UNTOUCHED);
   });
 
@@ -111,6 +109,7 @@ describeRedis('when Redis fails', () => {
   it('loads its script again, and keeps the order of steps', async () => {
     const { limiter } = await connected();
     await redis.client.script('FLUSH');
+    await redis.client.function('FLUSH');
     const pausing = limiter.pause('key', '1h');
     await new Promise(setImmediate);
     expect(await limiter.tryAcquire('key', { usd: 1 })).toMatchObject({ limitedBy: 'pause' });

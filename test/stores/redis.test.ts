@@ -29,7 +29,7 @@ describeRedis('the Redis store', () => {
   async function scriptCallsIn(work: () => Promise<unknown>) {
     await redis.client.config('RESETSTAT');
     await work();
-    return Number(/cmdstat_evalsha:calls=(\d+)/.exec(await redis.client.info('commandstats'))?.[1]);
+    return redis.scriptCalls();
   }
 
   describe('between processes', () => {
@@ -50,15 +50,38 @@ describeRedis('the Redis store', () => {
   it('sends equal limits once in a script call, and still counts their keys apart', async () => {
     const store = closedAfterTest(redisStore({ url: redis.url, timeout: PATIENT }));
     const limiters = ['a', 'b', 'c'].map((name) => createLimiter({ name, store, limits: SPEND }));
+    await limiters[0].peek('key');
     const monitor = await redis.client.monitor();
     onTestFinished(() => monitor.disconnect());
-    const headers: string[] = [];
-    monitor.on('monitor', (_, args: string[]) =>
-      headers.push(...args.filter((arg) => arg.startsWith('{"plans"'))),
-    );
+    const plans: string[] = [];
+    monitor.on('monitor', (_, args: string[]) => plans.push(...args.filter((arg) => arg.startsWith('[{'))));
     const results = await Promise.all(limiters.map((limiter) => limiter.tryAcquire('key', { usd: 6 })));
     expect(results.map(({ allowed }) => allowed)).toEqual([true, true, true]);
-    await eventually(() => expect(JSON.parse(headers[0]).plans).toHaveLength(1));
+    await eventually(() => expect(plans).toHaveLength(1));
+  });
+
+  it.each([
+    ['a function where it may', '+@all', 'fcall'],
+    ['a script where it may not load a function', '-function', 'evalsha'],
+    ['a script where it may not call one', '-fcall', 'evalsha'],
+  ])('runs its Lua as %s', async (_, rule, command) => {
+    await redis.client.acl('SETUSER', 'narrow', 'reset', 'on', '>secret', '~*', '&*', '+@all', rule);
+    const limiter = limiterOf(SPEND, redis.url.replace('//', '//narrow:secret@'));
+    await limiter.peek('key');
+    await redis.client.config('RESETSTAT');
+    await (await limiter.acquire('key', { usd: 6 })).settle({ usd: 4 });
+    expect((await limiter.peek('key')).spend).toMatchObject({ spent: 4, held: 0 });
+    expect(await redis.client.info('commandstats')).toContain(`cmdstat_${command}:calls=3,`);
+  });
+
+  it('decides by each of more plans than the server keeps set up', async () => {
+    const limiter = limiterOf(RATE);
+    const sizes = Array.from({ length: 1100 }, (_, index) => index + 1);
+    await Promise.all(
+      sizes.map((limit) => limiter.setLimits({ rate: tokenBucket({ limit, per: '1h' }) }, `${limit}`)),
+    );
+    const statuses = await Promise.all(sizes.map((limit) => limiter.peek(`${limit}`)));
+    expect(statuses.map(({ rate }) => rate.remaining)).toEqual(sizes);
   });
 
   it('lets a waiter sleep for the stated wait', async () => {

@@ -57,6 +57,11 @@ export async function startRedis(settings: string[] = [], fileText?: string) {
     url: `redis://127.0.0.1:${port}`,
     /** For looking at the server from outside the store. */
     client,
+    /** How often the store's Lua has been called, as a function or a script. */
+    async scriptCalls() {
+      const counts = (await client.info('commandstats')).matchAll(/_(?:fcall|evalsha):calls=(\d+)/g);
+      return [...counts].reduce((total, [, count]) => total + Number(count), 0);
+    },
     freeze: () => void child.kill('SIGSTOP'),
     thaw: () => void child.kill('SIGCONT'),
     kill,

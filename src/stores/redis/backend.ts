@@ -92,7 +92,9 @@ export class RedisBackend implements Backend {
       const request = new ScriptRequest(batches, periodsAtMs);
       const isFirstBudget = !this.#hasRunBudget && request.hasBudget;
       if (this.#script?.client !== client) this.#script = new Script(client);
-      const reply = new ScriptReply(await this.#script.run(request.toArguments(this.#context, isFirstBudget)));
+      const reply = new ScriptReply(
+        await this.#script.run(request.toArguments(this.#context, isFirstBudget)),
+      );
       const results = batches.map((batch) => this.#result(client, batch, reply));
       this.#sparedUntilSweep -= reply.number();
       for (; this.#sparedUntilSweep < 0; this.#sparedUntilSweep += SPARED_PER_SWEEP) void this.#sweep(client);

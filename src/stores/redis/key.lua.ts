@@ -116,8 +116,9 @@ function fields.names()
   return names
 end
 
-local function findLabel(label)
-  local at = FIRST_LABEL
+-- Looks from the place at, or from the start.
+local function findLabel(label, at)
+  at = at or FIRST_LABEL
   while state[at] and state[at] ~= label do at = at + 1 + state[at] % WIDTHS end
   return state[at] and at
 end
@@ -135,7 +136,7 @@ end
 local RESET_AT_MS, POSTED_UNTIL_MS = ${KeyFact.resetAtMs + 1}, ${KeyFact.postedUntilMs + 1}
 
 local function keyFact(field)
-  local at = findLabel(${KEY_FACTS_TAG} * WIDTHS + ${KEY_FACTS_WIDTH})
+  local at = findLabel(${KEY_FACTS_TAG} * WIDTHS + ${KEY_FACTS_WIDTH}, plan and plan.nextAt)
   return at and state[at + field] or 0
 end
 

@@ -23,6 +23,8 @@ local function setUpPlan(json)
     rules.recordsLeases = rules.recordsLeases or rule.holds
     if rule.isBudget then rules.hasBudget, rules.budgets[#rules.budgets + 1] = true, rule end
   end
+  -- Where the states that are not the plan's start.
+  rules.nextAt = at
   if planCount == MOST_PLANS then plans, planCount = {}, 0 end
   plans[json], planCount = rules, planCount + 1
   return rules

@@ -129,7 +129,8 @@ export class ScriptRequest {
     numbers[1] = now?.() ?? Number.NaN;
     numbers[2] = Number(isFirstBudget);
     const bytes = Buffer.allocUnsafe(8 * numbers.length);
-    for (let index = 0; index < numbers.length; index++) bytes.writeDoubleLE(numbers[index] as number, 8 * index);
+    for (let index = 0; index < numbers.length; index++)
+      bytes.writeDoubleLE(numbers[index] as number, 8 * index);
     return [String(this.#keys.length), ...this.#keys, bytes, String(owner), ...this.#texts];
   }
 }

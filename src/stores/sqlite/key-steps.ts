@@ -76,11 +76,7 @@ function denialOf(
   return denial ?? (isBehindLine ? behindLine() : undefined);
 }
 
-function take(
-  key: KeyStates,
-  { plan, asks, line }: Step<'take'>,
-  serial: number,
-): (SqliteCharge | Denial)[] {
+function take(key: KeyStates, { plan, asks, line }: Step<'take'>, serial: number): (SqliteCharge | Denial)[] {
   const states = key.statesOf(plan);
   reclaim(key, plan, states);
   const { generation, reclaimed } = key.record;
