@@ -363,7 +363,6 @@ export class Admission {
 
   #onWait({ reason, waiting }: StillWaiting): void {
     const call = this.#call;
-    call.payload.shrink();
     const wait = `${call.attempts} ${reason.scope}`;
     if (wait !== this.#lastWait) call.emit({ type: 'wait', ...reason, waiting });
     this.#lastWait = wait;

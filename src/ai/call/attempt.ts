@@ -159,7 +159,6 @@ export class Attempt implements Receiver {
     } catch (error) {
       this.onError(error);
     }
-    call.payload.shrink();
     call.emit({ type: 'send', attempt: call.attempts, waitedMs: call.waitedMs, upstream: call.upstream });
   }
 

@@ -1,4 +1,5 @@
 // Some providers quote a credential in their errors, and an error can come inside a 200.
+import { ByteSearch } from '../protocol/byte-search.js';
 import { decode, join, NO_BYTES } from '../protocol/bytes.js';
 import type { HeaderRecord } from '../protocol/types.js';
 import type { Receiver } from './types.js';
@@ -16,8 +17,8 @@ const ASTERISK = 0x2a;
 
 interface Secrets {
   readonly key: string | undefined;
-  readonly everywhere: readonly string[];
-  readonly inErrors: readonly string[];
+  readonly everywhere: readonly ByteSearch[];
+  readonly inErrors: readonly ByteSearch[];
 }
 
 /** Those of each upstream, by its `headers`, for as long as its key stays the same. */
@@ -51,17 +52,18 @@ function secretsOf(key: string | undefined, headers: ReadonlyMap<string, string>
 }
 
 /** JSON may escape a slash. The longest come first, since they may contain the others. */
-function spellingsOf(secrets: readonly string[]): string[] {
+function spellingsOf(secrets: readonly string[]): ByteSearch[] {
   return secrets
     .flatMap((secret) => (secret.includes('/') ? [secret, secret.replaceAll('/', '\\/')] : secret))
-    .sort((a, b) => b.length - a.length);
+    .sort((a, b) => b.length - a.length)
+    .map((spelling) => new ByteSearch(spelling));
 }
 
 class Mask implements Receiver {
-  readonly #inErrors: readonly string[];
+  readonly #inErrors: readonly ByteSearch[];
   readonly #receiver: Receiver;
   /** What is blanked from now on. */
-  #secrets: readonly string[];
+  #secrets: readonly ByteSearch[];
   #mayShowError = false;
   #lastText = '\n';
   /** The last bytes, while they could be the start of a secret. A whole event never ends so. */
@@ -86,10 +88,11 @@ class Mask implements Receiver {
     let bytes = this.#held.length === 0 ? chunk : join([this.#held, chunk]);
     let heldFrom = bytes.length;
     for (const secret of this.#secrets) {
-      let at = startOf(secret, bytes, 0);
-      for (; at + secret.length <= bytes.length; at = startOf(secret, bytes, at + secret.length)) {
+      const { length } = secret.text;
+      let at = secret.startIn(bytes, 0);
+      for (; at + length <= bytes.length; at = secret.startIn(bytes, at + length)) {
         if (bytes === chunk) bytes = new Uint8Array(chunk);
-        bytes.fill(ASTERISK, at, at + secret.length);
+        bytes.fill(ASTERISK, at, at + length);
       }
       heldFrom = Math.min(heldFrom, at);
     }
@@ -117,7 +120,7 @@ class Mask implements Receiver {
   }
 }
 
-function withoutSecret(headers: HeaderRecord, secret: string): HeaderRecord {
+function withoutSecret(headers: HeaderRecord, { text: secret }: ByteSearch): HeaderRecord {
   let masked = headers;
   for (const name in headers) {
     const value = headers[name];
@@ -126,17 +129,4 @@ function withoutSecret(headers: HeaderRecord, secret: string): HeaderRecord {
     masked = { ...masked, [name]: typeof value === 'string' ? mask(value) : value.map(mask) };
   }
   return masked;
-}
-
-/** The next place where the bytes spell an ASCII secret, or as much of it as fits before they end. Otherwise their length. */
-function startOf(secret: string, bytes: Uint8Array, from: number): number {
-  const first = secret.charCodeAt(0);
-  for (let at = from; at < bytes.length; at++) {
-    if (bytes[at] !== first) continue;
-    const length = Math.min(secret.length, bytes.length - at);
-    let matched = 1;
-    while (matched < length && bytes[at + matched] === secret.charCodeAt(matched)) matched++;
-    if (matched === length) return at;
-  }
-  return bytes.length;
 }

@@ -1,23 +1,19 @@
 import { capMayBeIgnored, likelyCapName } from '../protocol/apis/openai-chat.js';
 import { withFormModel } from '../protocol/form.js';
 import { isGiven } from '../protocol/json.js';
-import { parseBody } from '../protocol/request.js';
 import { type Rewrites, rewriteBody } from '../protocol/rewrite.js';
 import { type Changes, NO_CHANGES, type Tolerance } from '../protocol/tolerance.js';
 import type { AiRequest } from '../protocol/types.js';
 import type { CallSpec, Destination, UpstreamRequest } from './types.js';
 
-/** Bytes come from a gateway's callers, who may send thousands of bodies at once. */
-const LARGEST_KEPT_PARSED_BYTES = 8192;
-
 /** A call's body, kept for as long as it may be sent again, and the changes that each destination needs. */
 export class Payload {
-  /** As the caller asked, without its parsed body. */
+  /** As the caller asked, without its parsed body, which takes several times the memory of the bytes. */
   readonly request: AiRequest;
   readonly #isSigned: boolean;
+  readonly #isJson: boolean;
   readonly #setsMaxTokens: boolean;
   #body: CallSpec['body'];
-  #parsed: AiRequest['body'];
 
   constructor({ request, body, isSigned = false }: CallSpec) {
     this.request = {
@@ -29,8 +25,7 @@ export class Payload {
     this.#setsMaxTokens = isGiven(request.body?.json.max_tokens);
     this.#isSigned = isSigned;
     this.#body = body;
-    if (typeof body === 'string' || (body?.length ?? 0) <= LARGEST_KEPT_PARSED_BYTES)
-      this.#parsed = request.body;
+    this.#isJson = request.body !== undefined;
   }
 
   get original(): CallSpec['body'] {
@@ -77,15 +72,10 @@ export class Payload {
     const body = this.#body;
     if (asked.isForm && rewrites.model !== undefined && body instanceof Uint8Array)
       return withFormModel(body, rewrites.model);
-    return rewriteBody({ ...asked, body: this.#parsed ?? parseBody(body) }, rewrites) ?? body;
-  }
-
-  /** A parsed body takes several times the memory of its bytes, so a call that waits parses it again if it must. */
-  shrink(): void {
-    this.#parsed = undefined;
+    return (body && this.#isJson ? rewriteBody(asked, body, rewrites) : undefined) ?? body;
   }
 
   release(): void {
-    this.#body = this.#parsed = undefined;
+    this.#body = undefined;
   }
 }

@@ -1,6 +1,7 @@
 // What parsing a body would cost, found from its bytes alone.
+import { endOfString } from './json.js';
 
-const [QUOTE, BACKSLASH, COMMA, COLON] = [0x22, 0x5c, 0x2c, 0x3a];
+const [QUOTE, COMMA, COLON] = [0x22, 0x2c, 0x3a];
 const [OPEN_OBJECT, CLOSE_OBJECT, OPEN_ARRAY, CLOSE_ARRAY] = [0x7b, 0x7d, 0x5b, 0x5d];
 const SPACE = 0x20;
 const BYTE_ORDER_MARK = [0xef, 0xbb, 0xbf];
@@ -27,7 +28,7 @@ export function measureJson(bytes: Uint8Array, limits: JsonSize): JsonSize {
   for (let at = 0; at < bytes.length && values <= limits.values; at++) {
     const byte = bytes[at];
     if (byte === QUOTE) {
-      at = closingQuote(bytes, at);
+      at = endOfString(bytes, at);
     } else if (byte === COLON) {
       if (++keys > limits.keys) break;
     } else if (byte === COMMA) {
@@ -41,10 +42,4 @@ export function measureJson(bytes: Uint8Array, limits: JsonSize): JsonSize {
     }
   }
   return { depth: deepest, values, keys };
-}
-
-function closingQuote(bytes: Uint8Array, opening: number): number {
-  let at = opening + 1;
-  while (at < bytes.length && bytes[at] !== QUOTE) at += bytes[at] === BACKSLASH ? 2 : 1;
-  return at;
 }

@@ -1,5 +1,11 @@
 import type { JsonObject } from './types.js';
 
+/** JSON as it was written: a string, or its UTF-8 bytes. */
+export type JsonText = string | Uint8Array;
+
+const [QUOTE, BACKSLASH] = [0x22, 0x5c];
+/** Calling `indexOf` on bytes costs as much as reading this many. */
+const NEAR_BYTES = 32;
 const EMPTY: JsonObject = Object.freeze({});
 export const MAX_DEPTH = 200;
 
@@ -68,16 +74,27 @@ function countColons(text: string): number {
   return colons;
 }
 
-/** Where the quote is that closes the string which opens at `start`. `text` must be valid JSON. */
-export function endOfString(text: string, start: number): number {
-  let at = start;
-  do at = text.indexOf('"', at + 1);
-  while (isEscaped(text, at));
-  return at;
+export function codeAt(json: JsonText, at: number): number | undefined {
+  return typeof json === 'string' ? json.charCodeAt(at) : json[at];
 }
 
-function isEscaped(text: string, at: number): boolean {
+/** Where the quote is that closes the string which opens at `start`, or the length of `json` if none does. */
+export function endOfString(json: JsonText, start: number): number {
+  let at = start;
+  do at = nextQuote(json, at + 1);
+  while (at >= 0 && isEscaped(json, at));
+  return at < 0 ? json.length : at;
+}
+
+function nextQuote(json: JsonText, from: number): number {
+  if (typeof json === 'string') return json.indexOf('"', from);
+  const farAt = Math.min(from + NEAR_BYTES, json.length);
+  for (let at = from; at < farAt; at++) if (json[at] === QUOTE) return at;
+  return json.indexOf(QUOTE, farAt);
+}
+
+function isEscaped(json: JsonText, at: number): boolean {
   let start = at;
-  while (text[start - 1] === '\\') start--;
+  while (codeAt(json, start - 1) === BACKSLASH) start--;
   return (at - start) % 2 === 1;
 }

@@ -94,7 +94,7 @@ export function tallyInput(api: Api, model: string, body: JsonObject): Tally {
   return tally;
 }
 
-export function parseBody(body: RawRequest['body']): AiRequest['body'] {
+function parseBody(body: RawRequest['body']): AiRequest['body'] {
   if (body === undefined || body instanceof FormData) return undefined;
   if (typeof body !== 'string' && !startsAsObject(body)) return undefined;
   const text = typeof body === 'string' ? body.replace(/^\uFEFF/, '') : decode(body);

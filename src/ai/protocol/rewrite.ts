@@ -1,7 +1,7 @@
 import { apiNamed } from './apis/apis.js';
 import { capMayBeIgnored, likelyCapName } from './apis/openai-chat.js';
-import { isGiven } from './json.js';
-import { patchJson } from './json-patch.js';
+import { isGiven, type JsonText } from './json.js';
+import { outlineOf, parseWithout, patchJson } from './json-patch.js';
 import type { AiRequest, CapName, JsonObject } from './types.js';
 
 export interface Rewrites {
@@ -17,10 +17,14 @@ export interface Rewrites {
   streamUsage?: boolean | undefined;
 }
 
-/** The new body, or `undefined` if nothing needs to change. All that is not changed stays as it was written. */
-export function rewriteBody(request: AiRequest, rewrites: Rewrites): string | undefined {
-  if (request.body === undefined) return undefined;
-  const { text, json } = request.body;
+/**
+ * The new body, or `undefined` if nothing needs to change. All that is not changed stays as it was written.
+ * `body` must be a JSON object, from which `request` was read.
+ */
+export function rewriteBody(request: AiRequest, body: JsonText, rewrites: Rewrites): JsonText | undefined {
+  const api = request.api && apiNamed(request.api);
+  const outline = outlineOf(body);
+  const json = parseWithout(body, [...(api?.contentFields ?? []), ...(api?.schemaFields ?? [])], outline);
   const { model = json.model } = rewrites;
   const patch = {
     ...(json.model !== undefined && model !== json.model && { model }),
@@ -28,7 +32,7 @@ export function rewriteBody(request: AiRequest, rewrites: Rewrites): string | un
     ...capPatch({ ...request, model: rewrites.model ?? request.model }, json, rewrites),
     ...(rewrites.streamUsage && request.lacksStreamUsage && { stream_options: { include_usage: true } }),
   };
-  return Object.keys(patch).length === 0 ? undefined : patchJson(text, patch);
+  return Object.keys(patch).length === 0 ? undefined : patchJson(body, patch, outline);
 }
 
 function capPatch(

@@ -1,4 +1,4 @@
-import { parseJson } from './json.js';
+import { endOfString, parseJson } from './json.js';
 import { addText, type TextSize } from './text-size.js';
 import type { OutputSeen } from './types.js';
 
@@ -10,8 +10,9 @@ const OTHER_OUTPUT = /"(?:functionCall|function|inlineData|b64_json|audio|url|re
 const LIST_OF_RESULTS = /"(?:data|results|embeddings?|predictions|values)"\s*:\s*[[{]\s*[^\]\s]/;
 /** An event of the Responses API that repeats what its deltas have said. */
 const REPEAT = /"type"\s*:\s*"[\w.]+\.(?:done|completed|incomplete)"/;
+/** An event that says why the model stopped. Each choice starts at a rare text and looks back, which is twice as fast. */
 const FINISH =
-  /"(?:finish_?reason|stop_reason|done_reason|reason)"\s*:\s*"(\w+)"|"(?:response\.output_text\.done|\w+\.completed|message_(?:delta|stop))"|^\[DONE\]$/i;
+  /eason(?<="(?:finish_?|stop_|done_)?[rR]eason)"\s*:\s*"(\w+)"|\.output_text\.done"|\.completed(?<="\w+\.completed)"|"message_(?:delta|stop)"/;
 /** The start of work that is billed but may show no text. */
 const THINKING = /"type"\s*:\s*"(?:reasoning|(?:redacted_)?thinking|thought|server_tool_use|\w+_call)"/;
 const CAP_REACHED = /^(?:length|max_tokens|max_output_tokens)$/i;
@@ -52,7 +53,7 @@ export class ShownOutput implements OutputSeen {
     if (!this.any) this.#hasOtherOutput = OTHER_OUTPUT.test(event) || LIST_OF_RESULTS.test(event);
     if (!this.any) this.#hasThought ||= THINKING.test(event);
     const finish = FINISH.exec(event);
-    this.ended = finish !== null || (this.ended && !hasText);
+    this.ended = finish !== null || event === '[DONE]' || (this.ended && !hasText);
     this.reachedCap ||= finish !== null && CAP_REACHED.test(finish[1] ?? '');
     return hasText;
   }
@@ -64,7 +65,7 @@ export class ShownOutput implements OutputSeen {
       const mayRepeat = field[1] === 'text' || field[1] === 'arguments';
       if (mayRepeat && this.any && REPEAT.test(event)) break;
       const start = TEXT.lastIndex;
-      const end = endOfText(event, start);
+      const end = endOfString(event, start - 1);
       const text = event.slice(start, end);
       addText(this.#size, text.includes('\\') ? String(parseJson(`"${text}"`) ?? text) : text);
       TEXT.lastIndex = end;
@@ -72,11 +73,4 @@ export class ShownOutput implements OutputSeen {
     }
     return found;
   }
-}
-
-/** Where the JSON string ends whose first character is at `start`. The event need not be valid JSON. */
-function endOfText(event: string, start: number): number {
-  let at = start;
-  while (at < event.length && event[at] !== '"') at += event[at] === '\\' ? 2 : 1;
-  return at;
 }

@@ -17,7 +17,7 @@ export interface TapOptions {
 const MAX_PENDING_BYTES = 256 * 1024;
 /** Once content has begun, only an event with one of these is worth parsing. */
 const NEWSWORTHY =
-  /"(?:usage|error)"\s*:\s*[{"]|"(?:usageMetadata|finishReason|eval_count|response\.failed)"|:\s*"(?:error|fallback)"/;
+  /"(?:usage"\s*:\s*[{"]|error"(?!\s*:\s*[^{"\s])|(?:usageMetadata|finishReason|eval_count|response\.failed|fallback)")/;
 
 /** Starts watching the 2xx body that answers `request`. */
 export function tapBody(request: AiRequest, headers: HeaderRecord, options: TapOptions = {}): BodyTap {

@@ -1,3 +1,6 @@
+// Estimates the tokens of a text with no tokeniser, from the kinds of character that follow each other in it.
+// It walks the text's UTF-8 bytes, which V8 reads three times as fast as the characters of a string.
+
 export interface TextSize {
   likelyTokens: number;
   utf8Bytes: number;
@@ -5,8 +8,9 @@ export interface TextSize {
 }
 
 const [LOWER, UPPER, DIGIT, SPACE, BREAK, MARK, OTHER] = [0, 1, 2, 3, 4, 5, 6] as const;
+const ASCII = 128;
 
-const ASCII_KINDS = Uint8Array.from({ length: 128 }, (_, code) => {
+const ASCII_KINDS = Uint8Array.from({ length: ASCII }, (_, code) => {
   const char = String.fromCharCode(code);
   if (/[a-z]/.test(char)) return LOWER;
   if (/[A-Z]/.test(char)) return UPPER;
@@ -15,30 +19,58 @@ const ASCII_KINDS = Uint8Array.from({ length: 128 }, (_, code) => {
   return /\s/.test(char) ? BREAK : MARK;
 });
 
-/** Tokens for an ASCII character (column) after each kind of character (row), fitted to o200k_base. */
+/** Hundredths of a token for an ASCII character (column) after each kind of character (row), fitted to o200k_base. */
 // biome-ignore format: a table
-const ASCII_TOKENS = Float64Array.from([
+const ASCII_COSTS = [
   // lower upper digit space break mark
-  0.03, 1.0, 1.3, 0.0, 1.0, 0.9, // lower
-  0.1, 0.25, 1.3, 0.0, 1.0, 0.9, // upper
-  1.0, 1.0, 0.3, 0.0, 1.0, 1.0, // digit
-  0.95, 1.0, 2.0, 0.1, 0.5, 1.0, // space
-  1.0, 1.0, 1.0, 0.7, 0.05, 1.0, // break
-  0.6, 0.7, 1.0, 0.0, 0.05, 0.15, // mark
-  0.3, 0.8, 1.0, 0.0, 0.5, 0.8, // other
-]);
+  [   3,   100,  130,    0,  100,   90], // lower
+  [  10,    25,  130,    0,  100,   90], // upper
+  [ 100,   100,   30,    0,  100,  100], // digit
+  [  95,   100,  200,   10,   50,  100], // space
+  [ 100,   100,  100,   70,    5,  100], // break
+  [  60,    70,  100,    0,    5,   15], // mark
+  [  30,    80,  100,    0,   50,   80], // other
+];
 
-/** Letters past this many in a row are no common word, and take a token for every four. */
-const WORD_LENGTH = 10;
+/**
+ * All that there is to know of a character after a kind of character, at `kind << 7 | code`. The low byte is its cost,
+ * bit 8 says that it starts a word, and bit 9 that it continues one. So the loop below counts with no branch to mispredict.
+ */
+const STEPS = Uint16Array.from(
+  ASCII_COSTS.flatMap((costs, previous) =>
+    Array.from(ASCII_KINDS, (kind) => {
+      const startsWord = previous === SPACE && kind <= UPPER;
+      const continuesWord = previous === LOWER && kind === LOWER;
+      return (costs[kind] as number) | (Number(startsWord) << 8) | (Number(continuesWord) << 9);
+    }),
+  ),
+);
 
-/** Tokens for one UTF-16 unit outside ASCII, by script. */
-function scriptTokens(code: number): number {
-  if (code < 0x370) return 0.7; // accented Latin
-  if (code >= 0x400 && code < 0x530) return 0.3; // Cyrillic
-  if (code < 0x900) return 0.42; // Greek, Hebrew, Arabic
-  if (code < 0xe80) return 0.42; // India's scripts, Thai
-  if (code >= 0x1e00 && code < 0x1f00) return 0.7; // Vietnamese
-  return 0.85; // Chinese, Japanese, Korean, symbols, half an emoji
+/** Hundredths of a token for a character outside ASCII, by the script that its first two bytes show. */
+function scriptCost(first: number, second: number): number {
+  if (first >= 0xf0) return 170; // emoji
+  const code =
+    first < 0xe0 ? ((first & 0x1f) << 6) | (second & 0x3f) : ((first & 0xf) << 12) | ((second & 0x3f) << 6);
+  if (code < 0x370) return 70; // accented Latin
+  if (code >= 0x400 && code < 0x530) return 30; // Cyrillic
+  if (code < 0xe80) return 42; // Greek, Hebrew, Arabic, India's scripts, Thai
+  if (code >= 0x1e00 && code < 0x1f00) return 70; // Vietnamese
+  return 85; // Chinese, Japanese, Korean, symbols
+}
+
+const encoder = new TextEncoder();
+/** A text passes through here a piece at a time. */
+const piece = new Uint8Array(32 * 1024);
+/** Calling the encoder costs as much as copying this many characters. */
+const SHORT_TEXT = 24;
+
+/** Fills `piece` with as many whole characters as fit, from the start of `text`. */
+function encodePiece(text: string): { read: number; written: number } {
+  const { length } = text;
+  let at = 0;
+  if (length <= SHORT_TEXT)
+    for (; at < length && text.charCodeAt(at) < ASCII; at++) piece[at] = text.charCodeAt(at);
+  return at === length ? { read: at, written: at } : encoder.encodeInto(text, piece);
 }
 
 /**
@@ -46,29 +78,37 @@ function scriptTokens(code: number): number {
  * both stand alone, which gives the upper bound.
  */
 export function addText(size: TextSize, text: string): void {
-  let tokens = 0;
-  let bytes = text.length;
+  // Once bundled, a module's constants are loaded afresh at each use, so the loop has only locals and literals.
+  const steps = STEPS;
+  const kinds = ASCII_KINDS;
+  const utf8 = piece;
+  let cost = 0;
+  let bytes = 0;
   let words = 0;
   let letters = 0;
   let previous: number = BREAK;
-  for (let at = 0; at < text.length; at++) {
-    const code = text.charCodeAt(at);
-    if (code >= 128) {
-      // The two halves of a surrogate pair make four bytes; a lone half makes three.
-      const opensPair = (text.codePointAt(at) as number) > 0xffff;
-      if (!opensPair) bytes += code < 0x800 ? 1 : 2;
-      tokens += scriptTokens(code);
-      previous = OTHER;
-      letters = 0;
-      continue;
+  for (let rest = text; rest !== ''; ) {
+    const { read, written } = encodePiece(rest);
+    rest = rest.slice(read);
+    bytes += written;
+    for (let at = 0, end = written | 0; at < end; at++) {
+      const byte = utf8[at] as number;
+      if (byte >= 0x80) {
+        cost += scriptCost(byte, utf8[at + 1] as number);
+        at += byte < 0xe0 ? 1 : byte < 0xf0 ? 2 : 3;
+        previous = OTHER;
+        continue;
+      }
+      const step = steps[(previous << 7) | byte] as number;
+      cost += step & 0xff;
+      words += (step >> 8) & 1;
+      letters = (letters + 1) * (step >> 9);
+      // Letters past ten in a row are no common word, and take a token for every four.
+      if (letters >= 10) cost += 22;
+      previous = kinds[byte] as number;
     }
-    const kind = ASCII_KINDS[code] as number;
-    if (kind <= UPPER && previous === SPACE) words++;
-    letters = kind === previous && kind === LOWER ? letters + 1 : 0;
-    tokens += letters >= WORD_LENGTH ? 0.25 : (ASCII_TOKENS[previous * 6 + kind] as number);
-    previous = kind;
   }
-  size.likelyTokens += tokens;
+  size.likelyTokens += cost / 100;
   size.utf8Bytes += bytes;
   size.maxTokens += bytes - words;
 }

@@ -1,7 +1,9 @@
+import { ByteSearch } from './byte-search.js';
 import { decode, join, NO_BYTES } from './bytes.js';
 import { isGiven, isObject, listOf, objectOf, parseJson } from './json.js';
 
-const LF = 10;
+const [LF, SPACE, COLON, OPEN_OBJECT] = [0x0a, 0x20, 0x3a, 0x7b];
+const USAGE_KEY = new ByteSearch('"usage"');
 /** No usage chunk is longer. */
 const MAX_HELD_BYTES = 8192;
 const HAS_USAGE = /"usage"\s*:\s*\{/;
@@ -22,8 +24,14 @@ export class UsageFilter {
     const bytes = this.#held.length === 0 ? chunk : join([this.#held, chunk]);
     const kept: Uint8Array[] = [];
     let keptFrom = 0;
-    let lineStart = 0;
-    for (let lineEnd = bytes.indexOf(LF) + 1; lineEnd > 0; lineEnd = bytes.indexOf(LF, lineEnd) + 1) {
+    // The lines before the first that has a usage need no reading.
+    let lineStart = this.#removing ? 0 : bytes.lastIndexOf(LF, firstUsageIn(bytes)) + 1;
+    this.#midLine &&= lineStart === 0;
+    for (
+      let lineEnd = bytes.indexOf(LF, lineStart) + 1;
+      lineEnd > 0;
+      lineEnd = bytes.indexOf(LF, lineEnd) + 1
+    ) {
       if (this.#removes(bytes.subarray(lineStart, lineEnd))) {
         kept.push(bytes.subarray(keptFrom, lineStart));
         keptFrom = lineEnd;
@@ -58,6 +66,16 @@ export class UsageFilter {
     const text = decode(unfinished);
     if (text === '\r') return this.#removing;
     return text.startsWith('data:') ? !HAS_CHOICE.test(text) : 'data:'.startsWith(text);
+  }
+}
+
+/** Where the first key `usage` is whose value is an object, or else the length of the bytes. */
+function firstUsageIn(bytes: Uint8Array): number {
+  for (let at = 0; ; ) {
+    const keyAt = USAGE_KEY.startIn(bytes, at);
+    at = keyAt + USAGE_KEY.text.length;
+    while (at < bytes.length && (bytes[at] === COLON || (bytes[at] as number) <= SPACE)) at++;
+    if (at >= bytes.length || bytes[at] === OPEN_OBJECT) return keyAt;
   }
 }
 

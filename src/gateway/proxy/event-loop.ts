@@ -7,7 +7,7 @@ const LONGEST_REST_MS = 40;
 /** A job of this `parseCost` is no more work than the rest of its call, and never waits. */
 const NEGLIGIBLE_COST = 16 * 1024;
 /** In one turn of the event loop, each tenant's jobs need not wait until their `parseCost` adds up to this. */
-const UNQUEUED_COST = 1024 * 1024;
+export const UNQUEUED_COST: number = 1024 * 1024;
 /** In one turn of the event loop, this many of each tenant's paused transfers are resumed. */
 const RESUMED_AT_ONCE = 2;
 /** Taking in this much of an upload costs about a millisecond. */

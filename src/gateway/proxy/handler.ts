@@ -32,7 +32,15 @@ import { addOwnHeaders, preflightHeaders } from './own-headers.js';
 import { allReferences } from './ownership.js';
 import type { Inbound } from './permission.js';
 import { place } from './placement.js';
-import { detached, formOf, isMultipart, parseCostOf, type Received, readReceived } from './reading.js';
+import {
+  detached,
+  formOf,
+  isMultipart,
+  LARGE_COST,
+  parseCostOf,
+  type Received,
+  readReceived,
+} from './reading.js';
 import { sendRefusal } from './refuse.js';
 import { type Caller, Relay } from './relay.js';
 import { readUpload } from './upload.js';
@@ -138,7 +146,7 @@ export class ProxyHandler {
     entry: RequestLog,
   ): Promise<Admitted> {
     const { method, url, headers, target, parseCost } = received;
-    const isLarge = parseCost === Infinity;
+    const isLarge = parseCost > LARGE_COST;
     const form = isMultipart(headers) ? await formOf(received) : undefined;
     const asked = readReceived(received, form);
     const summary = { request: { ...asked, body: undefined }, modelInBody: asked.body?.json.model };
@@ -148,9 +156,9 @@ export class ProxyHandler {
     const lookup = this.#storedStateOf(received, asked, form, caller.hold);
     const state = lookup && (await lookup);
     const registry = this.#registry();
-    const owner = registry.config.hasTenants
-      ? registry.keyring.identify(url, headers).tenant.storedName
-      : undefined;
+    // The key is checked again, since an upload can outlast it.
+    const identity = registry.keyring.identify(url, headers);
+    const owner = registry.config.hasTenants ? identity.tenant.storedName : undefined;
     const polled = polledMaker(request, state);
     const isOwnPoll = polled !== undefined && polled.tenant === owner;
     if (isOwnPoll) request = { ...asPollOf(request, polled), body: undefined };
@@ -169,7 +177,7 @@ export class ProxyHandler {
       isOwnPoll,
     };
 
-    const placement = place(registry, inbound);
+    const placement = place(registry, identity, inbound);
     const [first, second] = placement.destinations;
     const hasOwnKey = first?.member?.passesKeysOn;
     if (!hasOwnKey && asksForModels(target, request)) return 'asksForModels';
@@ -222,7 +230,10 @@ export class ProxyHandler {
   }
 
   #placerOf(inbound: Inbound): CallSpec['placeAgain'] {
-    return () => place(this.#registry(), inbound);
+    return () => {
+      const registry = this.#registry();
+      return place(registry, registry.keyring.identify(inbound.url, inbound.headers), inbound);
+    };
   }
 
   #start(spec: CallSpec, inbound: Inbound, caller: Caller, entry: RequestLog): void {

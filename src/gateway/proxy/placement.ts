@@ -11,6 +11,7 @@ import {
   type Upstream,
 } from '../../ai/gateway.js';
 import type { UpstreamConfig } from '../config/schema.js';
+import type { Identity } from '../registry/keyring.js';
 import type { Registry } from '../registry/registry.js';
 import type { Tenant } from '../registry/tenant.js';
 import { passesKeysOn } from '../registry/upstreams.js';
@@ -19,10 +20,9 @@ import { type Inbound, isAllowedUnmetered, objectionTo } from './permission.js';
 
 const LONGEST_USER = 128;
 
-/** Whose call it is and where it may go, under one version of the file. Throws a `RefusalError` if it may go nowhere. */
-export function place(registry: Registry, inbound: Inbound): Placement {
-  const { url, headers, request, target, home } = inbound;
-  const { tenant, member } = registry.keyring.identify(url, headers);
+/** Where a call may go and under which limits, under one version of the file. Throws a `RefusalError` if it may go nowhere. */
+export function place(registry: Registry, { tenant, member }: Identity, inbound: Inbound): Placement {
+  const { headers, request, target, home } = inbound;
   const preferred = upstreamsAllowing(registry, tenant, inbound);
   const query = { request, target, home, allowed: tenant.config.upstreams, preferred };
   const routed = registry.routing.route(query, [registry.scope]);

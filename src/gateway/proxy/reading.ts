@@ -15,11 +15,12 @@ import {
   structureProblem,
   type Target,
 } from '../../ai/gateway.js';
+import { UNQUEUED_COST } from './event-loop.js';
 
 const JSON_LIMITS: JsonSize = { depth: MAX_DEPTH, values: 500_000, keys: 100_000 };
 const MAX_FORM_PARTS = 1000;
-/** A body of this `parseCost` is read in a few milliseconds. One that costs more is called large. */
-const LARGE_COST = 256 * 1024;
+/** What is read from a body of a higher `parseCost` is kept only as a `detached` copy. */
+export const LARGE_COST: number = 256 * 1024;
 const COST_OF_A_VALUE = 100;
 const MODEL_FIELD = /^model$/i;
 const LONGEST_MODEL = 256;
@@ -39,12 +40,12 @@ export interface Received {
 type Fields = [name: string, value: unknown][];
 
 /**
- * What reading or changing a body costs: its bytes, and more for each JSON key or value. It is `Infinity` for a large
- * one, which alone would hold up other calls.
+ * What reading or changing a body costs: its bytes, and more for each JSON key or value. It is `Infinity` for one
+ * which alone would hold up other calls.
  */
 export function parseCostOf(body: Buffer | undefined): number {
   if (body === undefined) return 0;
-  const most = (LARGE_COST - body.length) / COST_OF_A_VALUE;
+  const most = (UNQUEUED_COST - body.length) / COST_OF_A_VALUE;
   if (most < 0) return Infinity;
   const { values, keys } = measureJson(body, { depth: Infinity, values: most, keys: most });
   return values + keys > most ? Infinity : body.length + (values + keys) * COST_OF_A_VALUE;
@@ -76,7 +77,7 @@ function boundaryOf(contentType: string): string | null {
 
 /**
  * What the request asks for. JSON that is past a limit is never parsed: a call to a model is refused, and any other
- * is taken for an upload, as a large batch is. Only a large body can have too many values.
+ * is taken for an upload, as a large batch is. A body whose `parseCost` is finite cannot have too many values.
  */
 export function readReceived(received: Received, form: FormData | undefined): AiRequest {
   const { method, headers, target, body, parseCost } = received;

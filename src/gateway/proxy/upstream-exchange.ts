@@ -17,6 +17,8 @@ const LF = 0x0a;
 const MOST_KEPT_BYTES = 1024 * 1024;
 /** An answer that brings this many bytes in less than this time pauses, so that other sockets are read. */
 const FAST = { bytes: 64 * 1024, ms: 250 };
+/** Chunks are joined only up to this size, so that a slow caller can still pause the socket in time. */
+const MOST_JOINED_BYTES = 32 * 1024;
 const CANCELLED = new Error('The attempt was cancelled');
 
 /** One request to an upstream. It hands on plain bytes, even from one that compresses unasked. */
@@ -30,6 +32,9 @@ export class UpstreamExchange implements Dispatcher.DispatchHandler {
   #decoder: Transform | undefined;
   #isEventStream = false;
   #keptBytes = 0;
+  /** The chunks that the socket's latest read has brought. */
+  #arrived: Buffer[] = [];
+  #arrivedBytes = 0;
   readonly #recent = { bytes: 0, sinceMs: 0 };
   #pauses = 0;
 
@@ -79,7 +84,9 @@ export class UpstreamExchange implements Dispatcher.DispatchHandler {
 
   onResponseData(controller: Dispatcher.DispatchController, chunk: Buffer): void {
     if (this.#createDecoder === undefined) {
-      this.#pass(chunk);
+      if (this.#arrived.push(chunk) === 1) process.nextTick(() => this.#passArrived());
+      this.#arrivedBytes += chunk.length;
+      if (this.#arrivedBytes >= MOST_JOINED_BYTES) this.#passArrived();
       return;
     }
     // Made at the first byte, since a decoder takes an empty body for a broken one.
@@ -87,11 +94,17 @@ export class UpstreamExchange implements Dispatcher.DispatchHandler {
       .on('data', (plain: Buffer) => this.#pass(plain))
       .on('drain', () => controller.resume())
       .on('end', () => this.#receiver.onEnd())
-      .on('error', (error) => {
-        this.#receiver.onError(error);
-        controller.abort(error);
-      });
+      .on('error', (error) => this.#fail(error));
     if (!this.#decoder.write(chunk)) controller.pause();
+  }
+
+  /** Each event of a stream is a chunk of its own. Those that came together go on together, which costs far less. */
+  #passArrived(): void {
+    const chunks = this.#arrived;
+    if (chunks.length === 0) return;
+    this.#arrived = [];
+    this.#arrivedBytes = 0;
+    this.#pass(chunks.length === 1 ? (chunks[0] as Buffer) : Buffer.concat(chunks));
   }
 
   /** An event is kept, as text, until its line ends, and one with a picture in it has megabytes. */
@@ -102,8 +115,18 @@ export class UpstreamExchange implements Dispatcher.DispatchHandler {
       'answer',
       this.#isEventStream ? 2 * this.#keptBytes : Math.min(this.#keptBytes, MOST_KEPT_BYTES),
     );
-    this.#receiver.onData(chunk);
+    try {
+      this.#receiver.onData(chunk);
+    } catch (error) {
+      // Outside undici's own callbacks, nothing else would catch it.
+      this.#fail(error as Error);
+    }
     this.#pauseIfFast(chunk.length);
+  }
+
+  #fail(error: Error): void {
+    this.#receiver.onError(error);
+    this.#controller?.abort(error);
   }
 
   #pauseIfFast(bytes: number): void {
@@ -118,11 +141,13 @@ export class UpstreamExchange implements Dispatcher.DispatchHandler {
   }
 
   onResponseEnd(): void {
+    this.#passArrived();
     if (this.#decoder === undefined) this.#receiver.onEnd();
     else this.#decoder.end();
   }
 
   onResponseError(_controller: Dispatcher.DispatchController, error: Error): void {
+    this.#passArrived();
     this.#decoder?.destroy();
     this.#receiver.onError(error);
   }

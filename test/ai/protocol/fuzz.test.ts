@@ -5,9 +5,8 @@ import { costOf } from '../../../src/ai/cost/cost.js';
 import { maxCostOf } from '../../../src/ai/cost/hold.js';
 import { classify, classifyEmbedded } from '../../../src/ai/protocol/outcome.js';
 import { readLimits } from '../../../src/ai/protocol/readings.js';
-import { rewriteBody } from '../../../src/ai/protocol/rewrite.js';
 import { tapBody } from '../../../src/ai/protocol/tap.js';
-import { CHAT, GENERATE, MESSAGES, NOW, post, RESPONSES } from './support.js';
+import { CHAT, GENERATE, MESSAGES, NOW, post, RESPONSES, rewritten } from './support.js';
 
 const RUNS = { seed: 5, numRuns: 1500 };
 const price = priceBook({ provider: 'anthropic' }).find('', 'claude-sonnet-4-5', NOW);
@@ -82,9 +81,9 @@ it('reads any request', () => {
         const request = post(url, { model: 'm', ...json });
         expectSaneNumbers([request.estimate, request.extras, request.outputCap, maxCostOf(price, request)]);
         expect(request.estimate.maxInputTokens).toBeGreaterThanOrEqual(request.estimate.inputTokens);
-        const rewritten = rewriteBody(request, { outputCap: 9, streamUsage: true });
-        if (rewritten === undefined) return;
-        expect(post(url, rewritten)).toMatchObject({
+        const changed = rewritten(request, { outputCap: 9, streamUsage: true });
+        if (changed === undefined) return;
+        expect(post(url, changed)).toMatchObject({
           outputCap: request.outputCap ?? 9,
           lacksStreamUsage: false,
         });

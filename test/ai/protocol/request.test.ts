@@ -1,8 +1,7 @@
 import { describe, expect, it } from 'vitest';
 import { credentialOf } from '../../../src/ai/protocol/credential.js';
 import { modelsOf, readRequest } from '../../../src/ai/protocol/request.js';
-import { rewriteBody } from '../../../src/ai/protocol/rewrite.js';
-import { CHAT, chat, claude, GENERATE, HELLO, MESSAGES, post, RESPONSES } from './support.js';
+import { CHAT, chat, claude, GENERATE, HELLO, MESSAGES, post, RESPONSES, rewritten } from './support.js';
 
 const BODY = { model: 'm', messages: HELLO };
 
@@ -208,7 +207,7 @@ describe('rewrites', () => {
 
   it('appends, keeping the bytes that were there', () => {
     const start = '{ "model": "gpt-5", "seed": 12345678901234567891, "stream": true ';
-    expect(rewriteBody(post(CHAT, `${start}}\n`), both)).toBe(
+    expect(rewritten(post(CHAT, `${start}}\n`), both)).toBe(
       `${start},"max_completion_tokens":64,"stream_options":{"include_usage":true}}\n`,
     );
   });
@@ -217,12 +216,19 @@ describe('rewrites', () => {
     const body = (model, cap, options) =>
       `{\n "seed" : 12345678901234567891, ${cap}"logit_bias": {"9": 1.0, "2": -1},\n "mod\\u0065l" : "${model}" , "x": ["}", "\\\\", {"model": 1}], "stream": true, "stream_options": { "a": 1e3 ${options}}\n}`;
     const request = post(CHAT, body('chat', '"n_predict": -1, ', ''));
-    expect(rewriteBody(request, { ...both, model: 'gpt-5' })).toBe(
+    expect(rewritten(request, { ...both, model: 'gpt-5' })).toBe(
       body('gpt-5', '', ',"include_usage":true').replace(/}$/, ',"max_completion_tokens":64}'),
     );
-    expect(rewriteBody(post(GENERATE, '{"generation_config": {"seed": 9007199254740993}}'), both)).toBe(
+    expect(rewritten(post(GENERATE, '{"generation_config": {"seed": 9007199254740993}}'), both)).toBe(
       '{"generation_config": {"seed": 9007199254740993,"maxOutputTokens":64}}',
     );
+  });
+
+  it.each([
+    ['{"n_predict":0.5,"max_new_tokens":0.5,"model":"ä"}', '{"model":"ä","max_tokens":64}'],
+    ['{"model":"ä","n_predict":0.5,"x":"ü"}', '{"model":"ä","x":"ü","max_tokens":64}'],
+  ])('leaves no stray comma where it removes a field of %s', (body, changed) => {
+    expect(rewritten(post(CHAT, body), both)).toBe(changed);
   });
 
   it.each([
@@ -231,21 +237,20 @@ describe('rewrites', () => {
     [CHAT, '{"model": "a", "model": "c"}', '{"model": "b", "model": "b"}'],
     [CHAT, '{"model": "b"}', undefined],
     [GENERATE, '{}', undefined],
-  ])('replaces the model at %s in %s', (url, body, rewritten) => {
-    expect(rewriteBody(post(url, body), { model: 'b' })).toBe(rewritten);
+  ])('replaces the model at %s in %s', (url, body, changed) => {
+    expect(rewritten(post(url, body), { model: 'b' })).toBe(changed);
   });
 
   it('changes nothing that needs no change', () => {
-    expect(rewriteBody(chat({ max_tokens: 9 }), both)).toBeUndefined();
-    expect(rewriteBody(claude({ stream: true }), both)).toBeUndefined();
-    expect(rewriteBody(post(CHAT, 'text'), both)).toBeUndefined();
-    expect(rewriteBody(claude({ max_tokens: 0 }), both)).toBeUndefined();
-    expect(rewriteBody(chat({ max_tokens: 0 }), both)).toBeUndefined();
-    expect(rewriteBody(post(`${RESPONSES}/compact`, { model: 'm' }), both)).toBeUndefined();
+    expect(rewritten(chat({ max_tokens: 9 }), both)).toBeUndefined();
+    expect(rewritten(claude({ stream: true }), both)).toBeUndefined();
+    expect(rewritten(claude({ max_tokens: 0 }), both)).toBeUndefined();
+    expect(rewritten(chat({ max_tokens: 0 }), both)).toBeUndefined();
+    expect(rewritten(post(`${RESPONSES}/compact`, { model: 'm' }), both)).toBeUndefined();
   });
 
   it('renames a cap only where the service may ignore it', () => {
-    const firmed = (fields) => rewriteBody(chat({ max_completion_tokens: 9, ...fields }), { firmCap: true });
+    const firmed = (fields) => rewritten(chat({ max_completion_tokens: 9, ...fields }), { firmCap: true });
     expect(JSON.parse(firmed({ model: 'deepseek-chat' }))).toEqual({
       model: 'deepseek-chat',
       messages: HELLO,
@@ -258,7 +263,7 @@ describe('rewrites', () => {
 
   it('keeps other stream options, and removes caps that meant none', () => {
     const request = chat({ model: 'deepseek-chat', stream: true, stream_options: { a: 1 }, n_predict: -1 });
-    expect(JSON.parse(rewriteBody(request, both))).toEqual({
+    expect(JSON.parse(rewritten(request, both))).toEqual({
       model: 'deepseek-chat',
       messages: HELLO,
       stream: true,
@@ -277,6 +282,6 @@ describe('rewrites', () => {
     [GENERATE, { generation_config: {}, generationConfig: { maxOutputTokens: 900 } }],
     [GENERATE, { generation_config: { temperature: 0, max_output_tokens: -1 } }],
   ])('writes a cap that %s reads back from %j', (url, body) => {
-    expect(post(url, rewriteBody(post(url, body), both)).outputCap).toBe(64);
+    expect(post(url, rewritten(post(url, body), both)).outputCap).toBe(64);
   });
 });

@@ -5,9 +5,8 @@ import { costOf } from '../../../src/ai/cost/cost.js';
 import { maxCostOf } from '../../../src/ai/cost/hold.js';
 import { classify } from '../../../src/ai/protocol/outcome.js';
 import { readLimits } from '../../../src/ai/protocol/readings.js';
-import { rewriteBody } from '../../../src/ai/protocol/rewrite.js';
 import { tapBody } from '../../../src/ai/protocol/tap.js';
-import { CHAT, GENERATE, HELLO, MESSAGES, NOW, post, RESPONSES } from './support.js';
+import { CHAT, GENERATE, HELLO, MESSAGES, NOW, post, RESPONSES, rewritten } from './support.js';
 
 // The sandbox shares no code with these readers, so each checks the other.
 const sandboxWith = (options) =>
@@ -43,7 +42,7 @@ it.each([
     prices: { input: 2, output: 8 },
   });
   const asked = post(path, { model: 'm', ...fields });
-  const body = rewriteBody(asked, { outputCap: 40, streamUsage: true }) ?? asked.body.text;
+  const body = rewritten(asked, { outputCap: 40, streamUsage: true }) ?? asked.body.text;
   const request = post(path, body);
   const { response, headers } = await send(sandbox, path, body);
   const tap = tapBody(request, headers);

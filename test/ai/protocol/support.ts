@@ -1,4 +1,6 @@
+import { expect } from 'vitest';
 import { readRequest } from '../../../src/ai/protocol/request.js';
+import { rewriteBody } from '../../../src/ai/protocol/rewrite.js';
 
 export const CHAT = '/v1/chat/completions';
 export const MESSAGES = '/v1/messages';
@@ -10,6 +12,14 @@ export const NOW = Date.UTC(2026, 11, 1, 12);
 export function post(url, body, headers = {}) {
   const raw = typeof body === 'string' || body instanceof Uint8Array ? body : JSON.stringify(body);
   return readRequest({ method: 'POST', url, headers, body: raw });
+}
+
+/** Rewrites a request's body both as a string and as bytes, which must come to the same. */
+export function rewritten(request, rewrites) {
+  const { text } = request.body;
+  const [asText, asBytes] = [text, Buffer.from(text)].map((body) => rewriteBody(request, body, rewrites));
+  expect(asBytes && Buffer.from(asBytes).toString()).toBe(asText);
+  return asText;
 }
 
 export const chat = (fields = {}) => post(CHAT, { model: 'gpt-4.1', messages: HELLO, ...fields });
