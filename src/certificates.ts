@@ -1,7 +1,7 @@
 import { X509Certificate } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { resolve } from 'node:path';
-import { TokenweirError } from './errors.js';
+import { badInput } from './errors.js';
 
 /** The text of a `ca` file. TLS would take a file with no certificate in it, and then trust nothing. */
 export function readCertificates(path: string, folder = '.'): string {
@@ -12,6 +12,6 @@ export function readCertificates(path: string, folder = '.'): string {
   } catch (error) {
     const { code, syscall } = error as NodeJS.ErrnoException;
     const problem = syscall ? `cannot be read (${code})` : 'has no certificate in PEM format';
-    throw new TokenweirError('INVALID_ARGUMENT', `ca names a file that ${problem}`);
+    throw badInput(`ca names a file that ${problem}`);
   }
 }

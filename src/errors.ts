@@ -29,9 +29,14 @@ export class TokenweirError extends Error {
   }
 }
 
+/** An `INVALID_ARGUMENT` for a file, a flag or a setting that cannot be used. The message says how to mend it. */
+export function badInput(message: string, details?: ErrorDetails): TokenweirError {
+  return new TokenweirError('INVALID_ARGUMENT', message, details);
+}
+
 /** An `INVALID_ARGUMENT` that says what was expected and what came. */
 export function invalid(what: string, expected: string, received: unknown): TokenweirError {
-  return new TokenweirError('INVALID_ARGUMENT', `${what} must be ${expected}, but got ${show(received)}`);
+  return badInput(`${what} must be ${expected}, but got ${show(received)}`);
 }
 
 function show(value: unknown): string {

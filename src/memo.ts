@@ -1,6 +1,7 @@
 import { LRUCache } from 'lru-cache';
 
 const MAX_REMEMBERED = 256;
+/** In characters. */
 const LONGEST_REMEMBERED = 256;
 
 /** Remembers the answers of a pure function, for names that recur on every call. Its memory is bounded, whatever comes. */

@@ -1,5 +1,4 @@
 export { createSandbox, type Sandbox } from './sandbox/in-process.js';
-export type { RecordedRequest, SandboxStats } from './sandbox/ledger.js';
 export type {
   SandboxFault,
   SandboxLimits,
@@ -9,5 +8,6 @@ export type {
   SandboxSettings,
   SandboxSizes,
 } from './sandbox/options.js';
+export type { RecordedRequest, SandboxStats } from './sandbox/recorder.js';
 export { type SandboxServer, type SandboxServerOptions, startSandbox } from './sandbox/server.js';
 export { type ManualClock, manualClock } from './time/manual-clock.js';

@@ -11,16 +11,19 @@ const BYTE_ORDER_MARK = '\uFEFF';
 
 /** Writes every row in the input's order: its own columns, and then its answer or its error. */
 export async function writeCsv(path: string, input: Input, table: RowTable, results: Results): Promise<void> {
-  const [answers, errors] = [await indexed(results.path, table), await indexed(results.errorsPath, table)];
-  const ownName = (name: string): string =>
-    input.columns.includes(name) ? ownName(`tokenweir_${name}`) : name;
+  const [answers, errors] = [
+    await openByRow(results.path, table),
+    await openByRow(results.errorsPath, table),
+  ];
+  const unusedName = (name: string): string =>
+    input.columns.includes(name) ? unusedName(`tokenweir_${name}`) : name;
   // The last run's file stays whole until this one is.
-  const draft = `${path}.${process.pid}.tmp`;
-  const descriptor = openSync(draft, 'w');
+  const temporaryPath = `${path}.${process.pid}.tmp`;
+  const descriptor = openSync(temporaryPath, 'w');
   try {
     appendFileSync(
       descriptor,
-      BYTE_ORDER_MARK + csvLine([...input.columns, ownName('answer'), ownName('error')]),
+      BYTE_ORDER_MARK + csvLine([...input.columns, unusedName('answer'), unusedName('error')]),
     );
     for await (const rows of input.rows()) {
       const lines = rows.map((row) => {
@@ -36,16 +39,16 @@ export async function writeCsv(path: string, input: Input, table: RowTable, resu
       });
       appendFileSync(descriptor, lines.join(''));
     }
-    renameSync(draft, path);
+    renameSync(temporaryPath, path);
   } finally {
     for (const each of [descriptor, answers.descriptor, errors.descriptor])
       if (each !== undefined) closeSync(each);
-    rmSync(draft, { force: true });
+    rmSync(temporaryPath, { force: true });
   }
 }
 
 /** A file's lines by the index of their row. Only their places are kept in memory. */
-async function indexed(
+async function openByRow(
   path: string,
   table: RowTable,
 ): Promise<{ descriptor?: number; read(index: number): JsonObject }> {

@@ -2,13 +2,14 @@ import { closeSync, openSync, statSync } from 'node:fs';
 import { isObject, objectOf } from '../ai/protocol/json.js';
 import { memberText } from '../ai/protocol/json-patch.js';
 import type { JsonObject } from '../ai/protocol/types.js';
+import { badInput } from '../errors.js';
 import { delimitedRowsOf, type Header, possibleHeaders, startOfRows } from '../files/delimited.js';
 import { jsonLinesOf, startOfJsonLines } from '../files/json-lines.js';
-import { openText, type TextFile, unreadable } from '../files/text.js';
+import { openText, type TextFile } from '../files/text.js';
+import { counted, listed } from '../wording.js';
 import { chunksOf } from './chunks.js';
 import type { BatchOptions } from './options.js';
 import type { BatchRequest, Prompt } from './prompt.js';
-import { counted, listed } from './wording.js';
 
 export interface InputRow {
   /** Where it starts in the file, from 1. */
@@ -51,9 +52,9 @@ export class Input {
   constructor(options: BatchOptions, prompt: Prompt | undefined) {
     const path = options.input;
     const stats = statSync(path, { throwIfNoEntry: false });
-    if (!stats) throw unreadable(`There is no file ${path}`);
+    if (!stats) throw badInput(`There is no file ${path}`);
     if (!stats.isFile())
-      throw unreadable(`${path} must be a file, and not a folder or a pipe, since it is read more than once`);
+      throw badInput(`${path} must be a file, and not a folder or a pipe, since it is read more than once`);
     this.path = path;
     this.#options = options;
     this.#prompt = prompt;
@@ -71,7 +72,7 @@ export class Input {
     if (prompt) yield* isJson ? this.#jsonRows(file, prompt) : this.#tableRows(file, prompt);
     else if (isJson || /^\s*\{/.test(file.opening)) yield* this.#batchLines(file);
     else
-      throw unreadable(
+      throw badInput(
         `${this.path} does not hold batch lines. To make a call of each row, give --model and --prompt`,
       );
   }
@@ -125,7 +126,7 @@ export class Input {
     this.columns = names;
     this.titleLines = header.index;
     this.#chooseIdColumn(names);
-    const places = new Map(
+    const indexes = new Map(
       [...prompt.columns, this.idColumn ?? ''].map((name) => [
         name,
         names.indexOf(nameAmong(names, name) ?? ''),
@@ -136,17 +137,18 @@ export class Input {
     const isHeader = (cells: readonly string[]): boolean =>
       width > 1 && names.every((name, at) => name === cells[at]);
     let count = 0;
-    for await (const rows of delimitedRowsOf(header, file.bodyFrom(startOfRows(file.lines, header)), true)) {
+    const body = file.bodyFrom(startOfRows(file.lines, header));
+    for await (const rows of delimitedRowsOf(header, body, { keepsQuotedSpaces: true })) {
       yield rows
         .filter(({ cells }) => !isHeader(cells))
-        .map(({ line, cells, fault }) => {
-          if (fault) return { line, problem: fault };
+        .map(({ line, cells, problem }) => {
+          if (problem) return { line, problem: problem };
           if (cells.length < width)
             return {
               line,
               problem: `it has ${counted(cells.length, 'cell')} and the header has ${width} (a text with a line break in it needs quotes)`,
             };
-          const cellOf = (name: string): string => cells[places.get(name) as number] as string;
+          const cellOf = (name: string): string => cells[indexes.get(name) as number] as string;
           return this.#promptRow(prompt, line, ++count, cellOf, () => names.map((_, at) => cells[at] ?? ''));
         });
     }
@@ -164,7 +166,7 @@ export class Input {
     const place = `${this.path}, line ${(likeliest?.index ?? 0) + 1}`;
     if (!header) {
       const missing = likeliest ? missingIn(likeliest) : needed;
-      throw unreadable(
+      throw badInput(
         `${place}: there is no column ${listed(missing)}. The columns are ${listed(likeliest?.names ?? [])}`,
       );
     }
@@ -172,7 +174,7 @@ export class Input {
     const twice = needed
       .map((name) => nameAmong(names, name) as string)
       .find((name) => names.indexOf(name) !== names.lastIndexOf(name));
-    if (twice !== undefined) throw unreadable(`${place}: two columns are named "${twice}"`);
+    if (twice !== undefined) throw badInput(`${place}: two columns are named "${twice}"`);
     return header;
   }
 
@@ -222,7 +224,7 @@ function fieldText(record: JsonObject, text: string, name: string): string | und
   return Number.isSafeInteger(value) ? String(value) : path.reduce(memberText, text);
 }
 
-/** For an error's sake: the first line that is as wide as the line below it, under the delimiter that gives most cells. */
+/** The line that an error message should take for the header: the first that has as many cells as the line below it. */
 function likeliestHeader(all: readonly Header[]): Header | undefined {
   const isAsWideAsNext = ({ index, delimiter, names }: Header): boolean =>
     names.length > 1 &&

@@ -1,7 +1,7 @@
 import { backoffMs, DEFAULT_RETRY } from '../ai/call/retry.js';
 import type { AttemptCause } from '../ai/call/types.js';
 import { pacedMap } from '../ai/fetch/map.js';
-import { unreadable } from '../files/text.js';
+import { badInput } from '../errors.js';
 import { onAbort } from '../queue/aborts.js';
 import type { Clock } from '../time/clock.js';
 import { HOUR_MS, MINUTE_MS } from '../time/duration.js';
@@ -12,7 +12,7 @@ import { fingerprint, idHash, RowState, type RowTable } from './row-table.js';
 import { NOT_CONNECTED, type Reply, type Sender } from './sender.js';
 
 /** Why a run ends before it has tried every row. */
-export type Stop =
+export type StopReason =
   | { readonly kind: 'interrupted' }
   | { readonly kind: 'budget'; readonly reply: Reply }
   | { readonly kind: 'failingAlike'; readonly reply: Reply }
@@ -49,6 +49,7 @@ const OUTAGE_ROWS = 20;
 const OUTAGE_WAIT_MS = 25 * HOUR_MS;
 const FEW_ROWS_WAIT_MS = 5 * MINUTE_MS;
 const RESENDS_OF_BROKEN_ANSWER = 2;
+/** How each API says that an answer reached its cap on tokens. */
 const CUT_SHORT = /"(?:finish_reason|stop_reason|reason)": ?"(?:length|max_tokens|max_output_tokens)"/;
 
 /**
@@ -64,7 +65,7 @@ export class Job {
   failed = 0;
   cutShort = 0;
   firstFailure: Reply | undefined;
-  stopped: Stop | undefined;
+  stopped: StopReason | undefined;
   readonly #parts: JobParts;
   readonly #stopping = new AbortController();
   #rowsInProgress = 0;
@@ -121,7 +122,7 @@ export class Job {
   }
 
   /** Sends nothing more, and lets the open calls finish. The first reason stands, unless an error follows it. */
-  stop(stop: Stop): void {
+  stop(stop: StopReason): void {
     if (!this.stopped || (stop.kind === 'error' && this.stopped.kind !== 'error')) this.stopped = stop;
     this.#parts.sender.stop();
     this.#stopping.abort();
@@ -269,5 +270,5 @@ export class Job {
 }
 
 function changedError({ path }: Input): Error {
-  return unreadable(`${path} was changed while the job ran`);
+  return badInput(`${path} was changed while the job ran`);
 }

@@ -1,12 +1,12 @@
 import { accessSync, constants, existsSync, rmSync, statSync } from 'node:fs';
 import { dirname, relative } from 'node:path';
 import Database from 'libsql';
-import { unreadable } from '../files/text.js';
+import { badInput } from '../errors.js';
 
 /** "TKWJ", by which the file is known as a journal. */
 const APPLICATION_ID = 0x544b574a;
 const FORMAT_VERSION = 1;
-const NANOS = 1e9;
+const NANOS_PER_USD = 1e9;
 
 const SCHEMA = `BEGIN;
   CREATE TABLE spending (charged_nanos INTEGER NOT NULL, held_nanos INTEGER NOT NULL, abandoned_nanos INTEGER NOT NULL);
@@ -17,6 +17,10 @@ const SCHEMA = `BEGIN;
   PRAGMA user_version = ${FORMAT_VERSION};
   COMMIT`;
 
+export function journalPathOf(resultsPath: string): string {
+  return `${resultsPath}.journal`;
+}
+
 /**
  * What a job has spent over all its runs, and the lock that keeps it to one run at a time. Which rows are done is not here:
  * the results say that, so the two files can never disagree about it.
@@ -25,8 +29,8 @@ const SCHEMA = `BEGIN;
  * the hold. A run that is killed leaves the holds of its calls in flight, and the next run counts them as spent. So wherever
  * a run stops, the journal says no less than the bill.
  *
- * It is a SQLite file for the sake of the lock, which the system frees when the process dies, as a file with a process id in
- * it would not. The sums are overwritten in place, in one write, so the file does not grow, and a full disk cannot stop it.
+ * It is a SQLite file because the system frees SQLite's lock when a process dies, and a lock file would be left
+ * behind. The sums are overwritten in place, in one write, so the file does not grow, and a full disk cannot stop it.
  */
 export class Journal {
   /** The holds that the last run left behind. */
@@ -41,11 +45,11 @@ export class Journal {
   #chargedNanos: number;
   #heldNanos = 0;
 
-  /** The journal beside a file of results. Without that file, the job starts anew. `addresses` stands for its upstreams. */
+  /** Opens and locks the journal beside a file of results. If that file is gone, the job starts anew. `addresses` is a fingerprint of the upstreams' URLs. */
   constructor(resultsPath: string, addresses: string) {
-    const path = `${resultsPath}.journal`;
+    const path = journalPathOf(resultsPath);
     if (!existsSync(path) && statSync(resultsPath, { throwIfNoEntry: false })?.size)
-      throw unreadable(
+      throw badInput(
         `${resultsPath} exists, and there is no ${path} to show that it is this job's. Give another --out, or delete the file`,
       );
     // libsql reports a file that it cannot open by a bare number.
@@ -67,7 +71,7 @@ export class Journal {
       this.#chargedNanos = chargedNanos;
       this.#abandonedNanos = abandonedNanos + heldNanos;
       this.hasHadAnswer = this.#row('SELECT 1 FROM answered_at WHERE addresses = ?', addresses) !== undefined;
-      this.abandonedUsd = heldNanos / NANOS;
+      this.abandonedUsd = heldNanos / NANOS_PER_USD;
       this.#write();
     } catch (error) {
       this.close();
@@ -77,17 +81,17 @@ export class Journal {
 
   /** Without the holds of the calls that are open now. */
   get spentUsd(): number {
-    return (this.#chargedNanos + this.#abandonedNanos) / NANOS;
+    return (this.#chargedNanos + this.#abandonedNanos) / NANOS_PER_USD;
   }
 
-  /** The part of that which calls were seen to cost. */
+  /** What finished calls have cost, without the holds that killed runs left behind. */
   get chargedUsd(): number {
-    return this.#chargedNanos / NANOS;
+    return this.#chargedNanos / NANOS_PER_USD;
   }
 
-  /** Returns what to give `charge` for this hold, or to add up for several. If it throws, the call must not be sent. */
+  /** Returns the hold in billionths of a dollar, to be given to `charge` when the call ends. If it throws, the call must not be sent. */
   hold(usd: number): number {
-    const nanos = Math.ceil(usd * NANOS);
+    const nanos = Math.ceil(usd * NANOS_PER_USD);
     this.#heldNanos += nanos;
     try {
       if (nanos > 0) this.#write();
@@ -100,7 +104,7 @@ export class Journal {
 
   charge(heldNanos: number, usd: number): void {
     this.#heldNanos -= heldNanos;
-    this.#chargedNanos += Math.round(usd * NANOS);
+    this.#chargedNanos += Math.round(usd * NANOS_PER_USD);
     if (heldNanos > 0 || usd > 0) this.#write();
   }
 
@@ -115,9 +119,7 @@ export class Journal {
     const name = relative(dirname(this.#path), path);
     if (this.#row('SELECT 1 FROM exports WHERE path = ?', name)) return;
     if (existsSync(path))
-      throw unreadable(
-        `${path} exists, and this job did not write it. Give another name, or delete the file`,
-      );
+      throw badInput(`${path} exists, and this job did not write it. Give another name, or delete the file`);
     this.#database.prepare('INSERT INTO exports VALUES (?)').run([name]);
   }
 
@@ -132,24 +134,24 @@ export class Journal {
   }
 
   #lock(resultsPath: string): void {
-    const foreign = unreadable(`${this.#path} is not the journal of a job. Give another --out`);
+    const notOursError = badInput(`${this.#path} is not the journal of a job. Give another --out`);
     try {
       this.#database.exec('PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT');
     } catch (error) {
       const { code } = error as { code?: string };
       if (code === 'SQLITE_BUSY')
-        throw unreadable(`Another run is writing ${resultsPath} now. Wait for it to end, or stop it`);
-      throw code === 'SQLITE_NOTADB' ? foreign : error;
+        throw badInput(`Another run is writing ${resultsPath} now. Wait for it to end, or stop it`);
+      throw code === 'SQLITE_NOTADB' ? notOursError : error;
     }
     const [application, version, tables] = this.#row(
       'SELECT *, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version',
     ) as [number, number, number];
     if (tables === 0) this.#database.exec(SCHEMA);
-    else if (application !== APPLICATION_ID) throw foreign;
-    else if (version > FORMAT_VERSION) throw unreadable(`${this.#path} is from a newer tokenweir`);
+    else if (application !== APPLICATION_ID) throw notOursError;
+    else if (version > FORMAT_VERSION) throw badInput(`${this.#path} is from a newer tokenweir`);
     // From here on each change is to one page, so there is never half of one to roll back.
     this.#database.exec('PRAGMA journal_mode = MEMORY; PRAGMA synchronous = OFF');
-    // While the lock is held, SQLite keeps the spent rollback file of the schema's transaction.
+    // While the lock is held, SQLite keeps the used rollback file of the schema's transaction.
     rmSync(`${this.#path}-journal`, { force: true });
   }
 

@@ -27,5 +27,5 @@ export interface BatchOptions {
   encoding?: string | undefined;
 }
 
-/** A budget holds the most that a call can cost, which with no cap is the model's whole output limit. */
+/** A budget sets aside the most that a call can cost. With no cap, that would be the price of the model's longest answer. */
 export const DEFAULT_MAX_TOKENS = 1024;

@@ -1,8 +1,8 @@
 import type { LineSnapshot } from '../ai/schedule/scheduler.js';
 import type { Clock } from '../time/clock.js';
 import { formatDuration } from '../time/duration.js';
+import { count, counted } from '../wording.js';
 import { JOB_BUDGET } from './sender.js';
-import { count, counted, dollars } from './wording.js';
 
 export interface Terminal {
   readonly isTTY?: boolean | undefined;
@@ -10,7 +10,7 @@ export interface Terminal {
   write(text: string): unknown;
 }
 
-/** How a job stands at one moment. */
+/** A job's progress at one moment. */
 export interface Status {
   readonly rows: number;
   readonly answered: number;
@@ -24,12 +24,12 @@ export interface Status {
 
 const REDRAW_EVERY_MS = 200;
 const PLAIN_LINE_EVERY_MS = 10_000;
-/** The rate is that of the last minute, so an opening burst soon stops flattering it. */
-const RATE_OVER_MS = 60_000;
+/** The rate is that of the last minute, so the burst at a job's start does not inflate it for long. */
+const RATE_WINDOW_MS = 60_000;
 const BAR_WIDTH = 24;
-const USUAL_COLUMNS = 80;
+const DEFAULT_COLUMNS = 80;
 
-/** What holds a provider's line, where that is not a limit which the provider has named. */
+/** Words for the reasons, other than a limit that the provider has named, for which calls wait to go to it. */
 const PROVIDER_WAITS: Readonly<Record<string, string>> = {
   pause: 'the pause that the provider asked for',
   outage: 'the provider to come back',
@@ -86,7 +86,7 @@ export class Progress {
     const samples = this.#samples;
     const nowMs = this.#clock.steadyNow();
     samples.push({ atMs: nowMs, done });
-    while ((samples[0]?.atMs ?? nowMs) < nowMs - RATE_OVER_MS) samples.shift();
+    while ((samples[0]?.atMs ?? nowMs) < nowMs - RATE_WINDOW_MS) samples.shift();
     const [first = { atMs: nowMs, done }] = samples;
     return (1000 * (done - first.done)) / Math.max(1, nowMs - first.atMs);
   }
@@ -95,7 +95,10 @@ export class Progress {
     const share = (answered + failed) / rows;
     const bar = this.#terminal.isTTY ? `${'█'.repeat(share * BAR_WIDTH).padEnd(BAR_WIDTH, '░')} ` : '';
     const leftMs = (1000 * (rows - answered - failed)) / rate;
-    const pace = rate >= 1 || rate === 0 ? `${count(rate)} rows/s` : `${count(60 * rate)} rows/min`;
+    const pace =
+      rate >= 1 || rate === 0
+        ? `${count(Math.round(rate))} rows/s`
+        : `${count(Math.round(60 * rate))} rows/min`;
     const parts = [
       [
         `${bar}${Math.floor(100 * share)}%`,
@@ -123,7 +126,7 @@ export class Progress {
       return;
     }
     // A line that wrapped would not be erased.
-    const fitted = lines.map((line) => `${line.slice(0, (columns || USUAL_COLUMNS) - 1)}\n`);
+    const fitted = lines.map((line) => `${line.slice(0, (columns || DEFAULT_COLUMNS) - 1)}\n`);
     this.#terminal.write(this.#erase() + fitted.join(''));
     this.#shownLines = lines.length;
   }
@@ -133,6 +136,15 @@ export class Progress {
     this.#shownLines = 0;
     return lines > 0 ? `\r\x1b[${lines}A\x1b[J` : '';
   }
+}
+
+/** A small job costs less than a cent, and must not look free. */
+export function dollars(usd: number): string {
+  const digits =
+    usd > 0 && usd < 0.1
+      ? { maximumSignificantDigits: 2 }
+      : { minimumFractionDigits: 2, maximumFractionDigits: 2 };
+  return `$${usd.toLocaleString('en-US', digits)}`;
 }
 
 /** To the second, so that it does not flicker. */

@@ -3,19 +3,19 @@ import { likelyCapName } from '../ai/protocol/apis/openai-chat.js';
 import { isObject, parseJson } from '../ai/protocol/json.js';
 import type { JsonObject } from '../ai/protocol/types.js';
 import type { UpstreamType } from '../ai/upstream/upstream.js';
-import { unreadable } from '../files/text.js';
+import { badInput } from '../errors.js';
 import { type BatchOptions, DEFAULT_MAX_TOKENS } from './options.js';
 
 /** What is sent for one row. */
 export interface BatchRequest {
   readonly path: string;
   readonly body: string;
-  /** What the row asks, apart from the job's settings and its upstream. An answer holds for as long as this is the same. */
+  /** What the row asks, without the job's settings or its upstream. If this changes between runs, the row's old answer no longer fits. */
   readonly content: string;
 }
 
-/** Who serves a model, and under which name. */
-export interface Server {
+/** The kind of upstream that serves a model, and the model's name there. */
+export interface ModelHost {
   readonly type: UpstreamType;
   readonly model: string;
 }
@@ -27,17 +27,17 @@ const PLACEHOLDER = /\{\{\s*([^{}"\s](?:[^{}"\n]*[^{}"\s])?)\s*\}\}/;
 export class Prompt {
   /** The columns that it names. */
   readonly columns: readonly string[];
-  /** All but the rows that decides the answers. */
+  /** The model, the templates, the cap and the schema, as one text. A job cannot be resumed with other settings. */
   readonly settings: string;
-  /** Each is text and names by turns. It is split once, so a cell's own braces are never looked at. */
+  /** `Rate {{text}}.` is kept as `['Rate ', 'text', '.']`. It is split only once, so braces in a cell are never read as a placeholder. */
   readonly #user: readonly string[];
   readonly #system: readonly string[];
   readonly #path: string;
   readonly #bodyOf: (system: string, user: string) => object;
 
-  constructor(options: BatchOptions, serverOf: (model: string) => Server) {
+  constructor(options: BatchOptions, hostOf: (model: string) => ModelHost) {
     const { model, maxTokens = DEFAULT_MAX_TOKENS } = options;
-    if (!model) throw unreadable('A prompt needs --model, such as --model gpt-4.1-mini');
+    if (!model) throw badInput('A prompt needs --model, such as --model gpt-4.1-mini');
     const user = options.prompt ?? readText('--prompt-file', options.promptFile);
     const system = options.system ?? readText('--system-file', options.systemFile);
     const format = options.schema === undefined ? undefined : readSchema(options.schema);
@@ -47,13 +47,13 @@ export class Prompt {
       ...new Set([this.#system, this.#user].flatMap((parts) => parts.filter((_, at) => at % 2))),
     ];
     if (this.columns.length === 0)
-      throw unreadable(
+      throw badInput(
         "The prompt names no column. Put a column's name in double braces, as in 'Classify: {{text}}'",
       );
     this.settings = JSON.stringify([model, user, system, maxTokens, format]);
 
-    const server = serverOf(model);
-    if (server.type === 'anthropic' || (server.type === 'azure' && /claude/i.test(server.model))) {
+    const host = hostOf(model);
+    if (host.type === 'anthropic' || (host.type === 'azure' && /claude/i.test(host.model))) {
       this.#path = '/v1/messages';
       this.#bodyOf = (system, content) => ({
         model,
@@ -63,8 +63,8 @@ export class Prompt {
         output_config: format && { format: { type: 'json_schema', schema: format.schema } },
       });
     } else {
-      const capName = likelyCapName({ azure: server.type === 'azure', model: server.model });
-      this.#path = server.type === 'gemini' ? '/v1beta/openai/chat/completions' : '/v1/chat/completions';
+      const capName = likelyCapName({ azure: host.type === 'azure', model: host.model });
+      this.#path = host.type === 'gemini' ? '/v1beta/openai/chat/completions' : '/v1/chat/completions';
       this.#bodyOf = (system, content) => ({
         model,
         messages: [...(system ? [{ role: 'system', content: system }] : []), { role: 'user', content }],
@@ -100,13 +100,13 @@ function readText(flag: string, path: string | undefined): string {
     const { code, syscall } = error as NodeJS.ErrnoException;
     const problem =
       code === 'ENOENT' ? 'does not exist' : syscall ? `cannot be read (${code})` : 'is not UTF-8 text';
-    throw unreadable(`${path}, the file of ${flag}, ${problem}`);
+    throw badInput(`${path}, the file of ${flag}, ${problem}`);
   }
 }
 
 /** Takes a bare schema, or one in OpenAI's `{ name, strict, schema }`. */
 function readSchema(path: string): JsonObject {
   const given = parseJson(readText('--schema', path));
-  if (!isObject(given)) throw unreadable(`${path}, the file of --schema, is not a JSON object`);
+  if (!isObject(given)) throw badInput(`${path}, the file of --schema, is not a JSON object`);
   return { name: 'answer', strict: true, ...(isObject(given.schema) ? given : { schema: given }) };
 }

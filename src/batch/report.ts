@@ -1,15 +1,18 @@
 // What the command says in a dry run, and after a job.
-import { type Checked, LIKELY_OUTPUT_TOKENS } from './check.js';
-import { FAILURES_TO_STOP, type Job, type Stop } from './job.js';
+
+import { count, counted, printable, quoted } from '../wording.js';
+import { type CheckedInput, LIKELY_OUTPUT_TOKENS } from './check.js';
+import { FAILURES_TO_STOP, type Job, type StopReason } from './job.js';
 import type { BatchOptions } from './options.js';
-import { timeText } from './progress.js';
+import { dollars, timeText } from './progress.js';
 import type { BatchRequest } from './prompt.js';
 import type { Results } from './results.js';
 import { JOB_BUDGET, type Reply } from './sender.js';
-import { count, counted, dollars, quoted, shown } from './wording.js';
+
+const LONGEST_ERROR = 300;
 
 /** The cost is an estimate, and the last row is sent only if the most that it can cost still fits. */
-function enoughBudget(likelyUsd: number, largestHoldUsd: number): number {
+function enoughBudgetUsd(likelyUsd: number, largestHoldUsd: number): number {
   return 1.1 * (likelyUsd + largestHoldUsd);
 }
 
@@ -17,27 +20,27 @@ export function noPriceText(model: string, { upstream }: BatchOptions): string {
   const remedy =
     upstream === undefined
       ? "Give it under the upstream's `prices` in the gateway's file"
-      : `Give its dollars per million tokens of input and output, as in --price ${shown(model)}=0.4/1.6, or name the --provider whose prices apply`;
+      : `Give its dollars per million tokens of input and output, as in --price ${printable(model)}=0.4/1.6, or name the --provider whose prices apply`;
   return `The model ${quoted(model)} has no known price at this upstream. ${remedy}`;
 }
 
 export function dryRunText(
-  { table, unpricedModel }: Checked,
+  { table, unpricedModel }: CheckedInput,
   first: BatchRequest | undefined,
   options: BatchOptions,
 ): string {
-  const { rows, inputTokens, likelyUsd, mostUsd, largestHoldUsd } = table.totals('unanswered');
+  const { rows, inputTokens, likelyUsd, maxUsd, largestHoldUsd } = table.totals('unanswered');
   const { budget } = options;
   const lines = [
     `Rows           ${count(table.size)}${rows < table.size ? `, of which ${count(rows)} have no answer yet` : ''}`,
-    `Input tokens   about ${count(inputTokens)}`,
+    `Input tokens   about ${count(Math.round(inputTokens))}`,
   ];
   if (unpricedModel === undefined) {
     lines.push(
       `Likely cost    ${dollars(likelyUsd)}, if an answer is ${LIKELY_OUTPUT_TOKENS} tokens, or its cap where that is less`,
-      `Greatest cost  ${dollars(mostUsd)}, if every answer is as long as it may be`,
+      `Greatest cost  ${dollars(maxUsd)}, if every answer is as long as it may be`,
     );
-    if (budget !== undefined && budget < Math.min(mostUsd, likelyUsd + largestHoldUsd))
+    if (budget !== undefined && budget < Math.min(maxUsd, likelyUsd + largestHoldUsd))
       lines.push(`Budget         ${dollars(budget)}, which will probably stop the job before its end`);
   } else {
     lines.push(`Cost           Not known. ${noPriceText(unpricedModel, options)}.`);
@@ -47,15 +50,15 @@ export function dryRunText(
   return [...lines, '', 'Nothing was sent.'].join('\n');
 }
 
-export interface Ending {
+export interface JobOutcome {
   readonly job: Job;
-  readonly checked: Checked;
+  readonly checked: CheckedInput;
   readonly results: Results;
   readonly spentUsd: number;
   readonly elapsedMs: number;
 }
 
-export function summaryText({ job, checked, results, spentUsd, elapsedMs }: Ending): string {
+export function summaryText({ job, checked, results, spentUsd, elapsedMs }: JobOutcome): string {
   const { table, unpricedModel } = checked;
   const { answered, failed, cutShort, firstFailure, stopped } = job;
   const share =
@@ -75,7 +78,11 @@ export function summaryText({ job, checked, results, spentUsd, elapsedMs }: Endi
     .join('\n');
 }
 
-export function stopText(stop: Stop, { job, checked, spentUsd }: Ending, { budget }: BatchOptions): string {
+export function stopText(
+  stop: StopReason,
+  { job, checked, spentUsd }: JobOutcome,
+  { budget }: BatchOptions,
+): string {
   switch (stop.kind) {
     case 'interrupted':
       return 'Stopped. The same command goes on from here.';
@@ -89,15 +96,15 @@ export function stopText(stop: Stop, { job, checked, spentUsd }: Ending, { budge
       return `Stopped early, because ${FAILURES_TO_STOP} rows failed alike, with ${errorText(stop.reply)}${hint}`;
     }
     case 'budget': {
-      const { rows, mostUsd, largestHoldUsd } = checked.table.totals('unanswered');
-      const finishing = `Finishing the ${counted(rows, 'row')} left would cost about ${dollars(job.leftUsd)} more, and at most ${dollars(mostUsd)}.`;
+      const { rows, maxUsd, largestHoldUsd } = checked.table.totals('unanswered');
+      const finishing = `Finishing the ${counted(rows, 'row')} left would cost about ${dollars(job.leftUsd)} more, and at most ${dollars(maxUsd)}.`;
       if (stop.reply.record.limitedBy !== JOB_BUDGET)
         return `Stopped at a budget in the gateway's file. ${stop.reply.error?.message}\n${finishing}`;
-      return `Stopped at the budget of ${dollars(budget ?? 0)}: what is left of it does not cover the most that the next row can cost.\n${finishing} To go on, raise --budget. About ${dollars(enoughBudget(spentUsd + job.leftUsd, largestHoldUsd))} should be enough.`;
+      return `Stopped at the budget of ${dollars(budget ?? 0)}: what is left of it does not cover the most that the next row can cost.\n${finishing} To go on, raise --budget. About ${dollars(enoughBudgetUsd(spentUsd + job.leftUsd, largestHoldUsd))} should be enough.`;
     }
   }
 }
 
 function errorText({ record, error }: Reply): string {
-  return `${record.status} ${shown(error?.code ?? '')}: ${shown(error?.message ?? '')}`;
+  return `${record.status} ${printable(error?.code ?? '')}: ${printable(error?.message ?? '', LONGEST_ERROR)}`;
 }

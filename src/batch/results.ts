@@ -1,11 +1,11 @@
 import { appendFileSync, closeSync, existsSync, fsyncSync, openSync, rmSync, truncateSync } from 'node:fs';
 import { isObject, parseJson } from '../ai/protocol/json.js';
 import type { JsonObject } from '../ai/protocol/types.js';
-import { unreadable } from '../files/text.js';
+import { badInput } from '../errors.js';
+import { quoted } from '../wording.js';
 import { chunksOf } from './chunks.js';
 import { fingerprint, idHash, RowState, type RowTable } from './row-table.js';
 import type { Reply } from './sender.js';
-import { quoted } from './wording.js';
 
 /** One line of the results or the errors. */
 export interface ResultLine {
@@ -19,12 +19,15 @@ export interface ResultLine {
   readonly content: string;
 }
 
-const OPENING = '{"id":"tokenweir_';
+const LINE_PREFIX = '{"id":"tokenweir_';
 const ID = /^tokenweir_([\da-f]{8})_([\da-f]{8})_/;
 const LINE_FEED = 10;
 
 export function errorsPathOf(resultsPath: string): string {
-  return resultsPath.replace(/(\.jsonl|\.ndjson|\.json)?$/i, (ending) => `.errors${ending || '.jsonl'}`);
+  return resultsPath.replace(
+    /(\.jsonl|\.ndjson|\.json)?$/i,
+    (extension) => `.errors${extension || '.jsonl'}`,
+  );
 }
 
 /**
@@ -58,15 +61,15 @@ export class Results {
       const id = idHash(customId);
       const index = table.indexOf(id);
       if (settings !== this.#settings)
-        throw unreadable(
+        throw badInput(
           `The answers in ${this.path} are to another prompt, or were made with another --model, --system, --max-tokens or --schema. Go on with the old settings, or give another --out`,
         );
       if (index < 0)
-        throw unreadable(
+        throw badInput(
           `${this.path}, line ${line}: it answers the row ${quoted(customId)}, which is not in ${inputPath}. If the file is another job's, give another --out. Otherwise put the row back, or delete that line`,
         );
       if (!table.matches(index, id, content))
-        throw unreadable(
+        throw badInput(
           `${inputPath}, line ${table.lineOf(index)}: the row ${quoted(customId)} has changed since it was answered. Put it back, or to have it answered again, delete line ${line} of ${this.path}`,
         );
       table.setState(index, RowState.answered);
@@ -84,10 +87,10 @@ export class Results {
   add(customId: string, id: bigint, content: string, { response, error }: Reply): void {
     if (this.#writeError) throw this.#writeError;
     const path = error ? this.errorsPath : this.path;
-    const sent =
+    const responseJson =
       response &&
       `{"status_code":${response.status},"request_id":${JSON.stringify(response.requestId ?? '')},"body":${response.json}}`;
-    const line = `${OPENING}${this.#settings}_${content}_${id.toString(16)}","custom_id":${JSON.stringify(customId)},"response":${sent ?? null},"error":${JSON.stringify(error ?? null)}}\n`;
+    const line = `${LINE_PREFIX}${this.#settings}_${content}_${id.toString(16)}","custom_id":${JSON.stringify(customId)},"response":${responseJson ?? null},"error":${JSON.stringify(error ?? null)}}\n`;
     try {
       appendFileSync(this.#open(path), line);
     } catch (cause) {
@@ -116,8 +119,8 @@ export async function readLines(path: string, visit: (line: ResultLine) => void)
   if (!existsSync(path)) return 0;
   const descriptor = openSync(path, 'r');
   let [line, start] = [1, 0];
-  const foreign = (): Error =>
-    unreadable(
+  const notOursError = (): Error =>
+    badInput(
       `${path}, line ${line}: this job did not write that. Give another --out, or delete the ${line > 1 ? 'line' : 'file'}`,
     );
   let pieces: Buffer[] = [];
@@ -127,9 +130,11 @@ export async function readLines(path: string, visit: (line: ResultLine) => void)
       for (let end = chunk.indexOf(LINE_FEED); end >= 0; end = chunk.indexOf(LINE_FEED, from)) {
         const bytes = Buffer.concat([...pieces, chunk.subarray(from, end)]);
         const text = bytes.toString().trim();
-        const fields = text === '' ? undefined : (fieldsOf(parseJson(text)) ?? null);
-        if (fields === null) throw foreign();
-        if (fields) visit({ line, start, length: bytes.length, ...fields });
+        if (text !== '') {
+          const fields = fieldsOf(parseJson(text));
+          if (!fields) throw notOursError();
+          visit({ line, start, length: bytes.length, ...fields });
+        }
         [line, start, from, pieces] = [line + 1, start + bytes.length + 1, end + 1, []];
       }
       pieces.push(chunk.subarray(from));
@@ -138,8 +143,8 @@ export async function readLines(path: string, visit: (line: ResultLine) => void)
     closeSync(descriptor);
   }
   // A power cut can leave zeros where the end of a file had yet to be written.
-  const torn = Buffer.concat(pieces).toString().replace(/\0.*/s, '').trim();
-  if (!OPENING.startsWith(torn.slice(0, OPENING.length))) throw foreign();
+  const unfinished = Buffer.concat(pieces).toString().replace(/\0.*/s, '').trim();
+  if (!LINE_PREFIX.startsWith(unfinished.slice(0, LINE_PREFIX.length))) throw notOursError();
   return start;
 }
 

@@ -1,10 +1,10 @@
 import { hash } from 'node:crypto';
 
 /** What rows are expected to use, before any has been answered. */
-export interface Estimate {
+export interface RowEstimate {
   inputTokens: number;
   likelyUsd: number;
-  mostUsd: number;
+  maxUsd: number;
 }
 
 export const RowState = {
@@ -17,7 +17,7 @@ export const RowState = {
 } as const;
 type RowState = (typeof RowState)[keyof typeof RowState];
 
-const FIRST_CAPACITY = 1024;
+const INITIAL_CAPACITY = 1024;
 
 /** Eight hexadecimal digits, by which a change in some text shows. */
 export function fingerprint(text: string): string {
@@ -36,7 +36,7 @@ interface Columns {
   readonly state: Uint8Array;
   readonly inputTokens: Float32Array;
   readonly likelyUsd: Float32Array;
-  readonly mostUsd: Float32Array;
+  readonly maxUsd: Float32Array;
 }
 
 function columnsFor(capacity: number): Columns {
@@ -47,7 +47,7 @@ function columnsFor(capacity: number): Columns {
     state: new Uint8Array(capacity),
     inputTokens: new Float32Array(capacity),
     likelyUsd: new Float32Array(capacity),
-    mostUsd: new Float32Array(capacity),
+    maxUsd: new Float32Array(capacity),
   };
 }
 
@@ -57,12 +57,12 @@ function columnsFor(capacity: number): Columns {
  */
 export class RowTable {
   size = 0;
-  #columns = columnsFor(FIRST_CAPACITY);
+  #columns = columnsFor(INITIAL_CAPACITY);
   /** A hash table by id, at most half full. A slot holds a row's index plus one, or 0 if it is free. */
-  #slots = new Uint32Array(2 * FIRST_CAPACITY);
+  #slots = new Uint32Array(2 * INITIAL_CAPACITY);
 
   /** The id must be new. `content` is a `fingerprint` of what the row asks. */
-  add(id: bigint, content: string, line: number, estimate: Estimate): void {
+  add(id: bigint, content: string, line: number, estimate: RowEstimate): void {
     if (this.size === this.#columns.id.length) this.#grow();
     const index = this.size++;
     const columns = this.#columns;
@@ -71,7 +71,7 @@ export class RowTable {
     columns.line[index] = line;
     columns.inputTokens[index] = estimate.inputTokens;
     columns.likelyUsd[index] = estimate.likelyUsd;
-    columns.mostUsd[index] = estimate.mostUsd;
+    columns.maxUsd[index] = estimate.maxUsd;
     this.#slots[this.#slotOf(id)] = index + 1;
   }
 
@@ -103,17 +103,17 @@ export class RowTable {
 
   totals(
     which: 'answered' | 'unanswered',
-  ): Estimate & { rows: number; untried: number; largestHoldUsd: number } {
-    const { state, inputTokens, likelyUsd, mostUsd } = this.#columns;
-    const totals = { rows: 0, untried: 0, largestHoldUsd: 0, inputTokens: 0, likelyUsd: 0, mostUsd: 0 };
+  ): RowEstimate & { rows: number; untried: number; largestHoldUsd: number } {
+    const { state, inputTokens, likelyUsd, maxUsd } = this.#columns;
+    const totals = { rows: 0, untried: 0, largestHoldUsd: 0, inputTokens: 0, likelyUsd: 0, maxUsd: 0 };
     for (let index = 0; index < this.size; index++) {
       if ((state[index] === RowState.answered) !== (which === 'answered')) continue;
       totals.rows++;
       if (state[index] === RowState.untried) totals.untried++;
       totals.inputTokens += inputTokens[index] as number;
       totals.likelyUsd += likelyUsd[index] as number;
-      totals.mostUsd += mostUsd[index] as number;
-      totals.largestHoldUsd = Math.max(totals.largestHoldUsd, mostUsd[index] as number);
+      totals.maxUsd += maxUsd[index] as number;
+      totals.largestHoldUsd = Math.max(totals.largestHoldUsd, maxUsd[index] as number);
     }
     return totals;
   }

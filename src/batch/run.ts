@@ -2,7 +2,7 @@ import { existsSync, statSync } from 'node:fs';
 import { basename, dirname, resolve } from 'node:path';
 import type { Dispatcher } from 'undici';
 import type { Router } from '../ai/upstream/router.js';
-import { unreadable } from '../files/text.js';
+import { badInput } from '../errors.js';
 import type { Config } from '../gateway/config/schema.js';
 import { UpstreamDispatcher } from '../gateway/dispatcher.js';
 import { routerOf } from '../gateway/registry/upstreams.js';
@@ -10,23 +10,23 @@ import { onAbort } from '../queue/aborts.js';
 import { openStore } from '../stores/open.js';
 import type { Clock } from '../time/clock.js';
 import { systemClock } from '../time/system-clock.js';
-import { type Checked, checkInput } from './check.js';
+import { count, counted, quoted } from '../wording.js';
+import { type CheckedInput, checkInput } from './check.js';
 import { writeCsv } from './csv.js';
 import { Input } from './input.js';
 import { Job } from './job.js';
-import { Journal } from './journal.js';
+import { Journal, journalPathOf } from './journal.js';
 import type { BatchOptions } from './options.js';
-import { Progress, type Terminal } from './progress.js';
-import { type BatchRequest, Prompt, type Server } from './prompt.js';
+import { dollars, Progress, type Terminal } from './progress.js';
+import { type BatchRequest, type ModelHost, Prompt } from './prompt.js';
 import { dryRunText, noPriceText, stopText, summaryText } from './report.js';
 import { errorsPathOf, Results } from './results.js';
 import { fingerprint, RowState, type RowTable } from './row-table.js';
 import { Sender } from './sender.js';
 import { readConfig, withKeys } from './upstreams.js';
-import { count, counted, dollars, quoted } from './wording.js';
 
-/** The world outside a job. */
-export interface Surroundings {
+/** What a job takes from its process. Tests give their own. */
+export interface BatchContext {
   readonly stdout: Terminal;
   readonly stderr: Terminal;
   readonly env: NodeJS.ProcessEnv;
@@ -36,17 +36,17 @@ export interface Surroundings {
   readonly dispatcher?: Pick<Dispatcher, 'dispatch'>;
 }
 
-const INTERRUPTED = 130;
+const INTERRUPTED_EXIT_CODE = 130;
 
 /** Does what `tokenweir batch` was asked, and returns the exit code. It throws only before anything is sent, or for the CSV. */
-export async function runBatch(options: BatchOptions, surroundings: Surroundings): Promise<number> {
-  const { stdout, stderr, env, clock = systemClock } = surroundings;
+export async function runBatch(options: BatchOptions, context: BatchContext): Promise<number> {
+  const { stdout, stderr, env, clock = systemClock } = context;
   const { out, csv, budget, dryRun } = options;
   checkPaths(options);
   const config = await readConfig(options);
   const router = routerOf(config);
   const hasPrompt = (options.prompt ?? options.promptFile) !== undefined;
-  const prompt = hasPrompt ? new Prompt(options, (model) => serverOf(model, router)) : undefined;
+  const prompt = hasPrompt ? new Prompt(options, (model) => hostOf(model, router)) : undefined;
   const input = new Input(options, prompt);
   const progress = new Progress(stderr, clock);
   const results = out === undefined ? undefined : new Results(out, prompt?.settings ?? '');
@@ -61,7 +61,7 @@ export async function runBatch(options: BatchOptions, surroundings: Surroundings
       return 0;
     }
     if (budget !== undefined && checked.unpricedModel !== undefined)
-      throw unreadable(`--budget cannot be kept. ${noPriceText(checked.unpricedModel, options)}`);
+      throw badInput(`--budget cannot be kept. ${noPriceText(checked.unpricedModel, options)}`);
     const keyed = withKeys(config, checked.upstreams, options.keyEnv, env);
     const addresses = Array.from(config.upstreams.values(), ({ url }) => url.href);
     journal = new Journal(results.path, fingerprint(addresses.join(' ')));
@@ -69,7 +69,7 @@ export async function runBatch(options: BatchOptions, surroundings: Surroundings
     if (csv !== undefined) journal.claim(csv);
     return await sendRows({
       options,
-      surroundings,
+      context,
       clock,
       config: keyed,
       input,
@@ -86,20 +86,20 @@ export async function runBatch(options: BatchOptions, surroundings: Surroundings
   }
 }
 
-interface Prepared {
+interface PreparedJob {
   readonly options: BatchOptions;
-  readonly surroundings: Surroundings;
+  readonly context: BatchContext;
   readonly clock: Clock;
   readonly config: Config;
   readonly input: Input;
-  readonly checked: Checked;
+  readonly checked: CheckedInput;
   readonly results: Results;
   readonly journal: Journal;
   readonly progress: Progress;
 }
 
-async function sendRows(prepared: Prepared): Promise<number> {
-  const { options, surroundings, clock, config, input, checked, results, journal, progress } = prepared;
+async function sendRows(prepared: PreparedJob): Promise<number> {
+  const { options, context, clock, config, input, checked, results, journal, progress } = prepared;
   const { table } = checked;
   const startedAtMs = clock.steadyNow();
   const warn = (message: string): void => progress.note(`tokenweir: ${message}`);
@@ -109,7 +109,7 @@ async function sendRows(prepared: Prepared): Promise<number> {
     config,
     store,
     clock,
-    dispatcher: surroundings.dispatcher ?? ownDispatcher,
+    dispatcher: context.dispatcher ?? ownDispatcher,
     budgetUsd: options.budget === undefined ? undefined : options.budget - journal.spentUsd,
     tag: options.upstream === undefined ? basename(input.path) : undefined,
     warn,
@@ -123,7 +123,7 @@ async function sendRows(prepared: Prepared): Promise<number> {
       progress.note(
         `The last run was cut off. Its open calls count as ${dollars(journal.abandonedUsd)}, the most that they can have cost.`,
       );
-    onAbort(surroundings.interruption(), () => {
+    onAbort(context.interruption(), () => {
       job.stop({ kind: 'interrupted' });
       progress.note(
         `Letting ${counted(sender.openCalls.count, 'open call')} finish. Press Ctrl-C again to stop at once.`,
@@ -150,44 +150,43 @@ async function sendRows(prepared: Prepared): Promise<number> {
 
   const { stopped } = job;
   const isComplete = job.answered === table.size;
-  const ending = {
+  const outcome = {
     job,
     checked,
     results,
     spentUsd: journal.spentUsd,
     elapsedMs: clock.steadyNow() - startedAtMs,
   };
-  surroundings.stdout.write(`${summaryText(ending)}\n`);
-  if (stopped && !isComplete) surroundings.stderr.write(`${stopText(stopped, ending, options)}\n`);
+  context.stdout.write(`${summaryText(outcome)}\n`);
+  if (stopped && !isComplete) context.stderr.write(`${stopText(stopped, outcome, options)}\n`);
   if (options.csv !== undefined && stopped?.kind !== 'error')
     await writeCsv(options.csv, input, table, results);
-  return isComplete ? 0 : stopped?.kind === 'interrupted' ? INTERRUPTED : 1;
+  return isComplete ? 0 : stopped?.kind === 'interrupted' ? INTERRUPTED_EXIT_CODE : 1;
 }
 
 function checkPaths({ input, out, csv }: BatchOptions): void {
   if (out === undefined) return;
   if (/\.[ct]sv$/i.test(out))
-    throw unreadable(
+    throw badInput(
       `--out is written as JSON Lines. For a CSV file too, give --out results.jsonl --csv ${out}`,
     );
-  const paths = [input, out, errorsPathOf(out), `${out}.journal`, ...(csv === undefined ? [] : [csv])];
+  const paths = [input, out, errorsPathOf(out), journalPathOf(out), ...(csv === undefined ? [] : [csv])];
   for (const path of paths.slice(1)) {
-    if (!existsSync(dirname(path)))
-      throw unreadable(`There is no folder ${dirname(path)} to write ${path} in`);
+    if (!existsSync(dirname(path))) throw badInput(`There is no folder ${dirname(path)} to write ${path} in`);
     if (statSync(path, { throwIfNoEntry: false })?.isFile() === false)
-      throw unreadable(`${path} must be a file, and not a folder, a device or a pipe`);
+      throw badInput(`${path} must be a file, and not a folder, a device or a pipe`);
   }
   const twice = paths.find((path, at) =>
     paths.slice(0, at).some((other) => resolve(other) === resolve(path)),
   );
   if (twice !== undefined)
-    throw unreadable(`${twice} would be overwritten. The input, --out and --csv must be different files`);
+    throw badInput(`${twice} would be overwritten. The input, --out and --csv must be different files`);
 }
 
-/** Where upstreams list no models, a Claude goes to the one that speaks Anthropic's API. */
-function serverOf(model: string, router: Router): Server {
+/** The model's name suggests its API, so that Claude goes to Anthropic even if the upstreams list no models. */
+function hostOf(model: string, router: Router): ModelHost {
   const [member] = router.route({ model, dialect: /claude/i.test(model) ? 'anthropic' : 'openai' }).members;
-  if (!member) throw unreadable(`No upstream serves the model ${quoted(model)}`);
+  if (!member) throw badInput(`No upstream serves the model ${quoted(model)}`);
   return { type: member.upstream.type, model: member.names?.model ?? model };
 }
 

@@ -71,7 +71,7 @@ export const JOB_BUDGET = '--budget';
 export const NOT_CONNECTED = -1;
 /** The brackets keep it apart from a tenant of the file. */
 const TENANT = '(batch)';
-/** A finite bound, since only a caller who names one is kept waiting for a quota of a day or a month. */
+/** Not `Infinity`: with no stated bound, the engine fails a call rather than wait for a daily or monthly quota. */
 const LONGEST_WAIT_MS = 400 * DAY_MS;
 /** A budget must be above 0, and this one fits no call that costs anything. */
 const SPENT_BUDGET_USD = 1e-9;
@@ -108,7 +108,7 @@ export class Sender {
     this.#priority = Math.min(0, ...Array.from(config.tenants.values(), ({ priority }) => priority)) - 1;
   }
 
-  /** The journal is what lasts, so the budget is kept in memory, and leaves nothing behind in a shared store. */
+  /** The journal records the spend between runs, so this budget is kept in memory and leaves nothing in a shared store. */
   #budgetScope(usd: number): Scope {
     const ledger = memoryStore().ledger(TENANT, this.#engine.clock);
     const limits = new ScopeLimits({ [JOB_BUDGET]: budget({ limit: Math.max(usd, SPENT_BUDGET_USD) }) });

@@ -2,13 +2,12 @@ import { existsSync } from 'node:fs';
 import { providerAt } from '../ai/cost/bundled.js';
 import type { Dialect } from '../ai/protocol/types.js';
 import { upstreamType } from '../ai/upstream/upstream.js';
-import { unreadable } from '../files/text.js';
+import { badInput } from '../errors.js';
 import { loadConfig, upstreamConfig } from '../gateway/config/load.js';
 import type { Config, UpstreamConfig } from '../gateway/config/schema.js';
+import { DEFAULT_CONFIG_FILE } from '../gateway/config/template.js';
 import { isLoopback } from '../gateway/registry/exposure.js';
 import type { BatchOptions } from './options.js';
-
-const USUAL_FILE = 'tokenweir.yaml';
 
 /** Where the job's calls go: the gateway's file, or what `--upstream` and the flags beside it come to. */
 export async function readConfig({
@@ -18,8 +17,8 @@ export async function readConfig({
   price,
 }: BatchOptions): Promise<Config> {
   if (url === undefined) {
-    if (path !== undefined || existsSync(USUAL_FILE)) return loadConfig(path ?? USUAL_FILE);
-    throw unreadable(
+    if (path !== undefined || existsSync(DEFAULT_CONFIG_FILE)) return loadConfig(path ?? DEFAULT_CONFIG_FILE);
+    throw badInput(
       "Say where the calls go: --upstream URL, such as https://api.openai.com, or --config with the gateway's file",
     );
   }
@@ -30,8 +29,8 @@ export async function readConfig({
 }
 
 /**
- * Gives each upstream that has no key the one from its provider's usual variable, which is what a gateway's callers would
- * send. It throws if an upstream that the job needs is a provider's own, and the variable is not set.
+ * An upstream with no key in the file expects callers to bring theirs. This gives it the key in its provider's usual
+ * variable, such as `OPENAI_API_KEY`. It throws if the job needs such an upstream, on another machine, and the variable is not set.
  */
 export function withKeys(
   config: Config,
@@ -48,14 +47,14 @@ export function withKeys(
     if (key) upstreams.set(name, { ...upstream, key });
     // What was given for a variable's name may be the key itself, so it is not repeated.
     else if (keyEnv !== undefined)
-      throw unreadable('--key-env must be the name of a variable that is set, such as OPENAI_API_KEY');
+      throw badInput('--key-env must be the name of a variable that is set, such as OPENAI_API_KEY');
     else if (!isThisMachine(upstream.url))
-      throw unreadable(`Set ${variable} to your key for ${upstream.url.host}`);
+      throw badInput(`Set ${variable} to your key for ${upstream.url.host}`);
   }
   return { ...config, upstreams };
 }
 
-/** A host that is nobody's that we know gets no key unasked, unless it is this machine. */
+/** The variable that holds the key for a known provider, or for a server on this machine. Any other host must not be sent a key unasked. */
 function usualVariable({ url, type }: UpstreamConfig, dialect: Dialect): string | undefined {
   const known = upstreamType({ url, type });
   const provider = known === 'compatible' ? (isThisMachine(url) ? dialect : providerAt(url.origin)) : known;

@@ -1,13 +1,13 @@
 import { setFlagsFromString } from 'node:v8';
 import { Command, InvalidArgumentError, Option } from 'commander';
 import { type BatchOptions, DEFAULT_MAX_TOKENS } from '../batch/options.js';
-import { price } from './price.js';
+import { parsePrice } from './flags.js';
 
 type Flags = Omit<BatchOptions, 'input'>;
 
 const PROMPT_FLAGS = ['model', 'system', 'systemFile', 'maxTokens', 'schema', 'idColumn'] as const;
 const UPSTREAM_FLAGS = ['provider', 'keyEnv', 'price'] as const;
-/** npm and npx pass a Ctrl-C on to a child that has had it from the terminal already. */
+/** Under npm or npx one Ctrl-C arrives twice, from the terminal and from npm. Signals this close together count as one. */
 const SAME_SIGNAL_WITHIN_MS = 500;
 
 /**
@@ -32,7 +32,7 @@ export function batchCommand(): Command {
     .argument('<input>', "OpenAI's or Anthropic's batch lines; or with --prompt, rows of CSV or JSON Lines")
     .option('-o, --out <file>', "the answers, as lines in OpenAI's batch format")
     .option('--csv <file>', "also write the answers as CSV, beside the input's columns")
-    .option('--budget <dollars>', 'the most that the job may cost, over all its runs', dollars)
+    .option('--budget <dollars>', 'the most that the job may cost, over all its runs', parseDollars)
     .option('--dry-run', 'send nothing, and show the rows, tokens, cost and first request')
     .optionsGroup('Where the calls go:')
     .addOption(
@@ -51,7 +51,7 @@ export function batchCommand(): Command {
     .option(
       '--price <model=input/output>',
       'dollars per million tokens, as in llama-*=0.2/0.6; may be repeated',
-      price,
+      parsePrice,
     )
     .option(
       '-c, --config <file>',
@@ -65,7 +65,7 @@ export function batchCommand(): Command {
     .option('--prompt-file <file>', 'the prompt, from a file')
     .addOption(new Option('--system <text>', 'a system prompt').conflicts('systemFile'))
     .option('--system-file <file>', 'the system prompt, from a file')
-    .option('--max-tokens <number>', `the longest answer (default: ${DEFAULT_MAX_TOKENS})`, tokens)
+    .option('--max-tokens <number>', `the longest answer (default: ${DEFAULT_MAX_TOKENS})`, parseTokens)
     .option('--schema <file>', 'a JSON schema that each answer must fit')
     .option('--id-column <name>', "each row's id (default: custom_id or id, or else the row's number)")
     .option('--no-id-column', 'number the rows, although a column is named id')
@@ -109,7 +109,7 @@ function interruption(): AbortSignal {
   return controller.signal;
 }
 
-function dollars(text: string): number {
+function parseDollars(text: string): number {
   const usd = /^\$?(?:\d+\.?\d*|\.\d+)$/.test(text) ? Number(text.replace('$', '')) : 0;
   if (usd > 0 && usd <= 9e6) return usd;
   throw new InvalidArgumentError(
@@ -117,7 +117,7 @@ function dollars(text: string): number {
   );
 }
 
-function tokens(text: string): number {
+function parseTokens(text: string): number {
   if (/^[1-9]\d{0,8}$/.test(text)) return Number(text);
   throw new InvalidArgumentError('Expected a whole number above 0, such as 200.');
 }

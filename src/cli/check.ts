@@ -1,9 +1,10 @@
 import { Command } from 'commander';
+import { DEFAULT_CONFIG_FILE } from '../gateway/config/template.js';
 
 export function checkCommand(): Command {
   return new Command('check')
     .description("Validate the gateway's file, and show what it means. It contacts nothing.")
-    .argument('[file]', 'the file', 'tokenweir.yaml')
+    .argument('[file]', 'the file', DEFAULT_CONFIG_FILE)
     .option('-c, --config <file>', 'the same as [file]')
     .action((file: string, { config }: { config?: string }) => run(config ?? file));
 }

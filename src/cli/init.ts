@@ -1,11 +1,11 @@
 import { writeFile } from 'node:fs/promises';
 import { Command } from 'commander';
-import { configTemplate } from '../gateway/config/template.js';
+import { configTemplate, DEFAULT_CONFIG_FILE } from '../gateway/config/template.js';
 
 export function initCommand(): Command {
   return new Command('init')
     .description('Write a commented file for the gateway, with fresh keys. It never replaces one.')
-    .argument('[file]', 'where to write it', 'tokenweir.yaml')
+    .argument('[file]', 'where to write it', DEFAULT_CONFIG_FILE)
     .option('-c, --config <file>', 'the same as [file]')
     .action((file: string, { config }: { config?: string }) => run(config ?? file));
 }

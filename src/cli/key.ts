@@ -1,13 +1,20 @@
 import { Command } from 'commander';
+import { DEFAULT_CONFIG_FILE } from '../gateway/config/template.js';
 import type { ListedKey } from '../gateway/registry/key-listing.js';
 
-interface IssueOptions {
+/** The flags that say where the gateway is. */
+interface GatewayFlags {
+  url?: string;
+  config: string;
+}
+
+interface IssueFlags {
   limit?: string[];
   expires?: string;
 }
 
 const ADMIN_KEY_VARIABLE = 'TOKENWEIR_ADMIN_KEY';
-const PATIENCE_MS = 30_000;
+const TIMEOUT_MS = 30_000;
 
 export function keyCommand(): Command {
   const command = (name: string, description: string): Command =>
@@ -17,7 +24,7 @@ export function keyCommand(): Command {
       .option(
         '-c, --config <file>',
         "without --url: the file with the gateway's port and adminKey",
-        'tokenweir.yaml',
+        DEFAULT_CONFIG_FILE,
       );
   return new Command('key')
     .description("Issue, list and revoke members' keys on a running gateway.")
@@ -49,10 +56,10 @@ export function keyCommand(): Command {
 }
 
 /** Only the key goes to stdout, so that a script can take it. */
-async function issue(tenant: string, member: string, options: IssueOptions & Address): Promise<void> {
+async function issue(tenant: string, member: string, options: IssueFlags & GatewayFlags): Promise<void> {
   const limits = options.limit && (await Promise.all(options.limit.map(readLimit)));
   const body = { tenant, member, limits, expires: options.expires };
-  const { id, key } = await ask<{ id: string; key: string }>(options, 'POST', 'keys', body);
+  const { id, key } = await callAdminApi<{ id: string; key: string }>(options, 'POST', 'keys', body);
   console.error(`Issued key ${id} to ${member} of ${tenant}. It is shown only this once.`);
   console.log(key);
 }
@@ -71,10 +78,10 @@ async function readLimit(line: string): Promise<unknown> {
 async function list(
   tenant: string | undefined,
   member: string | undefined,
-  options: Address & { json?: boolean },
+  options: GatewayFlags & { json?: boolean },
 ): Promise<void> {
   const query = new URLSearchParams({ ...(tenant && { tenant }), ...(member && { member }) });
-  const { keys } = await ask<{ keys: ListedKey[] }>(options, 'GET', `keys?${query}`);
+  const { keys } = await callAdminApi<{ keys: ListedKey[] }>(options, 'GET', `keys?${query}`);
   if (options.json) return console.log(JSON.stringify(keys, null, 2));
   const columns = ['id', 'tenant', 'member', 'state', 'issuedAt', 'expires'] as const;
   const rows = [columns, ...keys.map((key) => columns.map((column) => key[column] ?? 'never'))];
@@ -90,8 +97,12 @@ async function list(
     );
 }
 
-async function revoke(id: string, options: Address): Promise<void> {
-  const { tenant, member } = await ask<ListedKey>(options, 'DELETE', `keys/${encodeURIComponent(id)}`);
+async function revoke(id: string, options: GatewayFlags): Promise<void> {
+  const { tenant, member } = await callAdminApi<ListedKey>(
+    options,
+    'DELETE',
+    `keys/${encodeURIComponent(id)}`,
+  );
   console.log(`Revoked key ${id}, of ${member} of ${tenant}.`);
 }
 
@@ -103,13 +114,8 @@ async function hash(): Promise<void> {
   console.log(HASH_PREFIX + hashOf(key));
 }
 
-interface Address {
-  url?: string;
-  config: string;
-}
-
-/** The key is never an argument, since other users of a machine can see those. */
-async function gatewayAt({ url, config: path }: Address): Promise<{ url: string; adminKey: string }> {
+/** No flag takes the admin key, since other users of a machine can see a command's arguments. */
+async function gatewayAt({ url, config: path }: GatewayFlags): Promise<{ url: string; adminKey: string }> {
   let adminKey = process.env[ADMIN_KEY_VARIABLE]?.trim();
   if (url === undefined) {
     const { loadAdminAccess } = await import('../gateway/config/load.js');
@@ -124,14 +130,19 @@ async function gatewayAt({ url, config: path }: Address): Promise<{ url: string;
   return { url: url.replace(/\/+$/, ''), adminKey };
 }
 
-async function ask<Answer>(address: Address, method: string, path: string, body?: object): Promise<Answer> {
-  const { url, adminKey } = await gatewayAt(address);
+async function callAdminApi<Answer>(
+  flags: GatewayFlags,
+  method: string,
+  path: string,
+  body?: object,
+): Promise<Answer> {
+  const { url, adminKey } = await gatewayAt(flags);
   const response = await fetch(`${url}/admin/${path}`, {
     method,
     headers: { authorization: `Bearer ${adminKey}` },
     body: body ? JSON.stringify(body) : null,
     redirect: 'error',
-    signal: AbortSignal.timeout(PATIENCE_MS),
+    signal: AbortSignal.timeout(TIMEOUT_MS),
   }).catch((cause) => {
     throw new Error(`No gateway answers at ${url}. Start it, or give its --url`, { cause });
   });

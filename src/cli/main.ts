@@ -1,4 +1,5 @@
 #!/usr/bin/env node
+// Each command imports its own code only when it runs, so that `--help` and small commands start quickly.
 import { createRequire } from 'node:module';
 import { Command } from 'commander';
 import { batchCommand } from './batch.js';

@@ -1,7 +1,7 @@
 import { Command, InvalidArgumentError, Option } from 'commander';
 import { ERROR_FAMILIES, HEADER_FAMILIES, type SandboxOptions } from '../sandbox/options.js';
 import type { SandboxServer } from '../sandbox/server.js';
-import { port } from './port.js';
+import { parsePort } from './flags.js';
 
 interface Flags
   extends Pick<
@@ -21,7 +21,7 @@ interface Flags
 interface Deployment {
   name: string;
   server: SandboxServer;
-  allowance: string;
+  limitsText: string;
 }
 
 export function sandboxCommand(): Command {
@@ -29,30 +29,30 @@ export function sandboxCommand(): Command {
     .description(
       'Run a practice provider that speaks the OpenAI, Anthropic and Gemini APIs and needs no key.',
     )
-    .option('--port <number>', 'the port on 127.0.0.1, or 0 for any that is free', port, 8788)
+    .option('--port <number>', 'the port on 127.0.0.1, or 0 for any that is free', parsePort, 8788)
     .addOption(
       new Option('--rpm <numbers>', 'requests a minute, for each key and model')
-        .argParser(amounts)
+        .argParser(parseAmounts)
         .default([500], '500'),
     )
     .addOption(
       new Option('--tpm <numbers>', 'tokens a minute; several, as in 1200000,800000, start a deployment each')
-        .argParser(amounts)
+        .argParser(parseAmounts)
         .default([30_000], '30000'),
     )
-    .option('--rpd <number>', 'requests a day', amount)
-    .option('--output-tpm <number>', 'output tokens a minute', amount)
-    .option('--concurrency <number>', 'open calls', amount)
+    .option('--rpd <number>', 'requests a day', parseAmount)
+    .option('--output-tpm <number>', 'output tokens a minute', parseAmount)
+    .option('--concurrency <number>', 'open calls', parseAmount)
     .option('--window', 'reset limits when the minute ends, instead of refilling them steadily')
     .option('--charge-max-tokens', 'count max_tokens against the token limit')
-    .option('--spent <share>', 'the share of each limit that starts spent', share)
-    .option('--stranger <share>', 'the share of each limit that somebody else takes', share)
+    .option('--spent <share>', 'the share of each limit that starts spent', parseShare)
+    .option('--stranger <share>', 'the share of each limit that somebody else takes', parseShare)
     .addOption(new Option('--headers <family>', 'whose rate-limit headers to send').choices(HEADER_FAMILIES))
     .addOption(new Option('--errors <family>', 'whose error bodies to send').choices(ERROR_FAMILIES))
-    .option('--first-token-ms <ms>', 'the time to the first token (default: 300)', amount)
-    .option('--per-token-ms <ms>', 'the time for each token (default: 5)', amount)
-    .option('--fail-rate <share>', 'the share of calls that get a 503', share)
-    .option('--seed <number>', 'fixes what is random', amount)
+    .option('--first-token-ms <ms>', 'the time to the first token (default: 300)', parseAmount)
+    .option('--per-token-ms <ms>', 'the time for each token (default: 5)', parseAmount)
+    .option('--fail-rate <share>', 'the share of calls that get a 503', parseShare)
+    .option('--seed <number>', 'fixes what is random', parseAmount)
     .action(run);
 }
 
@@ -69,7 +69,7 @@ async function run(flags: Flags): Promise<void> {
     throw error;
   }
   const [first] = deployments as [Deployment];
-  console.log(count === 1 ? welcomeToOne(first) : welcomeToPool(deployments, first));
+  console.log(count === 1 ? singleServerText(first) : poolText(deployments, first));
 }
 
 async function startDeployment(flags: Flags, index: number): Promise<Deployment> {
@@ -97,20 +97,20 @@ async function startDeployment(flags: Flags, index: number): Promise<Deployment>
   return {
     name: `sandbox${index + 1}`,
     server,
-    allowance: `${requests} requests and ${tokens} tokens a minute`,
+    limitsText: `${requests} requests and ${tokens} tokens a minute`,
   };
 }
 
-function welcomeToOne({ server: { url }, allowance }: Deployment): string {
+function singleServerText({ server: { url }, limitsText }: Deployment): string {
   return `Sandbox listening on ${url}
-It allows ${allowance}, and keeps count at ${url}/sandbox/stats
+It allows ${limitsText}, and keeps count at ${url}/sandbox/stats
 
   curl -i ${url}/v1/chat/completions -H 'content-type: application/json' \\
     -d '{"model": "gpt-4.1", "messages": [{"role": "user", "content": "Hello"}]}'`;
 }
 
-function welcomeToPool(all: readonly Deployment[], first: Deployment): string {
-  return `${all.map(({ server, allowance }) => `Sandbox listening on ${server.url} with ${allowance}`).join('\n')}
+function poolText(all: readonly Deployment[], first: Deployment): string {
+  return `${all.map(({ server, limitsText }) => `Sandbox listening on ${server.url} with ${limitsText}`).join('\n')}
 
 Each keeps count at /sandbox/stats. To pool them, save this as tokenweir.yaml and run \`tokenweir serve\`:
 
@@ -127,26 +127,27 @@ To take one down for a while:
 /** `30000`, `30,000` or `30_000`. */
 const NUMBER = /^(?:0|[1-9]\d*|[1-9]\d{0,2}(?:(?:,\d{3})+|(?:_\d{3})+)|\d*\.\d+)$/;
 /** Such as `600,000,300,000`, which is either one number or two. */
-const TWO_WITH_COMMAS = /,\d{3},[1-9]\d\d,\d{3}/;
+const AMBIGUOUS_COMMAS = /,\d{3},[1-9]\d\d,\d{3}/;
 
-function amount(text: string): number {
+function parseAmount(text: string): number {
   if (NUMBER.test(text)) return Number(text.replace(/[,_]/g, ''));
   throw new InvalidArgumentError('Expected a number, 0 or more.');
 }
 
-/** A comma parts two numbers where a space follows it, or where it cannot be marking thousands. */
-function amounts(text: string): number[] {
+/** `30,000` is one number. `500, 300` and `1200000,800000` are two, since their commas cannot be marking thousands. */
+function parseAmounts(text: string): number[] {
   const parts = text
     .trim()
     .split(/,?\s+/)
     .flatMap((part) => (NUMBER.test(part) ? part : part.split(',')));
-  if (parts.every((part) => NUMBER.test(part)) && !TWO_WITH_COMMAS.test(text)) return parts.map(amount);
+  if (parts.every((part) => NUMBER.test(part)) && !AMBIGUOUS_COMMAS.test(text)) return parts.map(parseAmount);
   throw new InvalidArgumentError(
     'Expected a number, or several with no commas inside them, as in 1200000,800000.',
   );
 }
 
-function share(text: string): number {
-  if (amount(text) <= 1) return amount(text);
+function parseShare(text: string): number {
+  const share = parseAmount(text);
+  if (share <= 1) return share;
   throw new InvalidArgumentError('Expected a share from 0 to 1.');
 }

@@ -1,8 +1,8 @@
 import { existsSync } from 'node:fs';
 import { Command, Option } from 'commander';
 import type { Config } from '../gateway/config/schema.js';
-import { StdoutLog } from '../gateway/report/log.js';
-import { port } from './port.js';
+import { DEFAULT_CONFIG_FILE } from '../gateway/config/template.js';
+import { parsePort } from './flags.js';
 
 interface Flags {
   upstream?: string;
@@ -12,8 +12,6 @@ interface Flags {
   store?: string;
 }
 
-const USUAL_FILE = 'tokenweir.yaml';
-
 export function serveCommand(): Command {
   return new Command('serve')
     .description('Run the gateway, which paces the calls of any SDK that is pointed at it.')
@@ -22,8 +20,8 @@ export function serveCommand(): Command {
         'config',
       ),
     )
-    .option('-c, --config <file>', `upstreams, tenants and budgets (default: ${USUAL_FILE})`)
-    .option('--port <number>', 'the port, or 0 for any that is free (default: 8787)', port)
+    .option('-c, --config <file>', `upstreams, tenants and budgets (default: ${DEFAULT_CONFIG_FILE})`)
+    .option('--port <number>', 'the port, or 0 for any that is free (default: 8787)', parsePort)
     .option('--host <address>', 'the address to listen on (default: 127.0.0.1)')
     .option(
       '--store <store>',
@@ -35,7 +33,8 @@ export function serveCommand(): Command {
 async function readConfig({ upstream, config }: Flags): Promise<Config> {
   const { loadConfig, upstreamConfig } = await import('../gateway/config/load.js');
   if (upstream !== undefined) return upstreamConfig(upstream);
-  if (config !== undefined || existsSync(USUAL_FILE)) return loadConfig(config ?? USUAL_FILE);
+  if (config !== undefined || existsSync(DEFAULT_CONFIG_FILE))
+    return loadConfig(config ?? DEFAULT_CONFIG_FILE);
   throw new Error('serve needs --upstream URL, or --config FILE; `tokenweir init` writes a file');
 }
 
@@ -45,14 +44,15 @@ function warn(message: string): void {
 }
 
 async function run(flags: Flags): Promise<void> {
-  // Bun puts a stand-in for undici in its place, which sends nothing.
+  // Bun replaces undici with a stub that sends nothing.
   if (process.versions.bun) throw new Error('serve needs Node 20.19 or later, and does not run on Bun');
   // With stderr closed there is nobody to tell, and the calls must go on.
   process.stderr.on('error', () => {});
   const config = await readConfig(flags);
   const { startGateway } = await import('../gateway/server.js');
+  const { StdoutLog } = await import('../gateway/report/log.js');
   const log = new StdoutLog(warn);
-  // It takes calls a little before this resolves, so signals are heard from here on.
+  // The gateway takes calls a little before it has finished starting, so the signal handlers must not wait for that.
   const starting = startGateway({
     config,
     port: flags.port,

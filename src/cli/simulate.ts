@@ -5,7 +5,7 @@ import type { SimulateJob } from '../simulate/run.js';
 import { SCENARIOS } from '../simulate/scenarios.js';
 import { UNITS } from '../simulate/traffic.js';
 import { parseDuration } from '../time/duration.js';
-import { price } from './price.js';
+import { parsePrice } from './flags.js';
 
 const COLUMNS = {
   time: 'when each call arrived',
@@ -29,31 +29,35 @@ export function simulateCommand(): Command {
   const command = new Command('simulate')
     .description('Replay traffic through every algorithm, to choose one and its limit.')
     .argument('[file]', 'CSV, TSV, JSON, JSON Lines or an access log; - or nothing for standard input')
-    .option('--limit <number>', 'the limit; without it, the smallest that meets --max-wait is found', size)
-    .option('--per <duration>', "the limit's period (default: 1m)", duration)
+    .option(
+      '--limit <number>',
+      'the limit; without it, the smallest that meets --max-wait is found',
+      parseAmount,
+    )
+    .option('--per <duration>', "the limit's period (default: 1m)", checkDuration)
     .addOption(
       new Option(
         '--unit <unit>',
         'what the limit counts (default: requests, if the file counts them)',
       ).choices(UNITS),
     )
-    .option('--burst <number>', "the token bucket's size (default: the limit)", size)
-    .option('--max-wait <duration>', 'the p99 wait to stay under (default: 5s)', duration)
+    .option('--burst <number>', "the token bucket's size (default: the limit)", parseAmount)
+    .option('--max-wait <duration>', 'the p99 wait to stay under (default: 5s)', checkDuration)
     .addOption(
       new Option('--scenario <name>', 'made-up traffic, instead of a file').choices(Object.keys(SCENARIOS)),
     )
-    .option('--seed <number>', "fixes a scenario's traffic", seed, 1)
+    .option('--seed <number>', "fixes a scenario's traffic", parseSeed, 1)
     .option(
       '--price <model=input/output>',
       'dollars per million tokens, as in gpt-*=2/8; may be repeated',
-      price,
+      parsePrice,
     )
     .option('--json', 'print the results as JSON')
     .option('--html <file>', 'also write a page with charts')
     .optionsGroup('Reading the file:');
   for (const [role, meaning] of Object.entries(COLUMNS)) command.option(`--${role}-column <name>`, meaning);
   return command
-    .option('--row-covers <duration>', 'how much time each row totals; 0s if each is one call', duration)
+    .option('--row-covers <duration>', 'how much time each row totals; 0s if each is one call', checkDuration)
     .addOption(
       new Option(
         '--cached <place>',
@@ -95,15 +99,15 @@ async function run(file: string | undefined, flags: Flags, command: Command): Pr
 }
 
 /** Takes `450000`, `450,000`, `450k` and `1.5M`. */
-function size(text: string): number {
+function parseAmount(text: string): number {
   const [, digits = '', suffix] = /^\$?(.*?)([kKM])?$/.exec(text.trim()) ?? [];
   const value = Number((numberIn(digits, '.') * (suffix ? (suffix === 'M' ? 1e6 : 1e3) : 1)).toPrecision(15));
   if (value >= 1e-6 && value <= 1e15) return value;
   throw new InvalidArgumentError('Expected a number above 0, such as 450000 or 450k.');
 }
 
-/** The library's own message offers bare milliseconds and calendar months, and a flag takes neither. */
-function duration(text: string): string {
+/** It has its own message, since the library's suggests a bare number of milliseconds, which a flag does not take. */
+function checkDuration(text: string): string {
   try {
     parseDuration(text);
     return text;
@@ -112,7 +116,7 @@ function duration(text: string): string {
   }
 }
 
-function seed(text: string): number {
+function parseSeed(text: string): number {
   if (/^\d{1,9}$/.test(text)) return Number(text);
   throw new InvalidArgumentError('Expected a whole number of up to nine digits.');
 }

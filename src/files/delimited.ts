@@ -1,7 +1,8 @@
 import { pipeline, Readable } from 'node:stream';
 import { CsvError, parse } from 'csv-parse';
 import { parse as parseAll } from 'csv-parse/sync';
-import { type Body, LONGEST_ROW, unreadable } from './text.js';
+import { badInput } from '../errors.js';
+import { LONGEST_ROW, type TextBody } from './text.js';
 
 const DELIMITERS = [',', '\t', ';', '|'];
 const LONGEST_HEADER = 32_768;
@@ -20,10 +21,10 @@ export interface DelimitedRow {
   readonly line: number;
   readonly cells: string[];
   /** What is wrong with its width, if anything is. */
-  readonly fault: string | undefined;
+  readonly problem: string | undefined;
 }
 
-/** Each opening line as a header, once for each delimiter that it may have. The caller knows which names to expect. */
+/** Reads each of a file's first lines as if it were the header, once for each delimiter. The caller picks the one with the names that it expects. */
 export function* possibleHeaders(lines: readonly string[]): Iterable<Header[]> {
   for (const [index, line] of lines.slice(0, MAX_LINES_ABOVE_HEADER).entries()) {
     if (line.length > LONGEST_HEADER) continue;
@@ -40,22 +41,22 @@ function cellsOf(line: string, delimiter: string): string[] {
   }
 }
 
-/** The index of the first row. The parser is slow on every row whose width differs from its first, so that must not be a blank one. */
+/** The index of the first line below the header that is not blank. If csv-parse began on a blank one, it would be slow on every wider row. */
 export function startOfRows(lines: readonly string[], header: Header): number {
   let start = header.index + 1;
   while (start < lines.length - 2 && lines[start] === '') start++;
   return start;
 }
 
-/** The rows that are not blank, in batches. Padding around a cell is removed, and unless `isExact`, padding inside its quotes too. */
+/** The rows that are not blank, in batches. Spaces around a cell are removed. So are those inside its quotes, unless `keepsQuotedSpaces`. */
 export async function* delimitedRowsOf(
   header: Header,
-  body: Body,
-  isExact = false,
+  body: TextBody,
+  { keepsQuotedSpaces = false }: { keepsQuotedSpaces?: boolean } = {},
 ): AsyncIterable<DelimitedRow[]> {
   const { texts, opening, firstLine } = body;
   // The parser's trimming is slow, and only a quote after a space needs it.
-  const trim = isExact || opening.includes(' "') || opening.includes('" ');
+  const trim = keepsQuotedSpaces || opening.includes(' "') || opening.includes('" ');
   const { delimiter } = header;
   const parser = parse({ ...LENIENT, trim, delimiter, record_delimiter: '\n', max_record_size: LONGEST_ROW });
   // A failure on either side surfaces in the loop below.
@@ -74,9 +75,9 @@ export async function* delimitedRowsOf(
         for (let index = 0; index < cells.length; index++) {
           const cell = cells[index] as string;
           if (cell.includes('\n')) linesInCells += cell.split('\n').length - 1;
-          if (!isExact) cells[index] = cell.trim();
+          if (!keepsQuotedSpaces) cells[index] = cell.trim();
         }
-        if (cells.some(Boolean)) rows.push({ line, cells, fault: widthFault(cells, header, usualWidth) });
+        if (cells.some(Boolean)) rows.push({ line, cells, problem: widthProblem(cells, header, usualWidth) });
       }
       yield rows;
     }
@@ -84,15 +85,15 @@ export async function* delimitedRowsOf(
     if (!(error instanceof CsvError)) throw error;
     const line = firstLine + parser.info.records + linesInCells;
     if (error.code === 'CSV_NON_TRIMABLE_CHAR_AFTER_CLOSING_QUOTE')
-      throw unreadable(
+      throw badInput(
         `Line ${line} has a quote that is not closed at the end of its cell. Put the whole cell in quotes, and double each quote inside it`,
       );
-    throw unreadable(`Line ${line} has a quote that is not closed, or is longer than 16 MB`);
+    throw badInput(`Line ${line} has a quote that is not closed, or is longer than 16 MB`);
   }
 }
 
 /** Some programs end every row with a delimiter, so rows of the `usualWidth` may be wider than the header. */
-function widthFault(
+function widthProblem(
   cells: readonly string[],
   { names, delimiter }: Header,
   usualWidth = 0,

@@ -1,4 +1,5 @@
-import { type Body, LONGEST_ROW, linesOf, type TextFile, unreadable } from './text.js';
+import { badInput } from '../errors.js';
+import { LONGEST_ROW, linesOf, type TextBody, type TextFile } from './text.js';
 
 export interface JsonLine {
   /** Where it starts in the file, from 1. */
@@ -13,7 +14,7 @@ const DOCUMENT = /^\s*(\[\s*[{[]|\{\s*\n)/;
 /** The start of an object whose first field is a list. */
 const WRAPPER = /^\s*\{\s*"(\w+)"\s*:\s*\[/;
 
-/** The index of the first line of JSON, or -1 if what stands above it is more likely a table than a title. */
+/** The index of the first line of JSON, which may have a title above it. It is -1 for a table, even if some of its cells hold JSON. */
 export function startOfJsonLines({ opening, lines }: TextFile): number {
   if (DOCUMENT.test(opening)) return 0;
   const first = lines.findIndex((line) => /^\s*\{/.test(line));
@@ -27,13 +28,13 @@ export function startOfJsonLines({ opening, lines }: TextFile): number {
  * The records, in batches: the lines that are not blank, or the objects of a document. With a `listField` such as `requests`,
  * the document may also be `{"requests": [record, record]}`.
  */
-export function jsonLinesOf(body: Body, listField?: string): AsyncIterable<JsonLine[]> {
+export function jsonLinesOf(body: TextBody, listField?: string): AsyncIterable<JsonLine[]> {
   const [wrapper = '', field] = WRAPPER.exec(body.opening) ?? [];
   if (listField !== undefined && field === listField) return objectsOf(body, wrapper.length);
   return DOCUMENT.test(body.opening) ? objectsOf(body) : recordLinesOf(body);
 }
 
-async function* recordLinesOf({ texts, firstLine }: Body): AsyncIterable<JsonLine[]> {
+async function* recordLinesOf({ texts, firstLine }: TextBody): AsyncIterable<JsonLine[]> {
   let line = firstLine - 1;
   for await (const lines of linesOf(texts)) {
     const batch: JsonLine[] = [];
@@ -50,7 +51,7 @@ async function* recordLinesOf({ texts, firstLine }: Body): AsyncIterable<JsonLin
  * Cuts out each outermost object as the text comes, so that an array may be larger than the memory. If the array is inside
  * an object, `wrapperLength` is how many characters come before its first record.
  */
-async function* objectsOf({ texts, firstLine }: Body, wrapperLength = 0): AsyncIterable<JsonLine[]> {
+async function* objectsOf({ texts, firstLine }: TextBody, wrapperLength = 0): AsyncIterable<JsonLine[]> {
   const betweenRecords = wrapperLength > 0 ? ' \t\n,[]}' : ' \t\n,[]';
   let toSkip = wrapperLength;
   let line = firstLine;
@@ -80,7 +81,7 @@ async function* objectsOf({ texts, firstLine }: Body, wrapperLength = 0): AsyncI
     }
     if (open) open.text += piece.slice(from);
     if (open && open.text.length > LONGEST_ROW)
-      throw unreadable(`The object on line ${open.line} is not closed, or is longer than 16 MB`);
+      throw badInput(`The object on line ${open.line} is not closed, or is longer than 16 MB`);
     yield batch;
   }
   if (open) yield [{ ...open, record: undefined }];

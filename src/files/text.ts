@@ -1,14 +1,11 @@
-import { TokenweirError } from '../errors.js';
+import { badInput } from '../errors.js';
 
+/** In characters. */
 export const LONGEST_ROW = 2 ** 24;
 const OPENING_LENGTH = 256 * 1024;
 
-export function unreadable(message: string): TokenweirError {
-  return new TokenweirError('INVALID_ARGUMENT', message);
-}
-
 /** A text file's rows from some line on. */
-export interface Body {
+export interface TextBody {
   /** Its text in pieces, with a line feed at each line's end. */
   readonly texts: AsyncIterable<string>;
   /** The start of the file, to look ahead in. */
@@ -22,7 +19,7 @@ export interface TextFile {
   /** The lines of `opening`. The last may be cut short. */
   readonly lines: readonly string[];
   /** The file from `lines[index]` on. It can be read once. */
-  bodyFrom(index: number): Body;
+  bodyFrom(index: number): TextBody;
 }
 
 export async function openText(bytes: AsyncIterable<Uint8Array>, encoding?: string): Promise<TextFile> {
@@ -47,7 +44,7 @@ async function* decode(bytes: AsyncIterable<Uint8Array>, encoding = 'utf-8'): As
     yield decoder.decode();
   } catch (error) {
     if ((error as { code?: unknown }).code !== 'ERR_ENCODING_INVALID_ENCODED_DATA') throw error;
-    throw unreadable(
+    throw badInput(
       `The file is not ${encoding.toUpperCase()} text. Save it as CSV in UTF-8, or give its --encoding, such as utf-16le or windows-1252`,
     );
   }
@@ -69,13 +66,13 @@ export async function* linesOf(texts: AsyncIterable<string>): AsyncIterable<stri
     const lines = text.split('\n');
     lines[0] = rest + lines[0];
     rest = lines.pop() as string;
-    if (rest.length > LONGEST_ROW) throw unreadable('A line is longer than 16 MB');
+    if (rest.length > LONGEST_ROW) throw badInput('A line is longer than 16 MB');
     yield lines;
   }
   yield [rest];
 }
 
-/** Reads pieces until their lengths add up to `length`. Then go on with either `rest` or `all`. */
+/** Reads the first pieces, until their lengths add up to `length`. The caller may then read `rest` or `all`, but not both. */
 export async function peek<Piece extends { length: number }>(
   pieces: AsyncIterable<Piece>,
   length: number,

@@ -1,6 +1,7 @@
+import { MINUTE_MS } from '../time/duration.js';
 import type { Generation } from './generation.js';
 import type { SandboxLimits, SandboxSettings } from './options.js';
-import { MINUTE_MS, Quota, type QuotaName, RATE_LIMITS, type Reading, type Unit } from './quota.js';
+import { Quota, type QuotaName, type QuotaReading, RATE_LIMITS, type Unit } from './quota.js';
 import type { Random } from './random.js';
 
 /** What a call counts for at admission. */
@@ -9,16 +10,18 @@ export interface Charge {
   readonly inputTokens: number;
 }
 
-export interface Refusal {
+/** Why a call gets a 429. */
+export interface Throttled {
   /** The limit that takes longest to make room, or none when too many calls are open. */
-  readonly reading: Reading | undefined;
+  readonly reading: QuotaReading | undefined;
   readonly requested: number;
   /** `Infinity` for a call that can never fit. */
   readonly waitMs: number;
 }
 
-export type Readings = Partial<Record<QuotaName, Reading>>;
+export type QuotaReadings = Partial<Record<QuotaName, QuotaReading>>;
 
+/** The *stranger* is a simulated other client on the same account, who uses up a share of each limit. */
 const STRANGER_MEAN_GAP_MS = 200;
 
 /** The limits of one key and model. */
@@ -56,7 +59,7 @@ export class Account {
   }
 
   /** Charges every limit, or says why not. */
-  admit(charge: Charge, nowMs: number): Refusal | undefined {
+  admit(charge: Charge, nowMs: number): Throttled | undefined {
     this.#advance(nowMs);
     const needs = {
       requests: 1,
@@ -64,16 +67,16 @@ export class Account {
       'input tokens': charge.inputTokens,
       'output tokens': 1,
     };
-    const refusal = this.#refusal(needs);
+    const throttled = this.#check(needs);
     for (const quota of this.#quotas.values()) {
-      if (!refusal) {
+      if (!throttled) {
         if (quota.unit !== 'output tokens') quota.take(needs[quota.unit]);
         quota.offeredAtLastAdmission = quota.offered;
       } else if (this.#chargeRefusals && quota.unit === 'requests' && quota.level >= 1) {
         quota.level -= 1;
       }
     }
-    return refusal;
+    return throttled;
   }
 
   open(generation: Generation): void {
@@ -85,13 +88,13 @@ export class Account {
     this.#open.delete(generation);
   }
 
-  readings(): Readings {
-    const readings: Readings = {};
+  readings(): QuotaReadings {
+    const readings: QuotaReadings = {};
     for (const [name, quota] of this.#quotas) readings[name] = quota.read();
     return readings;
   }
 
-  /** The share that was used of the busiest limit's offer, up to the last admission. */
+  /** For the busiest limit: what was used, as a share of all that it allowed up to the last admission. */
   capacityUsed(): number {
     const shares = [...this.#quotas.values()].map(({ used, offeredAtLastAdmission: offered }) =>
       offered > 0 ? used / offered : 0,
@@ -99,8 +102,8 @@ export class Account {
     return Math.max(0, ...shares);
   }
 
-  #refusal(needs: Record<Unit, number>): Refusal | undefined {
-    let longest: Refusal | undefined;
+  #check(needs: Record<Unit, number>): Throttled | undefined {
+    let longest: Throttled | undefined;
     for (const quota of this.#quotas.values()) {
       const requested = needs[quota.unit];
       const waitMs = quota.waitMs(requested);

@@ -5,7 +5,7 @@ import type { NamedFault, SandboxSettings } from './options.js';
 import { ConnectionReset, cannedReply, type Reply } from './reply.js';
 import { sleep } from './sleep.js';
 
-interface Order {
+interface DeliveryOptions {
   readonly api: Api;
   readonly answer: Answer;
   readonly fault: NamedFault | undefined;
@@ -25,20 +25,20 @@ const PROXY_TIMEOUT_MS = 100_000;
 /** Sends the answer to one admitted call, at the model's pace, and acts out its fault. */
 export class Delivery {
   readonly generation: Generation;
-  readonly #order: Order;
+  readonly #options: DeliveryOptions;
   /** How much of each choice is sent. */
   readonly #tokens: number;
   #ended = false;
   #finishing: Timer | undefined;
 
-  constructor(order: Order) {
-    const { answer, fault, settings, clock, signal, finishes } = order;
+  constructor(options: DeliveryOptions) {
+    const { answer, fault, settings, clock, signal, finishes } = options;
     const breaksOff = answer.call.streamed && MIDWAY_FAULTS.includes(fault);
-    this.#order = order;
+    this.#options = options;
     this.#tokens = fault === 'stream-error' ? 0 : Math.ceil(answer.sizes.output / (breaksOff ? 2 : 1));
     const written = finishes && fault !== 'stream-error' ? answer.sizes.output : this.#tokens;
     this.generation = new Generation(written, answer.call.choices ?? 1, settings, clock.now());
-    signal.addEventListener('abort', this.#drop);
+    signal.addEventListener('abort', this.#onDisconnect);
   }
 
   get ended(): boolean {
@@ -47,22 +47,22 @@ export class Delivery {
 
   /** Answers at once, while the model works on with no connection. */
   replyInBackground(body: unknown): Reply {
-    this.#order.signal.removeEventListener('abort', this.#drop);
-    this.#drop();
+    this.#options.signal.removeEventListener('abort', this.#onDisconnect);
+    this.#onDisconnect();
     return cannedReply({ status: 200, body });
   }
 
   /** Resolves when the headers leave: with the first token of a stream, or else with the last. */
   async reply(): Promise<Reply> {
-    const { api, answer, fault, clock, signal } = this.#order;
+    const { api, answer, fault, clock, signal } = this.#options;
     if (fault === 'proxy-timeout') {
-      this.#drop();
+      this.#onDisconnect();
       await sleep(clock, PROXY_TIMEOUT_MS, signal);
       return cannedReply({ status: 524, body: 'A timeout occurred' });
     }
     const format = answer.call.streamed ? api.stream?.(answer) : undefined;
     await this.#generate(format ? 0 : this.#tokens);
-    if (fault === 'reset' || fault === 'hang') await this.#breakDown();
+    if (fault === 'reset' || fault === 'hang') await this.#loseConnection();
     if (format) {
       const headers = { 'content-type': format.contentType ?? 'text/event-stream; charset=utf-8' };
       return { status: 200, headers, body: this.#stream(format) };
@@ -79,14 +79,14 @@ export class Delivery {
   }
 
   async *#stream(format: StreamFormat): AsyncGenerator<string> {
-    const { fault, settings, clock, signal } = this.#order;
+    const { fault, settings, clock, signal } = this.#options;
     if (fault !== 'stream-error') yield format.opening();
     for (let from = 0; from < this.#tokens; from += settings.tokensPerChunk) {
       const to = Math.min(this.#tokens, from + settings.tokensPerChunk);
       await this.#generate(to);
       yield format.tokens(from, to);
     }
-    if (fault === 'cut' || fault === 'stall') await this.#breakDown();
+    if (fault === 'cut' || fault === 'stall') await this.#loseConnection();
     this.end();
     if (fault === 'stream-error' || fault === 'late-error') {
       yield format.error();
@@ -101,25 +101,25 @@ export class Delivery {
 
   async *#firstHalf(text: string): AsyncGenerator<string> {
     yield text.slice(0, text.length / 2);
-    await this.#breakDown();
+    await this.#loseConnection();
   }
 
   async #generate(tokens: number): Promise<void> {
-    const { clock, signal } = this.#order;
+    const { clock, signal } = this.#options;
     await sleep(clock, this.generation.dueAtMs(tokens) - clock.now(), signal);
     this.generation.markSent(tokens);
   }
 
-  async #breakDown(): Promise<never> {
-    const { fault, clock, signal } = this.#order;
+  async #loseConnection(): Promise<never> {
+    const { fault, clock, signal } = this.#options;
     if (fault === 'hang' || fault === 'stall') await sleep(clock, Infinity, signal);
-    this.#drop();
+    this.#onDisconnect();
     throw new ConnectionReset();
   }
 
   /** The connection is gone. */
-  readonly #drop = (): void => {
-    const { finishes, clock, answer } = this.#order;
+  readonly #onDisconnect = (): void => {
+    const { finishes, clock, answer } = this.#options;
     if (this.#ended || this.#finishing) return;
     const finish = (): void => {
       this.generation.markSent(answer.sizes.output);
@@ -138,8 +138,8 @@ export class Delivery {
     if (this.#ended) return;
     this.#ended = true;
     this.#finishing?.cancel();
-    const { signal, onEnd } = this.#order;
-    signal.removeEventListener('abort', this.#drop);
+    const { signal, onEnd } = this.#options;
+    signal.removeEventListener('abort', this.#onDisconnect);
     onEnd(signal.aborted);
   }
 }

@@ -1,4 +1,4 @@
-import { Link, type SandboxControls } from './link.js';
+import { Network, type SandboxControls } from './network.js';
 import type { SandboxOptions, SandboxRequest } from './options.js';
 import { ConnectionReset } from './reply.js';
 
@@ -15,11 +15,15 @@ const BUFFER_BYTES = 64 * 1024;
 
 /** A sandbox reached through its own `fetch`, with no socket, so that it can run on a manual clock. */
 export function createSandbox(options: SandboxOptions = {}): Sandbox {
-  const link = new Link(options);
-  return { ...link.controls, url: 'http://sandbox.invalid', fetch: (input, init) => send(link, input, init) };
+  const network = new Network(options);
+  return {
+    ...network.controls,
+    url: 'http://sandbox.invalid',
+    fetch: (input, init) => send(network, input, init),
+  };
 }
 
-async function send(link: Link, input: Input, init: RequestInit = {}): Promise<Response> {
+async function send(network: Network, input: Input, init: RequestInit = {}): Promise<Response> {
   const signal = init.signal ?? (input instanceof Request ? input.signal : undefined);
   const request = await readRequest(input, init);
   signal?.throwIfAborted();
@@ -29,7 +33,7 @@ async function send(link: Link, input: Input, init: RequestInit = {}): Promise<R
   const release = (): void => signal?.removeEventListener('abort', abort);
   signal?.addEventListener('abort', abort, { once: true });
   try {
-    const reply = await link.exchange(request, connection.signal);
+    const reply = await network.exchange(request, connection.signal);
     connection.signal.throwIfAborted();
     // As with any `fetch`, a compressed body arrives decoded, under its original headers.
     return new Response(bodyStream(reply.body, connection, release), reply);

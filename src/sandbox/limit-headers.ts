@@ -1,13 +1,13 @@
-import type { Readings } from './account.js';
+import type { QuotaReadings } from './account.js';
 import type { HeaderFamily } from './options.js';
-import type { Reading } from './quota.js';
+import type { QuotaReading } from './quota.js';
 
 type Headers = Record<string, string>;
-type Field = (reading: Reading) => string | number;
+type Field = (reading: QuotaReading) => string | number;
 
 /** What the provider knew when it admitted or refused a call. */
 export interface Admission {
-  readonly readings: Readings;
+  readonly readings: QuotaReadings;
   readonly nowMs: number;
   readonly chargedTokens: number;
   readonly streamed: boolean;
@@ -30,7 +30,7 @@ const wholeSecondsToFull: Field = (reading) => Math.ceil(reading.fullInMs / 1000
 
 /** One header for each field of each reading that exists. */
 function table(
-  readings: Record<string, Reading | undefined>,
+  readings: Record<string, QuotaReading | undefined>,
   fields: Record<string, Field>,
   nameOf = (field: string, dimension: string): string => `x-ratelimit-${field}-${dimension}`,
 ): Headers {
@@ -43,7 +43,7 @@ function table(
   return headers;
 }
 
-function requestsAndTokens(readings: Readings): Record<'requests' | 'tokens', Reading | undefined> {
+function requestsAndTokens(readings: QuotaReadings): Record<'requests' | 'tokens', QuotaReading | undefined> {
   return {
     requests: readings.requestsPerMinute ?? readings.requestsPerDay ?? readings.requestsPerSecond,
     tokens: readings.tokensPerMinute ?? readings.inputTokensPerMinute,
@@ -55,7 +55,7 @@ function azure({ readings }: Admission, reset: Field): Headers {
 }
 
 function anthropic({ readings, nowMs }: Admission): Headers {
-  const rounded = (reading: Reading | undefined): Reading | undefined =>
+  const rounded = (reading: QuotaReading | undefined): QuotaReading | undefined =>
     reading && {
       ...reading,
       remaining: Math.min(reading.limit, Math.round(reading.remaining / 1000) * 1000),

@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto';
 import type { SandboxSizes } from './options.js';
 import { countTokens, type Prompt } from './prompt.js';
 
-const LIFE_MS = 5 * 60_000;
+const KEPT_MS = 5 * 60_000;
 /** A provider that caches unasked does so from 1,024 tokens on, in steps of 128. */
 const LEAST_CHARACTERS = 4 * 1024;
 const STEP_CHARACTERS = 4 * 128;
@@ -41,7 +41,7 @@ export class PromptCache {
   #keep(ids: readonly string[], nowMs: number): void {
     for (const id of ids) {
       this.#expiriesMs.delete(id);
-      this.#expiriesMs.set(id, nowMs + LIFE_MS);
+      this.#expiriesMs.set(id, nowMs + KEPT_MS);
     }
     for (const [oldest, expiryMs] of this.#expiriesMs) {
       if (expiryMs > nowMs) break;

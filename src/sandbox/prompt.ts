@@ -12,9 +12,9 @@ const ATTACHMENT_FIELDS = [
   'fileData',
 ];
 
-export type Json = Record<string, unknown>;
+export type JsonObject = Record<string, unknown>;
 
-export function isJsonObject(value: unknown): value is Json {
+export function isJsonObject(value: unknown): value is JsonObject {
   return typeof value === 'object' && value !== null && !Array.isArray(value);
 }
 

@@ -3,24 +3,29 @@ import type { Clock } from '../time/clock.js';
 import { Account } from './account.js';
 import { type Api, BadRequest, type ModelRequest } from './apis/api.js';
 import { Delivery } from './delivery.js';
-import { billingFailure, failure, streamOptionsFailure } from './failures.js';
-import { nextFault } from './faults.js';
-import { formOf } from './form.js';
-import { Ledger, type RecordedRequest, type SandboxStats } from './ledger.js';
+import { billingErrorResponse, errorResponse, streamOptionsErrorResponse } from './error-responses.js';
 import { LIMIT_HEADERS } from './limit-headers.js';
-import type { ErrorFamily, HeaderFamily, NamedFault, SandboxRequest, SandboxSettings } from './options.js';
-import { isJsonObject, type Json } from './prompt.js';
+import type {
+  ErrorFamily,
+  HeaderFamily,
+  NamedFault,
+  SandboxFault,
+  SandboxRequest,
+  SandboxSettings,
+} from './options.js';
+import { isJsonObject, type JsonObject } from './prompt.js';
 import { PromptCache } from './prompt-cache.js';
 import type { Random } from './random.js';
-import { refusalResponse } from './refusals.js';
+import { type RecordedRequest, Recorder, type SandboxStats } from './recorder.js';
 import { cannedReply, type Reply } from './reply.js';
 import { keyOf, routeOf, type SandboxRoute } from './routes.js';
 import { changedSettings, DEFAULT_SETTINGS } from './settings.js';
-import { sizeUp } from './sizes.js';
+import { sizesOf } from './sizes.js';
 import { StoredAnswers, storedAnswer } from './stored.js';
+import { throttledResponse } from './throttled-responses.js';
 
 /** A well-formed call on its way in. */
-interface Arrival {
+interface IncomingCall {
   readonly request: RecordedRequest;
   readonly signal: AbortSignal;
   readonly api: Api;
@@ -35,7 +40,7 @@ interface Arrival {
 
 /** The provider itself, with no transport: it checks, admits, answers and bills. */
 export class Provider {
-  readonly ledger = new Ledger();
+  readonly recorder = new Recorder();
   settings = DEFAULT_SETTINGS;
   /** Until then, every call gets a 503. */
   downUntilMs = -Infinity;
@@ -61,7 +66,7 @@ export class Provider {
     let capacityUsed = 0;
     for (const { account } of this.#accounts.values())
       capacityUsed = Math.max(capacityUsed, account.capacityUsed());
-    return { ...this.ledger.counts, usd: this.ledger.usd, capacityUsed };
+    return { ...this.recorder.counts, usd: this.recorder.usd, capacityUsed };
   }
 
   async answer(request: RecordedRequest, signal: AbortSignal): Promise<Reply> {
@@ -79,48 +84,52 @@ export class Provider {
     const { provider, api, free, stored, model: modelInPath } = route;
     const { keys, errors = provider, headers = provider === 'gemini' ? 'none' : provider } = this.settings;
     const key = keyOf(request);
-    if (keys && !keys.includes(key)) return cannedReply(failure(errors, 401, 'Incorrect API key provided.'));
+    if (keys && !keys.includes(key))
+      return cannedReply(errorResponse(errors, 401, 'Incorrect API key provided.'));
     const owner = this.settings.organization ?? key;
     if (stored !== undefined) {
       const body = this.#stored.get(owner, stored.id)?.read(stored.cancel);
       return cannedReply(
-        body ? { status: 200, body } : failure(errors, 404, `Response with id '${stored.id}' not found.`),
+        body
+          ? { status: 200, body }
+          : errorResponse(errors, 404, `Response with id '${stored.id}' not found.`),
       );
     }
     try {
       if (free)
         return cannedReply({ status: 200, body: free(request.method === 'GET' ? {} : jsonOf(request)) });
-      if (!api) return cannedReply(failure(errors, 404, 'The sandbox has no such endpoint.'));
-      const call = api.read(formOf(request) ?? jsonOf(request));
+      if (!api) return cannedReply(errorResponse(errors, 404, 'The sandbox has no such endpoint.'));
+      const call = api.read(isForm(request) ? await formOf(request) : jsonOf(request));
       const model = modelInPath ?? call.body.model;
       if (typeof model !== 'string') throw new BadRequest("'model' is required.");
-      return await this.#screen({ request, signal, api, call, key, owner, model, errors, headers });
+      return await this.#applyFault({ request, signal, api, call, key, owner, model, errors, headers });
     } catch (error) {
-      if (error instanceof BadRequest) return cannedReply(failure(errors, 400, error.message, error.fields));
+      if (error instanceof BadRequest)
+        return cannedReply(errorResponse(errors, 400, error.message, error.fields));
       throw error;
     }
   }
 
-  /** Gives the errors that come before any limit, and so cost nothing. */
-  #screen(arrival: Arrival): Reply | Promise<Reply> {
-    const { request, call, errors } = arrival;
+  /** Gives the errors that come before any limit, and so cost nothing. Any other call goes on to be admitted. */
+  #applyFault(incoming: IncomingCall): Reply | Promise<Reply> {
+    const { request, call, errors } = incoming;
     if (call.body.stream_options != null) {
-      if (this.settings.streamUsage === 'refused') return cannedReply(streamOptionsFailure(errors));
+      if (this.settings.streamUsage === 'refused') return cannedReply(streamOptionsErrorResponse(errors));
       if (!call.streamed) throw new BadRequest("'stream_options' is only allowed when 'stream' is enabled.");
     }
     const isDown = this.#clock.now() < this.downUntilMs;
     const fault = isDown ? 503 : nextFault(this.settings, request, this.#random);
-    if (fault !== undefined) this.ledger.counts.faults++;
+    if (fault !== undefined) this.recorder.counts.faults++;
     if (typeof fault === 'object') return cannedReply(fault);
-    if (typeof fault === 'number') return cannedReply(failure(errors, fault));
-    if (fault === 'billing') return cannedReply(billingFailure(errors));
-    if (fault === 'stream-error' && !call.streamed) return cannedReply(failure(errors, 503));
-    return this.#admit(arrival, fault);
+    if (typeof fault === 'number') return cannedReply(errorResponse(errors, fault));
+    if (fault === 'billing') return cannedReply(billingErrorResponse(errors));
+    if (fault === 'stream-error' && !call.streamed) return cannedReply(errorResponse(errors, 503));
+    return this.#admit(incoming, fault);
   }
 
-  async #admit(arrival: Arrival, fault: NamedFault | undefined): Promise<Reply> {
-    const { request, signal, api, call, key, owner, model } = arrival;
-    const { settings, ledger } = this;
+  async #admit(incoming: IncomingCall, fault: NamedFault | undefined): Promise<Reply> {
+    const { request, signal, api, call, key, owner, model } = incoming;
+    const { settings, recorder } = this;
     const clock = this.#clock;
     const nowMs = clock.now();
     const accountId = JSON.stringify([owner, model]);
@@ -128,30 +137,30 @@ export class Provider {
     const caching = api.caching === 'automatic' && !settings.promptCache ? undefined : api.caching;
     const cache = caching && this.#cache.use(call.prompt, caching, accountId, nowMs);
     const given = typeof settings.sizes === 'function' ? settings.sizes(request) : settings.sizes;
-    const { sizes, capped } = sizeUp(call, { ...cache?.sizes, ...given }, this.#storedTokens(arrival));
+    const { sizes, capped } = sizesOf(call, { ...cache?.sizes, ...given }, this.#storedTokens(incoming));
     const inputTokens = api.charge?.(call, sizes) ?? sizes.input;
     const tokens = inputTokens + (settings.chargeMaxTokens ? (call.maxTokens ?? 0) : 0);
-    const refusal = account.admit({ tokens, inputTokens }, nowMs);
+    const throttled = account.admit({ tokens, inputTokens }, nowMs);
     const admission = { readings: account.readings(), nowMs, chargedTokens: tokens, streamed: call.streamed };
     const withLimits = (reply: Reply): Reply => ({
       ...reply,
-      headers: { ...LIMIT_HEADERS[arrival.headers](admission), ...reply.headers },
+      headers: { ...LIMIT_HEADERS[incoming.headers](admission), ...reply.headers },
     });
-    if (refusal) {
-      ledger.counts.rateLimited++;
-      return withLimits(cannedReply(refusalResponse(arrival.errors, refusal, model, nowMs)));
+    if (throttled) {
+      recorder.counts.rateLimited++;
+      return withLimits(cannedReply(throttledResponse(incoming.errors, throttled, model, nowMs)));
     }
 
     const prices = typeof settings.prices === 'function' ? settings.prices(model) : settings.prices;
     const onEnd = (aborted: boolean): void => {
       const output = delivery.generation.tokensAt(clock.now());
       account.close(delivery.generation, clock.now());
-      ledger.close(aborted);
-      if (fault !== 'stream-error') ledger.bill(request, { ...sizes, output }, call.units ?? 0, prices);
+      recorder.close(aborted);
+      if (fault !== 'stream-error') recorder.bill(request, { ...sizes, output }, call.units ?? 0, prices);
     };
-    ledger.open(nowMs);
+    recorder.open(nowMs);
     const answer = {
-      id: `${this.#idPrefix}${ledger.counts.admitted}`,
+      id: `${this.#idPrefix}${recorder.counts.admitted}`,
       model,
       createdSeconds: Math.floor(nowMs / 1000),
       call,
@@ -177,7 +186,7 @@ export class Provider {
   }
 
   /** The length of the stored conversation that a call continues. */
-  #storedTokens({ call: { continues }, owner }: Arrival): number {
+  #storedTokens({ call: { continues }, owner }: IncomingCall): number {
     const tokens = continues === undefined ? 0 : this.#stored.get(owner, continues)?.tokens;
     if (tokens !== undefined) return tokens;
     const fields = { param: 'previous_response_id', code: 'previous_response_not_found' };
@@ -203,7 +212,40 @@ export class Provider {
   }
 }
 
-function jsonOf({ body }: SandboxRequest): Json {
+/** The fault for this call, if any: the script's next, or else one by chance. */
+function nextFault(
+  { faults, faultRates }: SandboxSettings,
+  request: SandboxRequest,
+  random: Random,
+): SandboxFault | undefined {
+  const scripted = typeof faults === 'function' ? faults(request) : (faults as SandboxFault[]).shift();
+  if (scripted != null) return scripted;
+  let draw = random();
+  for (const [fault, rate = 0] of Object.entries(faultRates)) {
+    draw -= rate;
+    if (draw < 0) return Number(fault) || (fault as NamedFault);
+  }
+  return undefined;
+}
+
+function isForm({ headers }: SandboxRequest): boolean {
+  return /^multipart\/form-data/i.test(headers['content-type'] ?? '');
+}
+
+/** The fields of a form, with each file as its text, and with `true` and small numbers as JSON would have them. */
+async function formOf({ headers, body }: SandboxRequest): Promise<JsonObject> {
+  const form = await new Response(body, { headers }).formData().catch(() => {
+    throw new BadRequest('The body is not a valid form.');
+  });
+  const fields: JsonObject = {};
+  for (const [name, value] of form) {
+    const text = typeof value === 'string' ? value : await value.text();
+    fields[name] = /^(?:true|[1-9]\d?)$/.test(text) ? JSON.parse(text) : text;
+  }
+  return fields;
+}
+
+function jsonOf({ body }: SandboxRequest): JsonObject {
   try {
     const json: unknown = JSON.parse(body);
     if (isJsonObject(json)) return json;

@@ -1,5 +1,4 @@
-export const MINUTE_MS = 60_000;
-export const DAY_MS = 86_400_000;
+import { DAY_MS, MINUTE_MS } from '../time/duration.js';
 
 export const RATE_LIMITS = {
   requestsPerSecond: { unit: 'requests', periodMs: 1000 },
@@ -15,7 +14,7 @@ export type QuotaName = keyof typeof RATE_LIMITS;
 export type Unit = (typeof RATE_LIMITS)[QuotaName]['unit'];
 
 /** A quota as it stood at one moment. */
-export interface Reading {
+export interface QuotaReading {
   readonly unit: Unit;
   readonly periodMs: number;
   readonly limit: number;
@@ -24,15 +23,15 @@ export interface Reading {
   readonly fullInMs: number;
 }
 
-/** One limit of one account, and the tally of what it has offered and given. */
+/** One limit of one account, with totals of how much it has allowed and how much of that was used. */
 export class Quota {
   readonly unit: Unit;
   readonly periodMs: number;
   limit: number;
   windowed = false;
-  /** Below 0 in debt. */
+  /** How much is available now. It is below 0 in debt. */
   level: number;
-  /** The allowance at the start and all refill since, even what a full bucket let run over. */
+  /** The allowance at the start and all refill since, including refill that was lost because the bucket was full. */
   offered: number;
   offeredAtLastAdmission = 0;
   used = 0;
@@ -84,7 +83,7 @@ export class Quota {
     return Math.ceil(shortfall / this.limit) * this.periodMs - (this.#atMs % this.periodMs);
   }
 
-  read(): Reading {
+  read(): QuotaReading {
     const { unit, periodMs, limit } = this;
     const remaining = Math.max(0, Math.floor(this.level + 1e-6));
     return { unit, periodMs, limit, remaining, fullInMs: limit === 0 ? 0 : this.waitMs(limit) };

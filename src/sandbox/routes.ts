@@ -11,7 +11,7 @@ import { rerank } from './apis/rerank.js';
 import { compact, responses } from './apis/responses.js';
 import { vertexEmbeddings } from './apis/vertex-embeddings.js';
 import type { SandboxRequest } from './options.js';
-import type { Json } from './prompt.js';
+import type { JsonObject } from './prompt.js';
 
 /** Has an `api` for metered calls, `free` for the rest, and neither for a path that is not known. */
 export interface SandboxRoute {
@@ -19,7 +19,7 @@ export interface SandboxRoute {
   /** Where the path names it. */
   readonly model?: string;
   readonly api?: Api;
-  readonly free?: (body: Json) => unknown;
+  readonly free?: (body: JsonObject) => unknown;
   /** The stored answer to give, and whether to stop it first. */
   readonly stored?: { id: string; cancel: boolean };
 }

@@ -5,7 +5,7 @@ import type { Writable } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { constants, createGzip } from 'node:zlib';
 import type { Duration } from '../time/duration.js';
-import { Link, type SandboxControls } from './link.js';
+import { Network, type SandboxControls } from './network.js';
 import type { SandboxOptions } from './options.js';
 import { ConnectionReset } from './reply.js';
 
@@ -25,7 +25,7 @@ const HOST = '127.0.0.1';
 /** Room for a burst that connects all at once, since a dropped connection tries again only after a second. */
 const BACKLOG = 4096;
 const KEEP_ALIVE_MS = 90_000;
-const USUAL_OUTAGE = '30s';
+const DEFAULT_OUTAGE = '30s';
 
 /**
  * A sandbox behind a real HTTP server on loopback. `GET /sandbox/stats` gives its `stats()`,
@@ -35,26 +35,26 @@ export async function startSandbox({
   port = 0,
   ...options
 }: SandboxServerOptions = {}): Promise<SandboxServer> {
-  const link = new Link(options);
+  const network = new Network(options);
   const server = createServer({ keepAliveTimeout: KEEP_ALIVE_MS }, (request, response) => {
     if (request.url === '/sandbox/stats') {
-      response.setHeader('content-type', 'application/json').end(JSON.stringify(link.controls.stats()));
+      response.setHeader('content-type', 'application/json').end(JSON.stringify(network.controls.stats()));
     } else if (request.method === 'POST' && request.url?.split('?')[0] === '/sandbox/outage') {
-      startOutage(link.controls, request.url, response);
+      startOutage(network.controls, request.url, response);
     } else {
-      serve(link, request, response).catch((error) => abandon(response, error));
+      serve(network, request, response).catch((error) => abandon(response, error));
     }
   });
   await once(server.listen({ port, host: HOST, backlog: BACKLOG }), 'listening');
   return {
-    ...link.controls,
+    ...network.controls,
     url: `http://${HOST}:${(server.address() as AddressInfo).port}`,
     close: () => new Promise((resolve) => server.close(() => resolve()).closeAllConnections()),
   };
 }
 
 function startOutage(controls: SandboxControls, url: string, response: ServerResponse): void {
-  const duration = new URLSearchParams(url.split('?')[1]).get('for') ?? USUAL_OUTAGE;
+  const duration = new URLSearchParams(url.split('?')[1]).get('for') ?? DEFAULT_OUTAGE;
   response.setHeader('content-type', 'text/plain; charset=utf-8');
   try {
     controls.outage(duration as Duration);
@@ -64,13 +64,13 @@ function startOutage(controls: SandboxControls, url: string, response: ServerRes
   }
 }
 
-async function serve(link: Link, request: IncomingMessage, response: ServerResponse): Promise<void> {
+async function serve(network: Network, request: IncomingMessage, response: ServerResponse): Promise<void> {
   const connection = new AbortController();
   const { signal } = connection;
   response.once('close', () => response.writableFinished || connection.abort());
   const { method = 'GET', url: path = '/' } = request;
   const headers = request.headers as Record<string, string>;
-  const reply = await link.exchange({ method, path, headers, body: await text(request) }, signal);
+  const reply = await network.exchange({ method, path, headers, body: await text(request) }, signal);
 
   response.writeHead(reply.status, reply.headers);
   if (!reply.headers['content-length']) response.flushHeaders();

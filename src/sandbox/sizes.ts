@@ -14,7 +14,7 @@ function sizesNamedIn(text: string): Partial<SandboxSizes> {
  * The sizes of a call, with `output` for one choice, and whether its cap cut the answer short.
  * `storedTokens` is the length of the conversation that the call continues.
  */
-export function sizeUp(
+export function sizesOf(
   call: ModelRequest,
   defaults: Partial<SandboxSizes>,
   storedTokens: number,

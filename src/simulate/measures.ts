@@ -1,7 +1,7 @@
 import type { Series } from './traffic.js';
 
-/** Drops the binary noise that sums of fractions gather. */
-export function tidy(value: number): number {
+/** Drops the rounding error that sums of fractions gather, as in 0.30000000000000004. */
+export function rounded(value: number): number {
   return Number.isInteger(value) ? value : Number(value.toFixed(9));
 }
 
@@ -9,7 +9,7 @@ export function tidy(value: number): number {
 export function sum(values: Float64Array): number {
   let total = 0;
   for (let index = 0; index < values.length; index++) total += values[index] || 0;
-  return tidy(total);
+  return rounded(total);
 }
 
 export function largest(values: Float64Array): number {
@@ -17,7 +17,7 @@ export function largest(values: Float64Array): number {
 }
 
 /** A span of `perMs` that slides forward over a series. A call leaves it exactly `perMs` after it entered. */
-export class Span {
+export class SlidingSpan {
   readonly #series: Series;
   readonly #perMs: number;
   #oldest = 0;
@@ -39,7 +39,7 @@ export class Span {
       most = Math.max(most, this.#total);
     }
     this.#expire(endMs);
-    return tidy(most);
+    return rounded(most);
   }
 
   #expire(endMs: number): void {
@@ -53,7 +53,7 @@ export class Span {
 
 /** The most that passed in any span of `perMs`. */
 export function worstWindow(series: Series, perMs: number): number {
-  return new Span(series, perMs).slideTo(Infinity);
+  return new SlidingSpan(series, perMs).slideTo(Infinity);
 }
 
 /** How many of `count` values lie at or below a percentile, by the nearest rank. */

@@ -1,11 +1,12 @@
 import { formatDuration } from '../time/duration.js';
+import { counted } from '../wording.js';
 import type { AlgorithmResult, Findings, Recommendation } from './results.js';
 import { isShortWait } from './search.js';
-import { amount, counted, duration, percent, rate, times } from './wording.js';
+import { amount, duration, percent, rate, times } from './wording.js';
 
-/** A difference below this share is not worth a weaker promise. */
+/** To save less than this share, it is not worth giving up a sliding window's promise that no span passes the limit. */
 const NEGLIGIBLE = 0.05;
-/** From this many calls a span, a sliding window's log is worth saving. */
+/** A sliding window keeps a log of its calls. From this many calls a span, the memory of that log matters. */
 const LONG_LOG_CALLS = 5000;
 
 /** The algorithm that suits the traffic, and the figures that say so. */
@@ -27,7 +28,7 @@ function worstSpans({ worstWindow, worstWindowWaiting, limit }: AlgorithmResult)
     : `${refusing} its limit if excess calls are refused, and ${waiting} if they wait`;
 }
 
-function isPrompt({ p99WaitMs }: AlgorithmResult, { maxWaitMs }: Findings): boolean {
+function meetsMaxWait({ p99WaitMs }: AlgorithmResult, { maxWaitMs }: Findings): boolean {
   return isShortWait(p99WaitMs ?? 0, maxWaitMs);
 }
 
@@ -67,7 +68,11 @@ function forGivenLimit(findings: Findings): Recommendation {
       reason: `Its burst makes room for ${counted(sliding.neverFit - bucket.neverFit, 'call')} too large for any window. Its worst span is ${worstSpans(bucket)}.`,
     };
   }
-  if (isPrompt(bucket, findings) && !isPrompt(sliding, findings) && bucket.neverFit === sliding.neverFit) {
+  if (
+    meetsMaxWait(bucket, findings) &&
+    !meetsMaxWait(sliding, findings) &&
+    bucket.neverFit === sliding.neverFit
+  ) {
     return {
       algorithm: 'tokenBucket',
       reason: `It absorbs the bursts: its p99 wait is ${duration(bucket.p99WaitMs)}, against ${duration(sliding.p99WaitMs)} for a sliding window. Its worst span is ${worstSpans(bucket)}. If no span may pass the limit, use the sliding window.`,
@@ -94,7 +99,7 @@ function* warnings(chosen: AlgorithmResult, findings: Findings): Iterable<string
   if (chosen.neverFit > 0) {
     yield `Too large ever to fit: ${counted(chosen.neverFit, 'call')}, of up to ${amount(offered.largestCall, unit)}.`;
   }
-  if (!isPrompt(chosen, findings)) {
+  if (!meetsMaxWait(chosen, findings)) {
     yield `If calls wait, this limit is too low: the p99 wait is ${duration(chosen.p99WaitMs)}. Give --max-wait and no --limit to find one that is enough.`;
   } else if (chosen.limit < offered.meanWindow) {
     yield `The limit is below the traffic's mean, so it would not do if this traffic went on for longer.`;

@@ -18,7 +18,7 @@ export class Replay {
   readonly waitsMs: Float64Array;
   readonly #traffic: Traffic;
   readonly #series: Series;
-  #gone = 0;
+  #sentCalls = 0;
 
   constructor(traffic: Traffic) {
     const { length } = traffic.timesMs;
@@ -30,13 +30,13 @@ export class Replay {
   /** The calls that went, at the times when they did. */
   get series(): Series {
     const { timesMs, amounts } = this.#series;
-    return { timesMs: timesMs.subarray(0, this.#gone), amounts: amounts.subarray(0, this.#gone) };
+    return { timesMs: timesMs.subarray(0, this.#sentCalls), amounts: amounts.subarray(0, this.#sentCalls) };
   }
 
   record(index: number, wentAtMs: number): void {
     this.waitsMs[index] = Math.max(0, Math.round(wentAtMs - (this.#traffic.timesMs[index] as number)));
-    this.#series.timesMs[this.#gone] = wentAtMs;
-    this.#series.amounts[this.#gone++] = this.#traffic.amounts[index] as number;
+    this.#series.timesMs[this.#sentCalls] = wentAtMs;
+    this.#series.amounts[this.#sentCalls++] = this.#traffic.amounts[index] as number;
   }
 }
 
@@ -59,20 +59,20 @@ export function replayRefusing(traffic: Traffic, limit: Limit): Replay {
 
 /** What `acquire` does, with no timeout and no bound on the line: every call goes, unless it can never fit. */
 export function replayWaiting(traffic: Traffic, limit: Limit): Replay {
-  const front = new Front(traffic, limit);
+  const front = new LineFront(traffic, limit);
   if (traffic.tenants && traffic.tenants.names.length > 1) serveFairly(traffic, traffic.tenants, front);
   else serveInOrder(traffic, front);
   return front.replay;
 }
 
 /** The front of a waiting line. It asks the memory store as the limiter's own line does. */
-class Front {
+class LineFront {
   readonly clock = manualClock();
   readonly plan: Plan;
   readonly replay: Replay;
   /** When to ask again for the call that was last denied: a whole number of milliseconds after it was. */
   wakeAtMs = 0;
-  /** When that call fits, exactly. The store makes up the difference, so a leaky bucket keeps its full rate. */
+  /** When that call fits, exactly. The store is told how late the wake-up was, so that a leaky bucket keeps its full rate. */
   #dueAtMs = Infinity;
   readonly #traffic: Traffic;
   readonly #ledger = new MemoryLedger(this.clock);
@@ -100,7 +100,7 @@ class Front {
       this.replay.record(index, nowMs);
     } else {
       this.#dueAtMs = nowMs + decision.wakeInMs;
-      // Thousands of centuries on, a double can no longer tell one millisecond from the next.
+      // A tiny limit can push the clock so far that adding a millisecond no longer changes it.
       this.wakeAtMs = nowMs + Math.max(decision.retryAfterMs, nowMs * Number.EPSILON);
     }
     return decision.allowed;
@@ -108,7 +108,7 @@ class Front {
 }
 
 /** With one tenant, a call has only to wait for the one before it, so no queue need be kept. */
-function serveInOrder({ timesMs }: Traffic, front: Front): void {
+function serveInOrder({ timesMs }: Traffic, front: LineFront): void {
   for (let index = 0; index < timesMs.length; index++) {
     if (front.neverFits(index)) continue;
     moveTo(front.clock, timesMs[index] as number);
@@ -117,7 +117,7 @@ function serveInOrder({ timesMs }: Traffic, front: Front): void {
 }
 
 /** Tenants take turns in the limiter's own queue. A waiter's `order` is the index of its call. */
-function serveFairly({ timesMs }: Traffic, tenants: NonNullable<Traffic['tenants']>, front: Front): void {
+function serveFairly({ timesMs }: Traffic, tenants: NonNullable<Traffic['tenants']>, front: LineFront): void {
   const { clock, plan } = front;
   const queue = new FairQueue<Waiter>();
   let denied: Waiter | undefined;

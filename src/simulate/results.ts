@@ -1,6 +1,7 @@
 // What a simulation finds, as `--json` prints it. Amounts are in the limit's unit.
+// A *span* is any stretch of time as long as the limit's period, wherever it starts. Field names call it a window.
 import type { Algorithm } from './algorithms.js';
-import type { Totals, Unit } from './traffic.js';
+import type { SpreadTotals, Unit } from './traffic.js';
 
 export interface Findings {
   calls: number;
@@ -38,7 +39,7 @@ export interface Offered {
   unpricedCalls: number | undefined;
   tenants: Record<string, { calls: number; share: number }> | undefined;
   /** Set if the file held totals, and not single calls. */
-  totals: Totals | undefined;
+  totals: SpreadTotals | undefined;
 }
 
 export interface AlgorithmResult {

@@ -1,8 +1,7 @@
 import { createReadStream } from 'node:fs';
 import { stat, writeFile } from 'node:fs/promises';
 import { basename } from 'node:path';
-import { invalid } from '../errors.js';
-import { unreadable } from '../files/text.js';
+import { badInput, invalid } from '../errors.js';
 import { type Duration, parseDuration } from '../time/duration.js';
 import { type ReadOptions, type ReadResult, readTraffic } from './input/read.js';
 import { pricer } from './prices.js';
@@ -110,8 +109,8 @@ async function trafficOf(
 
 async function sizeOf(file: string): Promise<number> {
   const stats = await stat(file).catch((error: NodeJS.ErrnoException) => {
-    throw error.code === 'ENOENT' ? unreadable(`There is no file ${file}`) : error;
+    throw error.code === 'ENOENT' ? badInput(`There is no file ${file}`) : error;
   });
-  if (stats.isDirectory()) throw unreadable(`${file} is a folder, not a file of traffic`);
+  if (stats.isDirectory()) throw badInput(`${file} is a folder, not a file of traffic`);
   return stats.size;
 }

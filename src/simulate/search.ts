@@ -1,4 +1,4 @@
-import { TokenweirError } from '../errors.js';
+import { badInput } from '../errors.js';
 import type { Limit } from '../limits/rule.js';
 import { largest, rankOf } from './measures.js';
 import { replayWaiting } from './replay.js';
@@ -22,8 +22,8 @@ export function isShortWait(waitMs: number, maxWaitMs: number): boolean {
 }
 
 /**
- * The smallest limit that every call fits and that keeps the p99 wait under `maxWaitMs`, found by halves.
- * Tenants' turns can let a lower limit pass by luck; the one returned passes, and one step less does not.
+ * The smallest limit that every call fits and that keeps the p99 wait under `maxWaitMs`, found by bisection.
+ * With several tenants, a still lower limit may pass by luck. The one returned passes, and one step less does not.
  */
 export function smallestLimit(traffic: Traffic, { limitOf, maxWaitMs, stepsPerUnit, guess }: Search): number {
   const calls = traffic.timesMs.length;
@@ -38,7 +38,7 @@ export function smallestLimit(traffic: Traffic, { limitOf, maxWaitMs, stepsPerUn
   for (let doublings = 0; !isEnough(enough); doublings++) {
     // However fast a bucket refills, a line takes one burst from it each millisecond.
     if (doublings === MAX_DOUBLINGS) {
-      throw new TokenweirError('INVALID_ARGUMENT', 'No limit meets --max-wait. Raise it, or --burst');
+      throw badInput('No limit meets --max-wait. Raise it, or --burst');
     }
     [tooFew, enough] = [enough, 2 * enough];
   }

@@ -6,7 +6,7 @@ import { recommend } from './recommend.js';
 import { replayRefusing, replayWaiting } from './replay.js';
 import type { Findings, Results } from './results.js';
 import { smallestLimit } from './search.js';
-import { type Replays, summarise, summariseOffered } from './summary.js';
+import { type Replays, summarize, summarizeOffered } from './summary.js';
 import type { Traffic, Unit } from './traffic.js';
 
 export interface Settings {
@@ -19,7 +19,7 @@ export interface Settings {
   maxWaitMs: number;
 }
 
-export interface Observer {
+export interface SimulationObserver {
   /** Called before each replay, with the share of the work that is done. */
   onProgress?(task: string, share: number): void;
   onReplayed?(algorithm: Algorithm, replays: Replays): void;
@@ -29,10 +29,10 @@ export interface Observer {
 const REPLAYS_PER_SEARCH = 24;
 
 /** Replays the traffic, which must hold a call, through every algorithm. */
-export function simulate(traffic: Traffic, settings: Settings, observer: Observer = {}): Results {
+export function simulate(traffic: Traffic, settings: Settings, observer: SimulationObserver = {}): Results {
   const { per, unit, burst, maxWaitMs } = settings;
   const perMs = parseDuration(per, '--per');
-  const offered = summariseOffered(traffic, perMs);
+  const offered = summarizeOffered(traffic, perMs);
   const searched = settings.limit === undefined;
   if (searched && burst !== undefined && burst < offered.largestCall) {
     throw invalid('To find a limit, --burst', `at least the largest call, ${offered.largestCall}`, burst);
@@ -55,7 +55,7 @@ export function simulate(traffic: Traffic, settings: Settings, observer: Observe
     const refusing = replayRefusing(traffic, nextLimit(limit));
     const replays = { limit, refusing, waiting: replayWaiting(traffic, nextLimit(limit)) };
     observer.onReplayed?.(algorithm, replays);
-    return [algorithm, summarise(traffic, replays, perMs)];
+    return [algorithm, summarize(traffic, replays, perMs)];
   });
 
   const algorithms: Findings['algorithms'] = Object.fromEntries(results);

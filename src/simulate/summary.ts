@@ -1,4 +1,4 @@
-import { largest, rankOf, sum, tidy, worstWindow } from './measures.js';
+import { largest, rankOf, rounded, sum, worstWindow } from './measures.js';
 import type { Replay } from './replay.js';
 import type { AlgorithmResult, Offered, TenantResult } from './results.js';
 import type { Traffic } from './traffic.js';
@@ -10,7 +10,7 @@ export interface Replays {
   readonly waiting: Replay;
 }
 
-export function summariseOffered(traffic: Traffic, perMs: number): Offered {
+export function summarizeOffered(traffic: Traffic, perMs: number): Offered {
   const { timesMs, amounts, usd } = traffic;
   const startMs = timesMs[0] as number;
   const durationMs = (timesMs.at(-1) as number) - startMs;
@@ -32,7 +32,7 @@ export function summariseOffered(traffic: Traffic, perMs: number): Offered {
   };
 }
 
-export function summarise(
+export function summarize(
   traffic: Traffic,
   { limit, refusing, waiting }: Replays,
   perMs: number,
@@ -96,8 +96,8 @@ function byTenant(
     {
       admitted: tally.admitted,
       refused: tally.refused,
-      share: tidy(tally.amount / total),
-      usd: usd && tidy(tally.usd),
+      share: rounded(tally.amount / total),
+      usd: usd && rounded(tally.usd),
       longestWaitMs: tally.waitMs < 0 ? null : tally.waitMs,
     },
   ]);

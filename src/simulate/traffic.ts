@@ -19,7 +19,7 @@ export interface Series {
 }
 
 /** How a file of totals became calls. */
-export interface Totals {
+export interface SpreadTotals {
   readonly rows: number;
   /** The longest time that a row covers. */
   readonly rowMs: number;
@@ -32,7 +32,7 @@ export interface Traffic extends Series {
   readonly tenants: { readonly names: readonly string[]; readonly ofCall: Float64Array } | undefined;
   /** NaN for a call whose cost is not known. */
   readonly usd: Float64Array | undefined;
-  readonly totals?: Totals | undefined;
+  readonly totals?: SpreadTotals | undefined;
 }
 
 export class TrafficBuilder {

@@ -1,7 +1,9 @@
-// Numbers and users' text as people read them.
+// Amounts, shares and waits, as a simulation's report gives them.
+
 import { DAY_MS, formatDuration, HOUR_MS } from '../time/duration.js';
+import { count, counted } from '../wording.js';
 import type { Findings } from './results.js';
-import type { Totals, Unit } from './traffic.js';
+import type { SpreadTotals, Unit } from './traffic.js';
 
 const UNIT_WORDS = {
   requests: 'request',
@@ -16,14 +18,6 @@ const PERIOD_WORDS: Record<number, string> = {
   [DAY_MS]: 'a day',
   [7 * DAY_MS]: 'a week',
 };
-
-export function count(value: number): string {
-  return value.toLocaleString('en-US', { maximumFractionDigits: value < 100 ? 2 : 0 });
-}
-
-export function counted(value: number, noun: string): string {
-  return `${count(value)} ${noun}${value === 1 ? '' : 's'}`;
-}
 
 export function dollars(usd: number): string {
   const isSmall = usd < 1 && Number(usd.toFixed(2)) !== usd;
@@ -46,7 +40,7 @@ export function rate(value: number, { unit, perMs }: Pick<Findings, 'unit' | 'pe
   return `${amount(value, unit)} ${PERIOD_WORDS[perMs] ?? `every ${formatDuration(perMs)}`}`;
 }
 
-export function describeTotals({ rows, rowMs, isCounted }: Totals, calls: number): string {
+export function describeTotals({ rows, rowMs, isCounted }: SpreadTotals, calls: number): string {
   const result = isCounted
     ? counted(calls, 'call')
     : `${counted(calls, 'equal piece')}, since their calls are not counted or are too many`;
@@ -69,17 +63,7 @@ export function duration(ms: number | null): string {
   if (ms < 1000) return ms === 0 ? '0' : `${ms}ms`;
   if (ms < 60_000) return `${ms < 10_000 ? Math.floor(ms / 10) / 100 : Math.floor(ms / 100) / 10}s`;
   const [largeMs, smallMs] =
-    ms < HOUR_MS ? [60_000, 1000] : ms < 24 * HOUR_MS ? [HOUR_MS, 60_000] : [24 * HOUR_MS, HOUR_MS];
+    ms < HOUR_MS ? [60_000, 1000] : ms < DAY_MS ? [HOUR_MS, 60_000] : [DAY_MS, HOUR_MS];
   const rest = Math.floor((ms % largeMs) / smallMs) * smallMs;
   return formatDuration(ms - (ms % largeMs)) + (rest > 0 ? ` ${formatDuration(rest)}` : '');
-}
-
-/** Text from a file, cut short and with nothing in it that a terminal would obey. */
-export function printable(text: string, length = 40): string {
-  const shown = text.length > length ? `${text.slice(0, length - 1)}…` : text;
-  return shown.replace(/[\p{Cc}\p{Cs}\p{Bidi_Control}]/gu, '\ufffd');
-}
-
-export function quoted(text: string): string {
-  return `"${printable(text)}"`;
 }

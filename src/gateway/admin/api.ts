@@ -3,7 +3,7 @@ import { RefusalError } from '../../ai/gateway.js';
 import type { Registry } from '../registry/registry.js';
 import { refuse } from './bodies.js';
 import type { Operations } from './operations.js';
-import { keyFilter, type Parameters } from './queries.js';
+import { keyFilter, type QueryParameters } from './queries.js';
 
 const MAX_BODY_BYTES = 16 * 1024;
 const ROUTES =
@@ -19,7 +19,7 @@ export function registerApi(app: FastifyInstance, operations: Operations, regist
     if (keyring.viewer(headers) !== 'admin')
       throw new RefusalError(403, 'ADMIN_KEY_NEEDED', 'Only the adminKey opens /admin');
     // If `?member=alice` were ignored, her credit would go to the whole tenant.
-    const [parameter] = method === 'POST' || method === 'DELETE' ? Object.keys(query as Parameters) : [];
+    const [parameter] = method === 'POST' || method === 'DELETE' ? Object.keys(query as QueryParameters) : [];
     if (parameter !== undefined)
       refuse(`${parameter} is in the query, but a change takes its fields in the body`);
   });
@@ -31,13 +31,14 @@ export function registerApi(app: FastifyInstance, operations: Operations, regist
     async (_: unknown, text: string) => parseJson(text),
   );
   app.setErrorHandler((error: FastifyError) => {
-    const isBadRequest = error.code?.startsWith('FST_') && error.statusCode;
-    throw isBadRequest ? new RefusalError(isBadRequest, 'INVALID_ARGUMENT', error.message) : error;
+    // Fastify's own errors, such as for a body that is too large, are the caller's to mend.
+    const status = error.code?.startsWith('FST_') && error.statusCode;
+    throw status ? new RefusalError(status, 'INVALID_ARGUMENT', error.message) : error;
   });
 
   app.post('/admin/keys', async ({ body }, reply) => reply.code(201).send(await operations.issueKey(body)));
   app.get('/admin/keys', async ({ query }) => {
-    const isAskedFor = keyFilter(query as Parameters);
+    const isAskedFor = keyFilter(query as QueryParameters);
     return { keys: (await operations.listKeys()).filter(isAskedFor) };
   });
   app.delete<{ Params: { id: string } }>('/admin/keys/:id', ({ params }) => operations.revokeKey(params.id));

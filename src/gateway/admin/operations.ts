@@ -24,7 +24,7 @@ interface Parts {
 
 type BudgetOwner = Omit<z.output<typeof bodies.correction>, 'budget' | 'usd'>;
 
-/** One owner's budgets in dollars, and their places in its plan by name. */
+/** One owner's budgets in dollars. `indexes` gives each budget's index in the plan, by its name. */
 interface Budgets {
   readonly key: string;
   readonly plan: Plan;
@@ -74,7 +74,7 @@ export class Operations {
     if (!issued.withId(id)) await issued.refresh();
     const key = issued.withId(id);
     if (!key) throw new RefusalError(404, 'KEY_NOT_FOUND', 'No issued key has this id');
-    this.#log('key revoked', { id, tenant: registry().keyring.standingOf(key).tenant, member: key.member });
+    this.#log('key revoked', { id, tenant: registry().keyring.statusOf(key).tenant, member: key.member });
     await issued.revoke(key).catch(() => {
       const message = 'The key is revoked here, but the store is down. Repeat this when it is back';
       throw new RefusalError(503, 'STORE_UNAVAILABLE', message);
@@ -119,7 +119,7 @@ export class Operations {
     const { issued, registry } = this.#parts;
     return {
       id: key.id,
-      ...registry().keyring.standingOf(key),
+      ...registry().keyring.statusOf(key),
       member: key.member,
       limits: key.limits ?? null,
       issuedAt: new Date(key.issuedAtMs).toISOString(),
@@ -151,7 +151,7 @@ export class Operations {
     return plan && indexes.size > 0 ? { key, plan, indexes } : refuse(`${field} has no budget in usd`);
   }
 
-  /** With the field that names it. */
+  /** The owner's scope, and the name of the body's field that chose it, for error messages. */
   async #scopeOf({ tenant, member, upstream, all }: BudgetOwner): Promise<[field: string, Scope]> {
     if ([tenant, upstream, all].filter(Boolean).length > 1)
       refuse('Give only one of tenant, upstream and all');

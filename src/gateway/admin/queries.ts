@@ -9,20 +9,20 @@ import type { UsageQuery } from '../report/usage-report.js';
 import { refuse } from './bodies.js';
 
 /** A parameter that is given twice has a list. */
-export type Parameters = Readonly<Record<string, string | string[] | undefined>>;
+export type QueryParameters = Readonly<Record<string, string | string[] | undefined>>;
 
 const FILTERS = COLUMNS.filter((column) => column !== 'day');
-const USUAL_COLUMNS: readonly Column[] = ['day', 'tenant', 'model'];
+const DEFAULT_COLUMNS: readonly Column[] = ['day', 'tenant', 'model'];
 const FORMATS = ['json', 'csv'] as const;
 const MAX_DAYS = 366;
 
-function checkNames(given: Parameters, known: readonly string[]): void {
+function checkNames(given: QueryParameters, known: readonly string[]): void {
   const unknown = Object.keys(given).find((name) => !known.includes(name));
   if (unknown !== undefined)
     refuse(`${JSON.stringify(unknown)} is not a parameter. They are ${known.join(', ')}`);
 }
 
-function single(given: Parameters, name: string): string | undefined {
+function single(given: QueryParameters, name: string): string | undefined {
   const value = given[name];
   return Array.isArray(value) ? refuse(`${name} must be given once`) : value;
 }
@@ -33,19 +33,19 @@ function oneOf<Word extends string>(name: string, value: string, words: readonly
 }
 
 /** Takes `a,b`, or the parameter twice. */
-function listOf<Word extends string>(given: Parameters, name: string, words: readonly Word[]): Word[] {
+function listOf<Word extends string>(given: QueryParameters, name: string, words: readonly Word[]): Word[] {
   const values = [given[name] ?? []].flat().flatMap((value) => value.split(','));
   return [...new Set(values.map((value) => oneOf(name, value, words)))];
 }
 
-function dayIn(given: Parameters, name: string): string | undefined {
+function dayIn(given: QueryParameters, name: string): string | undefined {
   const day = single(given, name);
   // Date.parse takes February 30 for a day in March.
   if (day === undefined || dayOf(Date.parse(day) || 0) === day) return day;
   return refuse(`${name} must be a day like 2026-01-31`);
 }
 
-function rangeIn(given: Parameters, nowMs: number): Pick<UsageQuery, 'from' | 'to'> {
+function rangeIn(given: QueryParameters, nowMs: number): Pick<UsageQuery, 'from' | 'to'> {
   const [month, first, last] = [single(given, 'month'), dayIn(given, 'from'), dayIn(given, 'to')];
   if (first === undefined && last === undefined) {
     const whole = month ?? monthOf(nowMs);
@@ -61,13 +61,13 @@ function rangeIn(given: Parameters, nowMs: number): Pick<UsageQuery, 'from' | 't
   return { from, to };
 }
 
-export function usageQuery(given: Parameters, accept = ''): UsageQuery & { format: 'json' | 'csv' } {
+export function usageQuery(given: QueryParameters, accept = ''): UsageQuery & { format: 'json' | 'csv' } {
   checkNames(given, ['by', ...FILTERS, 'from', 'to', 'month', 'format']);
   const by = listOf(given, 'by', COLUMNS);
   const filtered = FILTERS.filter((column) => given[column] !== undefined);
   return {
     ...rangeIn(given, Date.now()),
-    by: by.length > 0 ? by : USUAL_COLUMNS,
+    by: by.length > 0 ? by : DEFAULT_COLUMNS,
     filters: new Map(filtered.map((column) => [column, [given[column] ?? []].flat()])),
     format: oneOf(
       'format',
@@ -92,13 +92,13 @@ export function narrowedTo<Query extends UsageQuery>(query: Query, { tenant, mem
   return { ...query, filters };
 }
 
-export function keyFilter(given: Parameters): (key: ListedKey) => boolean {
+export function keyFilter(given: QueryParameters): (key: ListedKey) => boolean {
   checkNames(given, ['tenant', 'member']);
   const [tenant, member] = [single(given, 'tenant'), single(given, 'member')];
   return (key) => key.tenant === (tenant ?? key.tenant) && key.member === (member ?? key.member);
 }
 
-export function dashboardView(given: Parameters): View {
+export function dashboardView(given: QueryParameters): View {
   checkNames(given, ['sort', 'search', 'all']);
   return {
     sort: oneOf('sort', single(given, 'sort') ?? 'usd', TENANT_SORTS),

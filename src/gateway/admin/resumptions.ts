@@ -5,8 +5,8 @@ type Resume = (upstream: string, model: string | undefined) => Promise<unknown>;
 const COUNTER_SET = 'resumptions';
 
 /**
- * Has every gateway resume an upstream, since each knows only the models that it has called, and judges its own key.
- * The store counts the requests, and a gateway acts when a count has risen.
+ * Passes `POST /admin/resume` on to every gateway. Each must act for itself, since each knows only the models that it has
+ * called, and whether its own key was refused. The store counts the requests, and a gateway resumes when a count has risen.
  */
 export class Resumptions {
   readonly #ledger: Ledger;

@@ -13,7 +13,7 @@ import type { UsageBook } from '../report/usage.js';
 import { UsageReport } from '../report/usage-report.js';
 import { registerApi } from './api.js';
 import type { Operations } from './operations.js';
-import { dashboardView, narrowedTo, type Parameters, usageQuery } from './queries.js';
+import { dashboardView, narrowedTo, type QueryParameters, usageQuery } from './queries.js';
 
 interface Sources {
   registry(): Registry;
@@ -50,8 +50,8 @@ export function registerAdmin(
   app.get('/favicon.ico', (_, reply) => reply.code(204).send());
   app.get('/usage', async (request, reply) => {
     const viewer = await viewerOf(request);
-    const whole = usageQuery(request.query as Parameters, request.headers.accept);
-    const asked = typeof viewer === 'string' ? whole : narrowedTo(whole, viewer);
+    const query = usageQuery(request.query as QueryParameters, request.headers.accept);
+    const asked = typeof viewer === 'string' ? query : narrowedTo(query, viewer);
     const report = await UsageReport.open(usage, asked, registry().tenants);
     return asked.format === 'csv'
       ? send(reply, CSV_TYPE, report.csv())
@@ -63,7 +63,7 @@ export function registerAdmin(
   });
   app.get('/dashboard/data', async (request, reply) => {
     const viewer = await viewerOf(request);
-    const view = dashboardView(request.query as Parameters);
+    const view = dashboardView(request.query as QueryParameters);
     const snapshot =
       typeof viewer === 'string'
         ? { viewer, ...(await overview.snapshot(view)) }

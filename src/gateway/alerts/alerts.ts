@@ -17,7 +17,7 @@ interface Services {
 }
 
 interface Recipient {
-  /** Its first place in the file's list, from 1, which stands for its secret URL in the log. */
+  /** Its position in the file's `alerts`, from 1. The log gives this in place of its URL, which is a secret. */
   readonly number: number;
   readonly percents: readonly number[];
   readonly outbox: Outbox;
@@ -26,13 +26,13 @@ interface Recipient {
 interface UsedScope {
   readonly scope: Scope;
   /** The names of its budgets that have refused a call. */
-  readonly refusers: Set<string>;
+  readonly refusingBudgets: Set<string>;
 }
 
 const READS_PER_SLICE = 12;
-/** What a long reading has found is sent after this time, without waiting for the rest. */
-const GATHERING_MS = 1000;
-const CLOSING_MS = 3000;
+/** Reading many budgets takes long. After this time, the alerts found so far are sent without waiting for the rest. */
+const LONGEST_READ_WAIT_MS = 1000;
+const CLOSE_TIMEOUT_MS = 3000;
 
 /** Notices what the file's `alerts` ask about. A call only marks its budgets, which are read later, in `tick`. */
 export class Alerts {
@@ -80,13 +80,13 @@ export class Alerts {
     if (!this.#watchesBudgets) return;
     for (const scope of [...ownScopes, ...destinations.flatMap(({ scopes }) => scopes)]) {
       if (scope.budgets.isOpen) continue;
-      const { refusers } = this.#mark(scope);
-      if (scope.budgets.scope === budgetScope) refusers.add(limitedBy);
+      const { refusingBudgets } = this.#mark(scope);
+      if (scope.budgets.scope === budgetScope) refusingBudgets.add(limitedBy);
     }
   }
 
   #mark(scope: Scope): UsedScope {
-    const used = this.#used.get(scope.budgets.key) ?? { scope, refusers: new Set() };
+    const used = this.#used.get(scope.budgets.key) ?? { scope, refusingBudgets: new Set() };
     this.#used.set(scope.budgets.key, used);
     return used;
   }
@@ -101,7 +101,7 @@ export class Alerts {
     this.#reading ??= this.#readBudgets().finally(() => {
       this.#reading = undefined;
     });
-    await Promise.race([this.#reading, sleep(GATHERING_MS, undefined, { ref: false })]);
+    await Promise.race([this.#reading, sleep(LONGEST_READ_WAIT_MS, undefined, { ref: false })]);
     await Promise.all(Array.from(this.#recipients.values(), ({ outbox }) => outbox.flush()));
   }
 
@@ -109,7 +109,7 @@ export class Alerts {
   async close(): Promise<void> {
     const timer = new AbortController();
     // The first tick may only join one that is under way.
-    await Promise.race([this.tick().then(() => this.tick()), sleep(CLOSING_MS, undefined, timer)]);
+    await Promise.race([this.tick().then(() => this.tick()), sleep(CLOSE_TIMEOUT_MS, undefined, timer)]);
     timer.abort();
   }
 
@@ -120,10 +120,10 @@ export class Alerts {
       await Promise.all(slice.map((each) => this.#read(each)));
   }
 
-  async #read({ scope, refusers }: UsedScope): Promise<void> {
+  async #read({ scope, refusingBudgets }: UsedScope): Promise<void> {
     try {
       for (const budget of await scope.budgets.inspect()) {
-        const reading = { scope, budget, hasRefused: refusers.has(budget.name), atMs: Date.now() };
+        const reading = { scope, budget, hasRefused: refusingBudgets.has(budget.name), atMs: Date.now() };
         for (const { percents, outbox } of this.#recipients.values()) {
           const alert = budgetAlert(reading, percents);
           if (alert) outbox.add(alert);
@@ -132,7 +132,7 @@ export class Alerts {
     } catch {
       // The store is down, so the next tick tries again.
       const marked = this.#mark(scope);
-      for (const name of refusers) marked.refusers.add(name);
+      for (const name of refusingBudgets) marked.refusingBudgets.add(name);
     }
   }
 }

@@ -1,4 +1,4 @@
-// When there is something to tell, and its words, in Slack's markup.
+// Decides whether a budget or an outage calls for an alert, and words it in Slack's markup.
 import { CAUSE_WORDS, type HealthChange, type OwnLimit, type Scope } from '../../ai/gateway.js';
 import { HOUR_MS } from '../../time/duration.js';
 import { statedGauge } from '../report/own-limits.js';
@@ -13,8 +13,8 @@ export interface BudgetReading {
 }
 
 /**
- * A call must fit with its whole hold, so a budget begins to refuse calls before it is all spent, and that counts as
- * 100%. Below this share, a refusal says more about the one call's size.
+ * A budget refuses a call whose greatest possible cost does not fit, so it begins to refuse before it is all spent. Such a
+ * refusal counts as reaching 100%, but only once this share is spent. Before that, it shows only that the call was large.
  */
 const LEAST_USED_UP_SHARE = 0.5;
 const LONGEST_NAME = 100;
@@ -72,7 +72,7 @@ function minuteText(atMs: number): string {
   return `${minute.toISOString().slice(0, 16).replace('T', ' ')} UTC`;
 }
 
-/** An upstream that keeps going down and coming back is told of once an hour. */
+/** An upstream that keeps going down and coming back is reported once an hour. */
 export function outageAlert({ upstream, model, cause }: HealthChange, nowMs: number): Alert | undefined {
   if (!cause) return undefined;
   return {

@@ -1,11 +1,11 @@
-// How an alert reaches one webhook once, however many gateways notice it, and whichever of them dies:
+// Several gateways may notice the same thing, and any of them may die. This is how a webhook still hears of it once:
 //
-// 1. A gateway that notices it claims it for a short time, unless a note says that it has been told.
-// 2. That gateway puts its text on a board in the store, and then writes that note.
-// 3. Any gateway that finds the board not empty claims the turn to send, sends all of it as one message, and removes it.
+// 1. A gateway claims the alert for a short time, unless a note in the store says that it has been queued already.
+// 2. It adds the alert's text to a queue in the store, and then writes that note.
+// 3. Any gateway that finds alerts in the queue claims the turn to send, sends them as one message, and removes them.
 //
-// Every claim expires, so another gateway takes over from one that died. Only a death between a step's two writes, or
-// between the webhook's answer and the removal, tells something twice.
+// Every claim expires, so another gateway takes over from one that died. An alert is sent twice only if a gateway dies
+// between the two writes of step 2, or between the webhook's answer and the removal.
 import { hash, randomUUID } from 'node:crypto';
 import { type Poster, posterAt } from '../../stores/poster.js';
 import type { Ledger } from '../../stores/store.js';
@@ -16,15 +16,16 @@ import { SEND_TIMEOUT_MS, type SendFailure } from './webhook.js';
 export interface Alert {
   /** What it is about, such as one budget. */
   readonly subject: string;
-  /** It is news if this is above the `levelReached` of the last alert on its subject. */
+  /** The threshold that was passed. The alert is sent only if this is above the `levelReached` of the last one on its subject. */
   readonly level: number;
+  /** How far things had gone by then, such as the dollars spent. */
   readonly levelReached: number;
   /** When its period ends, and it is forgotten. */
   readonly untilMs: number;
   readonly text: string;
 }
 
-interface Recipient {
+interface Webhook {
   send(text: string): Promise<SendFailure | undefined>;
   /** Hears each alert in the one gateway that queues it. */
   onQueued(text: string): void;
@@ -35,7 +36,7 @@ interface Recipient {
 interface Batch {
   readonly atMs: number;
   readonly count: number;
-  /** Those of the first few. */
+  /** Of the first `MAX_LINES` alerts only. */
   readonly texts: readonly string[];
 }
 
@@ -46,36 +47,36 @@ const MESSAGE_GAP_MS = 3000;
 const LONGEST_RETRY_GAP_MS = 300_000;
 const RETRIED_FOR_MS = DAY_MS;
 const MAX_LINES = 20;
-/** The board is read whole, so while it has this many batches, further alerts wait in the gateway that noticed them. */
+/** The queue is read whole, so while it has this many batches, further alerts wait in the gateway that noticed them. */
 const MAX_BATCHES = 30;
-const MAX_NOTICED = 100_000;
+const MAX_PENDING = 100_000;
 /** With this many, a flush ends well before its first claims expire. */
 const MAX_QUEUED_AT_ONCE = 2000;
 
 /** The alerts on their way to one webhook. */
 export class Outbox {
   readonly #ledger: Ledger;
-  readonly #recipient: Recipient;
+  readonly #webhook: Webhook;
   /** The URL is a secret, so the store has only its hash. */
   readonly #key: string;
   readonly #post: Poster;
   /** By subject. */
-  readonly #noticed = new Map<string, Alert>();
+  readonly #pending = new Map<string, Alert>();
   #flushing: Promise<void> | undefined;
   #lastFailure: string | undefined;
 
-  constructor(ledger: Ledger, url: string, recipient: Recipient) {
+  constructor(ledger: Ledger, url: string, webhook: Webhook) {
     this.#ledger = ledger;
-    this.#recipient = recipient;
+    this.#webhook = webhook;
     this.#key = `alerts ${hash('sha256', url, 'base64url')}`;
     this.#post = posterAt(ledger, this.#key);
   }
 
   add(alert: Alert): void {
-    if (this.#noticed.size < MAX_NOTICED) this.#noticed.set(alert.subject, alert);
+    if (this.#pending.size < MAX_PENDING) this.#pending.set(alert.subject, alert);
   }
 
-  /** Queues what is news, and sends what is queued. While the store is down, all is kept for a later time. */
+  /** Queues the alerts that are new, and sends what is queued. While the store is down, all is kept for a later time. */
   flush(): Promise<void> {
     this.#flushing ??= this.#flush()
       .catch(() => {})
@@ -91,7 +92,7 @@ export class Outbox {
     if (size > 0 || hasQueued) await this.#send();
   }
 
-  /** Removing a post that is not there reads the board. */
+  /** Reads the queue. Every change to it returns its contents, so this removes a post that does not exist. */
   async #batches(): Promise<Map<string, Batch>> {
     const posts = await this.#post('', '', 0);
     return new Map(posts.map(({ id, text }) => [id, JSON.parse(text)]));
@@ -99,45 +100,45 @@ export class Outbox {
 
   /** Returns whether there was anything to queue. */
   async #queue(): Promise<boolean> {
-    const news: Alert[] = [];
+    const claimed: Alert[] = [];
     for await (const slice of slices(
-      [...this.#noticed.values()].slice(0, MAX_QUEUED_AT_ONCE),
+      [...this.#pending.values()].slice(0, MAX_QUEUED_AT_ONCE),
       CLAIMS_PER_SLICE,
     )) {
       const isOurs = await Promise.all(slice.map((alert) => this.#claim(alert)));
-      news.push(...slice.filter((_, index) => isOurs[index]));
+      claimed.push(...slice.filter((_, index) => isOurs[index]));
     }
-    if (news.length === 0) return false;
-    const texts = news.slice(0, MAX_LINES).map(({ text }) => text);
-    const batch: Batch = { atMs: Date.now(), count: news.length, texts };
+    if (claimed.length === 0) return false;
+    const texts = claimed.slice(0, MAX_LINES).map(({ text }) => text);
+    const batch: Batch = { atMs: Date.now(), count: claimed.length, texts };
     await this.#post(randomUUID(), JSON.stringify(batch), RETRIED_FOR_MS);
-    for await (const slice of slices(news, CLAIMS_PER_SLICE))
-      await Promise.all(slice.map((alert) => this.#markTold(alert)));
+    for await (const slice of slices(claimed, CLAIMS_PER_SLICE))
+      await Promise.all(slice.map((alert) => this.#markQueued(alert)));
     return true;
   }
 
   /** An alert that another gateway has claimed stays here until that one has queued it. */
   async #claim(alert: Alert): Promise<boolean> {
     const key = `${this.#key} ${alert.subject}`;
-    const told = await this.#ledger.readNote(key);
-    if (told && alert.level <= Number(told.text)) {
+    const lastQueued = await this.#ledger.readNote(key);
+    if (lastQueued && alert.level <= Number(lastQueued.text)) {
       this.#forget(alert);
       return false;
     }
     const keepMs = Math.min(CLAIM_MS, Math.max(1, alert.untilMs - Date.now()));
-    return !(await this.#ledger.claimNote(`${key} after ${told?.text ?? 0}`, '', keepMs));
+    return !(await this.#ledger.claimNote(`${key} after ${lastQueued?.text ?? 0}`, '', keepMs));
   }
 
-  async #markTold(alert: Alert): Promise<void> {
+  async #markQueued(alert: Alert): Promise<void> {
     this.#forget(alert);
-    this.#recipient.onQueued(alert.text);
+    this.#webhook.onQueued(alert.text);
     const keepMs = Math.max(0, alert.untilMs - Date.now());
     await this.#ledger.writeNote(`${this.#key} ${alert.subject}`, String(alert.levelReached), keepMs);
   }
 
   /** A later alert on its subject may have taken its place. */
   #forget(alert: Alert): void {
-    if (this.#noticed.get(alert.subject) === alert) this.#noticed.delete(alert.subject);
+    if (this.#pending.get(alert.subject) === alert) this.#pending.delete(alert.subject);
   }
 
   async #send(): Promise<void> {
@@ -146,10 +147,10 @@ export class Outbox {
     // The gateway that had the turn before may have sent what we saw.
     const batches = await this.#batches();
     const [oldest] = batches.values();
-    const failure = oldest && (await this.#recipient.send(messageOf([...batches.values()])));
+    const failure = oldest && (await this.#webhook.send(messageOf([...batches.values()])));
     let gapMs = MESSAGE_GAP_MS;
     if (failure) {
-      if (failure.reason !== this.#lastFailure) this.#recipient.onFailure(failure.reason);
+      if (failure.reason !== this.#lastFailure) this.#webhook.onFailure(failure.reason);
       // Waiting for as long as it has failed so far doubles the gap each time.
       gapMs = Math.min(Math.max(gapMs, Date.now() - oldest.atMs, failure.retryAfterMs), LONGEST_RETRY_GAP_MS);
     } else await Promise.all(Array.from(batches.keys(), (id) => this.#post(id, '', 0)));

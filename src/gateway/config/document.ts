@@ -22,12 +22,12 @@ export interface Problem {
   message: string;
 }
 
-// Inside { } and [ ], YAML would split `${NAME}` at its braces and `200,000` at its comma, after which
-// a formatter adds a space. Private-use characters stand in for those while it parses.
+// Inside { } and [ ], YAML would split `${NAME}` at its braces, and `200,000` at its comma. A formatter may also have
+// turned that number into `200, 000`. So private-use characters stand in for such braces and commas during parsing.
 const [OPEN, CLOSE, COMMA] = ['\uE000', '\uE001', '\uE002'];
 const VARIABLE = /\$\uE000([^\uE001]*)\uE001/g;
 
-function mask(text: string): string {
+function maskForYaml(text: string): string {
   return text
     .replace(/\r\n?/g, '\n')
     .replaceAll('\u00A0', ' ')
@@ -37,7 +37,7 @@ function mask(text: string): string {
     );
 }
 
-const DEEPEST = 20;
+const MAX_DEPTH = 20;
 const MAX_NODES = 200_000;
 
 /** What each alias stands for, found in one pass. */
@@ -69,14 +69,14 @@ export class ConfigDocument {
   constructor(text: string, env: Environment) {
     this.#env = env;
     const options = { schema: 'failsafe', lineCounter: this.#lines, prettyErrors: false, uniqueKeys: false };
-    const document = parseDocument(mask(text), options);
+    const document = parseDocument(maskForYaml(text), options);
     this.#aliases = aliasTargets(document);
     const [error] = document.errors;
     if (error === undefined) {
       this.data = this.#read(document.contents, []);
       return;
     }
-    // After a colon, the parser quotes the file.
+    // After its first colon, the parser's message quotes the file, which may hold secrets.
     const cause = error.code === 'MULTIPLE_DOCS' ? 'a second document begins' : error.message.split(': ')[0];
     this.problems.push({
       line: this.#lines.linePos(error.pos[0]).line,
@@ -104,7 +104,7 @@ export class ConfigDocument {
   }
 
   #read(node: unknown, path: FieldPath): unknown {
-    if (path.length > DEEPEST) this.#nodesRead = Infinity;
+    if (path.length > MAX_DEPTH) this.#nodesRead = Infinity;
     if (++this.#nodesRead > MAX_NODES) {
       if (!this.problems.some(({ path }) => path.length === 0))
         this.report([], 'is nested or repeated too much');
@@ -124,7 +124,7 @@ export class ConfigDocument {
     }
     if (!isScalar(node)) return null;
     const text = String(node.value ?? '');
-    return node.type === 'PLAIN' && /^(?:|~|null)$/i.test(text) ? null : this.#fill(text, path);
+    return node.type === 'PLAIN' && /^(?:|~|null)$/i.test(text) ? null : this.#fillVariables(text, path);
   }
 
   /** A `Map` keeps the file's order, which an object would not for a name such as `2024`. */
@@ -132,7 +132,7 @@ export class ConfigDocument {
     const own = new Map<string, unknown>();
     const inherited: unknown[] = [];
     for (const { key, value } of pairs) {
-      const name = isScalar(key) ? this.#fill(String(key.value ?? ''), path) : '';
+      const name = isScalar(key) ? this.#fillVariables(String(key.value ?? ''), path) : '';
       if (name === '<<') {
         inherited.push(...[this.#read(value, [...path, name])].flat());
         continue;
@@ -151,7 +151,7 @@ export class ConfigDocument {
     return own;
   }
 
-  #fill(text: string, path: FieldPath): string {
+  #fillVariables(text: string, path: FieldPath): string {
     if (text.startsWith('os.environ/'))
       this.report(path, `has LiteLLM's os.environ/NAME, which here is written \${NAME}`);
     const fillOne = (_: string, reference: string): string => {
@@ -164,4 +164,14 @@ export class ConfigDocument {
     };
     return text.replaceAll(COMMA, ',').replace(VARIABLE, fillOne).trim();
   }
+}
+
+/** As in `tenants.search.key`. A typo can turn a secret into a field's name, so a name is cut short where a secret could begin. */
+export function fieldName(path: FieldPath): string {
+  const steps = path.map((step) =>
+    typeof step === 'number'
+      ? `[${step}]`
+      : `.${String(step).replace(/(?<=key[:=\s]).+|(?<=^.{12}).{20,}/isu, '…')}`,
+  );
+  return steps.join('').slice(1);
 }

@@ -67,7 +67,7 @@ function periodName(per: Duration): string {
   return `${per / ms}${suffix}`;
 }
 
-function usualAlgorithm(unit: string, per: Duration | undefined): Algorithm {
+function defaultAlgorithm(unit: string, per: Duration | undefined): Algorithm {
   if (unit === 'usd') return 'budget';
   return per !== undefined && isCalendarUnit(per) ? 'fixed-window' : 'token-bucket';
 }
@@ -88,10 +88,10 @@ function nameAndLimit(given: z.output<typeof line>, context: z.RefinementCtx): [
       : refuse('does not apply to concurrency', extra);
   }
 
-  const usual = usualAlgorithm(unit, given.per);
+  const byDefault = defaultAlgorithm(unit, given.per);
   const {
     per,
-    algorithm = given.burst === undefined ? usual : 'token-bucket',
+    algorithm = given.burst === undefined ? byDefault : 'token-bucket',
     ...settings
   } = rest as typeof given;
   const { make, takes } = ALGORITHMS[algorithm];
@@ -101,7 +101,7 @@ function nameAndLimit(given: z.output<typeof line>, context: z.RefinementCtx): [
     return refuse('is missing: give a period, such as 1m', 'per');
   const name = `${unit} ${per === undefined ? 'in all' : `per ${periodName(per)}`}`;
   return [
-    algorithm === usual ? name : `${name} (${algorithm})`,
+    algorithm === byDefault ? name : `${name} (${algorithm})`,
     field.checked(context, () => make({ limit, per: per as Duration, unit, ...settings })),
   ];
 }

@@ -1,4 +1,4 @@
-import { TokenweirError } from '../../errors.js';
+import { badInput } from '../../errors.js';
 import type { Limits } from '../../limits/plan.js';
 import { scopeNames } from '../registry/scope-names.js';
 import type { Config } from './schema.js';
@@ -6,14 +6,12 @@ import type { Config } from './schema.js';
 /** A file that is half written, or cut short by a full disk, can be valid, and then lets in more than was meant. */
 export function checkReload(old: Config, next: Config): void {
   if (old.hasTenants && !next.hasTenants) {
-    throw new TokenweirError(
-      'INVALID_ARGUMENT',
+    throw badInput(
       'The file no longer has tenants, so anyone could call. If that is meant, restart the gateway',
     );
   }
   if (old.text && next.text && isCutInMidLine(old.text, next.text)) {
-    throw new TokenweirError(
-      'INVALID_ARGUMENT',
+    throw badInput(
       'The file is the old one, cut short in the middle of a line. If that is meant, end it with a line break',
     );
   }
@@ -23,7 +21,7 @@ function isCutInMidLine(whole: string, part: string): boolean {
   return whole.startsWith(part) && !/[\r\n]$/.test(part) && /^[ \t]*\S/.test(whole.slice(part.length));
 }
 
-/** What a reload does to money, in sentences for the operator. */
+/** Which budgets a reload removes or starts afresh, in sentences for the operator. */
 export function budgetChanges(old: Config, next: Config): string[] {
   const [before, after] = [budgetsIn(old), budgetsIn(next)];
   const sentence = (opening: string, budgets: Map<string, string>, except: Map<string, string>): string[] => {

@@ -53,10 +53,10 @@ const endpoint = field.value('a path such as /v1/files/*, or a method and a path
 const patterns = field.list(field.text).refine((given) => given.every((name) => !/,|\s/.test(name)), {
   error: 'must be a list in brackets, such as [gpt-*, claude-*]',
 });
-const somePatterns = field.notEmpty(patterns, 'name a model, or remove the field to allow all');
+const nonEmptyPatterns = field.notEmpty(patterns, 'name a model, or remove the field to allow all');
 
-const someLimits = field.notEmpty(limitLines, 'give a limit, or remove the field to have none');
-const limits = someLimits.default({});
+const nonEmptyLimits = field.notEmpty(limitLines, 'give a limit, or remove the field to have none');
+const limits = nonEmptyLimits.default({});
 
 const headerValue = field.value('one line of ASCII', (given) => (/^[ -~]+$/.test(given) ? given : undefined));
 
@@ -111,7 +111,7 @@ const upstream = field.section({
     .refine((given) => [...given.keys()].every((name) => /^[\w-]+$/.test(name)), {
       error: 'must have names made of letters, digits and -',
     }),
-  models: somePatterns.optional(),
+  models: nonEmptyPatterns.optional(),
   apiVersion: apiVersion.optional(),
   deployments: field
     .notEmpty(
@@ -122,7 +122,7 @@ const upstream = field.section({
   limits,
   perModel: field
     .notEmpty(
-      field.named('a map of models to lists of limits', someLimits),
+      field.named('a map of models to lists of limits', nonEmptyLimits),
       "give a model's limits, or remove the field to have none",
     )
     .default(new Map()),
@@ -149,13 +149,13 @@ const keyHolder = {
   disabled: field.flag.optional(),
 };
 
-const tenantMember = field.section({ ...keyHolder, limits: someLimits.optional() });
+const tenantMember = field.section({ ...keyHolder, limits: nonEmptyLimits.optional() });
 
 const tenantFields = field.section({
   ...keyHolder,
   weight: field.amount.default(1),
   priority: field.integer.default(0),
-  models: somePatterns.optional(),
+  models: nonEmptyPatterns.optional(),
   upstreams: field
     .notEmpty(field.list(upstreamName), 'name an upstream, or remove the field to allow all')
     .optional(),

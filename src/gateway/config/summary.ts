@@ -49,7 +49,7 @@ function upstreamLines(name: string, upstream: UpstreamConfig): string[] {
   ];
 }
 
-/** Each list whose name begins with `allow`, since each lifts a guard. */
+/** Shows every list whose name begins with `allow`, since each turns off a safety check. */
 function allowLines(section: Config | UpstreamConfig): string[] {
   const written = (item: string | UpstreamConfig['allowUnmetered'][number]): string =>
     typeof item === 'string' ? item : `${item.method ?? ''} ${item.path}`.trim();
@@ -123,7 +123,7 @@ function unreachableLines(config: Config): string[] {
 
 function tenantLines(name: string, tenant: TenantConfig): string[] {
   return [
-    `Tenant ${name}: weight ${tenant.weight}, priority ${tenant.priority}${standingWords(tenant)}`,
+    `Tenant ${name}: weight ${tenant.weight}, priority ${tenant.priority}${statusWords(tenant)}`,
     ...(tenant.formerly === undefined ? [] : [`  stored as ${tenant.formerly}`]),
     ...modelLines(tenant.models),
     ...(tenant.upstreams === undefined ? [] : [`  upstreams ${tenant.upstreams.join(', ')}`]),
@@ -131,13 +131,13 @@ function tenantLines(name: string, tenant: TenantConfig): string[] {
     ...limitLines('  each user: ', tenant.perUser),
     ...limitLines('  each member: ', tenant.perMember),
     ...[...tenant.members].flatMap(([member, config]) => [
-      `  member ${member}${standingWords(config)}`,
+      `  member ${member}${statusWords(config)}`,
       ...limitLines('    ', config.limits ?? {}),
     ]),
   ];
 }
 
-function standingWords({ disabled, expires }: MemberConfig | TenantConfig): string {
+function statusWords({ disabled, expires }: MemberConfig | TenantConfig): string {
   if (disabled) return ', disabled';
   if (expires === undefined) return '';
   return `, ${expires > Date.now() ? 'expires' : 'expired'} at ${new Date(expires).toISOString()}`;

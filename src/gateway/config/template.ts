@@ -1,5 +1,8 @@
 import { randomBytes } from 'node:crypto';
 
+/** Where the commands look for the gateway's settings, and where `tokenweir init` writes them. */
+export const DEFAULT_CONFIG_FILE = 'tokenweir.yaml';
+
 function freshKey(purpose: string): string {
   return `tw-${purpose}-${randomBytes(24).toString('base64url')}`;
 }

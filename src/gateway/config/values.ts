@@ -14,9 +14,9 @@ function expecting(expected: string): { error(issue: { input?: unknown }): strin
   };
 }
 
-/** JSON in the form in which the file is read, with maps and text. */
+/** Gives JSON the form that the file's YAML is parsed into: every object a `Map`, and every scalar text. */
 export function fromJson(json: unknown): unknown {
-  // A JSON number with three decimals cannot mean thousands, and a fourth says so.
+  // In the file, 1.234 is refused because it could mean 1234. In JSON it cannot, so it becomes 1.2340.
   if (typeof json === 'number') return String(json).replace(/\.\d{3}$/, '$&0');
   if (typeof json === 'boolean') return String(json);
   if (typeof json !== 'object' || json === null) return json;
@@ -90,7 +90,7 @@ export function ifGiven<Value>(kind: Field<Value>): z.ZodOptional<Field<Value>> 
   return z.unknown().pipe(kind).optional();
 }
 
-/** A list or a map that restricts nothing when it is left out. Its last line may go by mistake, so empty is an error. */
+/** For a list or a map that restricts nothing when it is left out. An empty one is an error, since its last line may have been deleted by mistake. */
 export function notEmpty<Value>(kind: Field<Value>, advice: string): Field<Value> {
   const hasEntries = (given: unknown): boolean =>
     (given instanceof Map ? given.size : [given ?? []].flat().length) > 0;
@@ -121,7 +121,8 @@ function readDollars(text: string): number | undefined {
   return readNumber(text.replace(/^\$\s*|\s*USD$/gi, ''));
 }
 
-function size(expected: string, read: (text: string) => number | undefined): Field<number> {
+/** A number that is refused if it is written like `1.234`. */
+function unambiguous(expected: string, read: (text: string) => number | undefined): Field<number> {
   return z
     .unknown()
     .refine((given) => !DOTTED_THOUSANDS.test(String(given)), {
@@ -130,11 +131,11 @@ function size(expected: string, read: (text: string) => number | undefined): Fie
     .pipe(value(expected, read));
 }
 
-export const amount = size(
+export const amount = unambiguous(
   'a number above 0, such as 200000, 200,000 or 200k',
   (given) => readNumber(given) || undefined,
 );
-export const dollars = size('dollars, such as 50, $50 or 0.25', readDollars);
+export const dollars = unambiguous('dollars, such as 50, $50 or 0.25', readDollars);
 export const price = value('dollars, such as 8 or 0.28', readDollars);
 export const count = amount.refine(Number.isInteger, { error: 'must be a whole number' });
 export const text = value('some text', (given) => given);
@@ -205,7 +206,7 @@ export const keyOrHash = key
   );
 
 export const baseUrl = value('an http:// or https:// URL with no password or query', (given) => {
-  const url = URL.canParse(given) ? new URL(given) : undefined;
+  const url = URL.parse(given);
   return url && /^https?:$/.test(url.protocol) && url.username + url.password + url.search === ''
     ? url
     : undefined;

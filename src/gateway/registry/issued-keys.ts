@@ -35,7 +35,7 @@ interface Shard {
   readonly records: Set<string>;
 }
 
-const VERSIONS = 'keys';
+const VERSIONS_SET = 'keys';
 const KEY_SHAPE = /^twk_[\da-f]{48}$/;
 const ID_LENGTH = 16;
 const SHARDS_AT_ONCE = 16;
@@ -60,7 +60,7 @@ export class IssuedKeys {
   #nextReading: Promise<void> | undefined;
   #nextLookup: Promise<void> | undefined;
 
-  /** The engine's waiting calls are placed again when a key is revoked, or a member's limits change. */
+  /** When a key is revoked or a member's limits change, the engine is told to check its waiting calls again. */
   constructor(engine: Engine) {
     this.#ledger = engine.ledger;
     this.#engine = engine;
@@ -99,7 +99,7 @@ export class IssuedKeys {
     return { id, key };
   }
 
-  /** It holds here at once. If this rejects, other gateways learn of it when the store is back. */
+  /** This gateway refuses the key at once. If the promise rejects, other gateways learn of it when the store is back. */
   revoke({ id }: IssuedKey): Promise<void> {
     return this.#add({ id, revokedAtMs: this.#revokedAtMs.get(id) ?? Date.now() });
   }
@@ -116,7 +116,7 @@ export class IssuedKeys {
   }
 
   /** As `refresh`, for a key that is unknown here and may just have been issued elsewhere. */
-  lookAgain(): Promise<void> {
+  refreshForUnknownKey(): Promise<void> {
     this.#nextLookup ??= sleep(LOOKUP_GAP_MS).then(() => {
       this.#nextLookup = undefined;
       return this.refresh();
@@ -126,20 +126,20 @@ export class IssuedKeys {
 
   async #add(record: IssuedKey | Revocation): Promise<void> {
     const [name, text] = [shardOf(record.id), JSON.stringify(record)];
-    this.#learn(name, text);
+    this.#apply(name, text);
     await this.#write(name, [text]);
-    // A write does not reject in an outage, but a read does.
+    // While the store is down a write still resolves, so only a read can show that it has the record.
     await this.refresh();
   }
 
   /** A version moves by a random step, so that a store which lost its data does not come back to the same one. */
   async #write(name: string, records: readonly string[]): Promise<void> {
-    await this.#ledger.count(`${VERSIONS} ${name}`, new Map(records.map((text) => [text, 1])));
-    await this.#ledger.count(VERSIONS, new Map([[name, randomInt(1, 2 ** 24)]]));
+    await this.#ledger.count(`${VERSIONS_SET} ${name}`, new Map(records.map((text) => [text, 1])));
+    await this.#ledger.count(VERSIONS_SET, new Map([[name, randomInt(1, 2 ** 24)]]));
   }
 
   async #read(): Promise<void> {
-    const versions = await this.#ledger.counters(VERSIONS);
+    const versions = await this.#ledger.counters(VERSIONS_SET);
     const changed = [...new Set([...versions.keys(), ...this.#shards.keys()])].filter(
       (name) => !versions.has(name) || versions.get(name) !== this.#shard(name).version,
     );
@@ -151,8 +151,8 @@ export class IssuedKeys {
 
   async #merge(name: string, version: number | undefined): Promise<void> {
     const shard = this.#shard(name);
-    const stored = await this.#ledger.counters(`${VERSIONS} ${name}`);
-    for (const text of stored.keys()) this.#learn(name, text);
+    const stored = await this.#ledger.counters(`${VERSIONS_SET} ${name}`);
+    for (const text of stored.keys()) this.#apply(name, text);
     const lost = [...shard.records].filter((text) => !stored.has(text));
     if (lost.length > 0 || version === undefined) await this.#write(name, lost);
     shard.version = version;
@@ -164,7 +164,7 @@ export class IssuedKeys {
     return shard;
   }
 
-  #learn(shardName: string, text: string): void {
+  #apply(shardName: string, text: string): void {
     const { records } = this.#shard(shardName);
     if (records.has(text)) return;
     records.add(text);
@@ -178,14 +178,14 @@ export class IssuedKeys {
     const members = this.#members.get(record.tenant) ?? new Map<string, IssuedKey>();
     this.#members.set(record.tenant, members);
     const former = members.get(record.member);
-    if (former && !overrules(record, former)) return;
+    if (former && !hasNewerLimits(record, former)) return;
     members.set(record.member, record);
     if (record.limits) this.#engine.placeAgain();
   }
 }
 
 /** Every gateway comes to the same answer, in whatever order it reads the keys. */
-function overrules(key: IssuedKey, other: IssuedKey): boolean {
+function hasNewerLimits(key: IssuedKey, other: IssuedKey): boolean {
   if (!key.limits || !other.limits) return key.limits !== undefined;
   return key.issuedAtMs === other.issuedAtMs ? key.id > other.id : key.issuedAtMs > other.issuedAtMs;
 }

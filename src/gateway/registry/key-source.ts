@@ -7,7 +7,7 @@ import type { KeyConfig } from '../config/schema.js';
 
 /** A little less than a call waits for its key, so that the operator hears the true cause. */
 const COMMAND_TIMEOUT_MS = 9000;
-const LONGEST_OUTPUT = 64 * 1024;
+const MAX_OUTPUT_LENGTH = 64 * 1024;
 /** A key that the provider refuses is fetched again before its time, but no more often than this. */
 const SHORTEST_REFRESH_MS = 5000;
 
@@ -64,7 +64,7 @@ function outputOf(command: string, folder: string): Promise<string> {
     let output = '';
     child.stdout.setEncoding('utf8').on('data', (text: string) => {
       output += text;
-      if (output.length > LONGEST_OUTPUT) fail('printed too much');
+      if (output.length > MAX_OUTPUT_LENGTH) fail('printed too much');
     });
     child.on('error', ({ code }: NodeJS.ErrnoException) => fail(`could not be started (${code})`));
     child.on('close', (status, signal) => {

@@ -16,13 +16,13 @@ export interface Identity {
 /** The admin may do anything, a reader may see everything, and a tenant or member may see its own. */
 export type Viewer = 'admin' | 'reader' | Identity;
 
-interface Holder {
+interface KeyHolder {
   readonly tenant: Tenant;
   readonly memberName: string | undefined;
   readonly issued?: IssuedKey;
 }
 
-interface Openness {
+interface KeylessAccess {
   /** The tenant of callers who have no known key, if they may call. */
   readonly guest: Tenant | undefined;
   /** Whether every caller is the operator, who may then see the reports while no `adminKey` is set. */
@@ -39,17 +39,17 @@ const REFUSED_BECAUSE: Readonly<Record<Exclude<KeyState, 'active'>, string>> = {
 export class Keyring {
   readonly #config: Config;
   readonly #issued: IssuedKeys;
-  readonly #openness: Openness;
-  readonly #holders = new Map<string, Holder>();
+  readonly #keyless: KeylessAccess;
+  readonly #holders = new Map<string, KeyHolder>();
   readonly #roles = new Map<string, 'admin' | 'reader'>();
   readonly #byStoredName = new Map<string, Tenant>();
-  /** Of the keys that have been let in since `hasAnyExpired` last said so. */
+  /** The earliest expiry among the keys that have been accepted since `hasAnyExpired` last returned true. */
   #soonestExpiryMs = Infinity;
 
-  constructor(config: Config, tenants: readonly Tenant[], issued: IssuedKeys, openness: Openness) {
+  constructor(config: Config, tenants: readonly Tenant[], issued: IssuedKeys, keyless: KeylessAccess) {
     this.#config = config;
     this.#issued = issued;
-    this.#openness = openness;
+    this.#keyless = keyless;
     for (const tenant of tenants) {
       this.#byStoredName.set(tenant.storedName, tenant);
       for (const [memberName, { key }] of [[undefined, tenant.config] as const, ...tenant.config.members])
@@ -63,7 +63,7 @@ export class Keyring {
   identify(url: string, headers: HeaderRecord): Identity {
     const identity = this.#config.hasTenants ? this.#find(keysIn(url, headers)) : undefined;
     if (identity) return identity;
-    const { guest } = this.#openness;
+    const { guest } = this.#keyless;
     if (guest) return { tenant: guest, member: undefined, key: '' };
     throw new RefusalError(
       401,
@@ -73,13 +73,13 @@ export class Keyring {
   }
 
   /**
-   * To be awaited before a request is judged, since its key may just have been issued by another gateway. Most requests
-   * have nothing to wait for. It rejects with a `RefusalError` if the store cannot say.
+   * Await this before `identify` or `viewer`, since another gateway may just have issued the request's key. It returns
+   * `undefined` if there is no need to wait. It rejects with a `RefusalError` if the store cannot say.
    */
   catchUp(url: string, headers: HeaderRecord): Promise<void> | undefined {
     const isNew = (key: string): boolean => looksIssued(key) && !this.#holderOf(hashOf(key));
     if (!this.#config.hasTenants || !keysIn(url, headers).some(isNew)) return undefined;
-    return this.#issued.lookAgain().catch(() => {
+    return this.#issued.refreshForUnknownKey().catch(() => {
       throw new RefusalError(503, 'STORE_UNAVAILABLE', 'The store is down, so this key cannot be checked');
     });
   }
@@ -89,7 +89,7 @@ export class Keyring {
     const keys = keysIn('', { authorization });
     const viewer = keys[0] && (this.#roles.get(hashOf(keys[0])) ?? this.#find(keys));
     if (viewer) return viewer;
-    if (this.#roles.size === 0 && this.#openness.trustsEveryone) return 'reader';
+    if (this.#roles.size === 0 && this.#keyless.trustsEveryone) return 'reader';
     throw this.refusal();
   }
 
@@ -100,7 +100,7 @@ export class Keyring {
       : new RefusalError(401, 'INVALID_ADMIN_KEY', 'Send the adminKey as a Bearer token');
   }
 
-  /** Whether a key that was let in has expired since. If so, place the waiting calls again. */
+  /** Whether a key has expired since it was accepted. If so, the caller must check the keys of the waiting calls again. */
   hasAnyExpired(): boolean {
     if (Date.now() < this.#soonestExpiryMs) return false;
     this.#soonestExpiryMs = Infinity;
@@ -108,7 +108,7 @@ export class Keyring {
   }
 
   /** A key whose tenant has left the file is disabled. */
-  standingOf(issued: IssuedKey): { tenant: string; state: KeyState } {
+  statusOf(issued: IssuedKey): { tenant: string; state: KeyState } {
     const tenant = this.#byStoredName.get(issued.tenant);
     const state = this.#stateOf(tenant && { tenant, memberName: issued.member, issued }, issued);
     return { tenant: tenant?.name ?? issued.tenant, state };
@@ -127,25 +127,25 @@ export class Keyring {
     return undefined;
   }
 
-  #holderOf(hash: string): Holder | undefined {
+  #holderOf(hash: string): KeyHolder | undefined {
     const issued = this.#issued.withHash(hash);
     if (!issued) return this.#holders.get(hash);
     const tenant = this.#byStoredName.get(issued.tenant);
     return tenant && { tenant, memberName: issued.member, issued };
   }
 
-  #stateOf(holder: Holder | undefined, issued: IssuedKey | undefined): KeyState {
+  #stateOf(holder: KeyHolder | undefined, issued: IssuedKey | undefined): KeyState {
     if (issued && this.#issued.revokedAtMs(issued) !== undefined) return 'revoked';
     if (!holder || holder.tenant.config.disabled || memberConfigOf(holder)?.disabled) return 'disabled';
     return Date.now() < expiryMsOf(holder) ? 'active' : 'expired';
   }
 }
 
-function memberConfigOf({ tenant, memberName }: Holder): Member['config'] {
+function memberConfigOf({ tenant, memberName }: KeyHolder): Member['config'] {
   return memberName === undefined ? undefined : tenant.config.members.get(memberName);
 }
 
-function expiryMsOf(holder: Holder): number {
+function expiryMsOf(holder: KeyHolder): number {
   return Math.min(
     holder.tenant.config.expires ?? Infinity,
     memberConfigOf(holder)?.expires ?? Infinity,

@@ -9,7 +9,7 @@ import { Tenant } from './tenant.js';
 import { passesKeysOn, upstreamSettings } from './upstreams.js';
 
 /** Stands for every caller of a gateway that has no tenants. */
-const ANYONE: TenantConfig = {
+const DEFAULT_TENANT: TenantConfig = {
   key: [],
   weight: 1,
   priority: 0,
@@ -58,7 +58,7 @@ export class Registry {
         ),
       passesKeysOn: (upstream) => passesKeysOn(config, upstream),
     });
-    this.tenants = [...(this.hasTenants ? config.tenants : new Map([['default', ANYONE]]))].map(
+    this.tenants = [...(this.hasTenants ? config.tenants : new Map([['default', DEFAULT_TENANT]]))].map(
       ([name, tenant]) => new Tenant(name, tenant, engine, issued),
     );
     const isLocal = isPrivate(config, host);

@@ -1,4 +1,4 @@
-import { isJsonObject, type Json, Prompt } from '../prompt.js';
+import { isJsonObject, type JsonObject, Prompt } from '../prompt.js';
 import {
   type Answer,
   type Api,
@@ -12,7 +12,7 @@ import {
 
 const SIGNATURE = 'sandbox';
 
-export function anthropicPrompt(body: Json): Prompt {
+export function anthropicPrompt(body: JsonObject): Prompt {
   const prompt = new Prompt([body.system, ...requiredList(body, 'messages')], body.tools);
   // At the top level, `cache_control` marks the end of the prompt.
   if (body.cache_control) prompt.marks.push(prompt.text.length);

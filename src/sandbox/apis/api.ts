@@ -1,10 +1,10 @@
 import type { SandboxSettings, SandboxSizes } from '../options.js';
-import type { Json, Prompt } from '../prompt.js';
+import type { JsonObject, Prompt } from '../prompt.js';
 import type { Caching } from '../prompt-cache.js';
 
 /** A request for a model's work, in terms common to every API. */
 export interface ModelRequest {
-  readonly body: Json;
+  readonly body: JsonObject;
   readonly prompt: Prompt;
   readonly streamed: boolean;
   readonly maxTokens: number | undefined;
@@ -50,7 +50,7 @@ export interface Api {
   /** The type of a whole answer that is a string. */
   readonly contentType?: string;
   /** Throws a `BadRequest` for a body that the provider would refuse. */
-  read(body: Json): ModelRequest;
+  read(body: JsonObject): ModelRequest;
   /** What the prompt counts for against a rate limit, where that is not the input that is billed. */
   charge?(call: ModelRequest, sizes: SandboxSizes): number;
   whole(answer: Answer): unknown;
@@ -67,19 +67,19 @@ export class BadRequest extends Error {
   }
 }
 
-export function requiredList(body: Json, field: string): unknown[] {
+export function requiredList(body: JsonObject, field: string): unknown[] {
   const list = body[field];
   if (Array.isArray(list) && list.length > 0) return list;
   throw new BadRequest(`'${field}' must be a list that is not empty.`);
 }
 
-export function requiredText(body: Json, field: string): string {
+export function requiredText(body: JsonObject, field: string): string {
   const text = body[field];
   if (typeof text === 'string' && text !== '') return text;
   throw new BadRequest(`'${field}' is required.`);
 }
 
-export function optionalCount(body: Json, field: string, most = Infinity): number | undefined {
+export function optionalCount(body: JsonObject, field: string, most = Infinity): number | undefined {
   const count = body[field];
   if (count == null) return undefined;
   if (typeof count === 'number' && Number.isInteger(count) && count >= 1 && count <= most) return count;

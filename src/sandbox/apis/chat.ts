@@ -1,4 +1,4 @@
-import { failure } from '../failures.js';
+import { errorResponse } from '../error-responses.js';
 import { isJsonObject, Prompt } from '../prompt.js';
 import { type Answer, type Api, dataEvent, optionalCount, requiredList, textOf } from './api.js';
 
@@ -64,7 +64,9 @@ export const chat: Api = {
       },
       usage: () => `${asked ? chunk({ choices: [], usage: usage(answer) }) : ''}data: [DONE]\n\n`,
       error: () =>
-        dataEvent(failure('openai', 503, 'The server is overloaded.', { code: 'server_is_overloaded' }).body),
+        dataEvent(
+          errorResponse('openai', 503, 'The server is overloaded.', { code: 'server_is_overloaded' }).body,
+        ),
     };
   },
 };

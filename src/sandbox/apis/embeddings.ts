@@ -1,4 +1,4 @@
-import { type Json, Prompt } from '../prompt.js';
+import { type JsonObject, Prompt } from '../prompt.js';
 import { type Api, BadRequest, optionalCount } from './api.js';
 
 const DEFAULT_DIMENSIONS = 8;
@@ -6,13 +6,13 @@ const MAX_DIMENSIONS = 3072;
 const MAX_INPUTS = 2048;
 
 /** A list of numbers is one input, already cut into tokens. */
-function inputsOf({ input }: Json): unknown[] {
+function inputsOf({ input }: JsonObject): unknown[] {
   const inputs = Array.isArray(input) && typeof input[0] !== 'number' ? input : [input];
   if (input != null && inputs.length > 0 && inputs.length <= MAX_INPUTS) return inputs;
   throw new BadRequest(`'input' must hold from 1 to ${MAX_INPUTS} texts.`);
 }
 
-const dimensionsOf = (body: Json): number =>
+const dimensionsOf = (body: JsonObject): number =>
   optionalCount(body, 'dimensions', MAX_DIMENSIONS) ?? DEFAULT_DIMENSIONS;
 
 export const embeddings: Api = {

@@ -1,10 +1,10 @@
-import { failure } from '../failures.js';
-import { isJsonObject, type Json, Prompt } from '../prompt.js';
+import { errorResponse } from '../error-responses.js';
+import { isJsonObject, type JsonObject, Prompt } from '../prompt.js';
 import { type Answer, type Api, optionalCount, requiredList, type StreamFormat, textOf } from './api.js';
 
 const MAX_CANDIDATES = 8;
 
-export function geminiPrompt(body: Json): Prompt {
+export function geminiPrompt(body: JsonObject): Prompt {
   const request = isJsonObject(body.generateContentRequest) ? body.generateContentRequest : body;
   const system = request.systemInstruction ?? request.system_instruction;
   return new Prompt([system, ...requiredList(request, 'contents')], request.tools);
@@ -33,7 +33,7 @@ function piece(answer: Answer, from: number, to: number): object {
   };
 }
 
-const overloaded = (): unknown => failure('gemini', 503, 'The model is overloaded.').body;
+const overloaded = (): unknown => errorResponse('gemini', 503, 'The model is overloaded.').body;
 
 /** `frame` wraps each piece, and is told of the last. */
 function streamOf(answer: Answer, frame: (data: unknown, last: boolean) => string): StreamFormat {

@@ -13,7 +13,7 @@ function last(answer: Answer, text: string): object {
   return { ...piece(answer, text), done: true, done_reason: capped ? 'length' : 'stop', ...usage };
 }
 
-const line = (data: object): string => `${JSON.stringify(data)}\n`;
+const jsonLine = (data: object): string => `${JSON.stringify(data)}\n`;
 
 /** `/api/chat` and `/api/generate`, which stream unless they are told not to. */
 export const ollama: Api = {
@@ -28,9 +28,9 @@ export const ollama: Api = {
   stream: (answer) => ({
     contentType: 'application/x-ndjson',
     opening: () => '',
-    tokens: (from, to) => line({ ...piece(answer, textOf(answer, from, to)), done: false }),
-    closing: () => line(last(answer, '')),
-    error: () => line({ error: 'The server is overloaded.' }),
+    tokens: (from, to) => jsonLine({ ...piece(answer, textOf(answer, from, to)), done: false }),
+    closing: () => jsonLine(last(answer, '')),
+    error: () => jsonLine({ error: 'The server is overloaded.' }),
   }),
 };
 

@@ -11,7 +11,7 @@ export const vertexEmbeddings: Api = {
     maxTokens: 0,
   }),
 
-  /** Each prediction has its own count. The input is dealt out among them. */
+  /** Each prediction has its own count. The input is divided among them. */
   whole({ call, sizes, reportsUsage }) {
     const values = new Array(DIMENSIONS).fill(1 / Math.sqrt(DIMENSIONS));
     const predictions = requiredList(call.body, 'instances').map((_, index, { length }) => {

@@ -2,7 +2,7 @@
 // the client's address, a time in brackets and a quoted request:
 //   192.0.2.1 - ann [14/Mar/2024:12:00:00 +0000] "POST /v1/chat HTTP/1.1" 200 512 "-" "curl/8.5" tokens=1234
 import { isIP } from 'node:net';
-import { type Body, linesOf } from '../../files/text.js';
+import { linesOf, type TextBody } from '../../files/text.js';
 import { Fields, type Notes, type Row, type Table } from './table.js';
 
 const TIME = /\[(\d\d\/[A-Za-z]{3}\/\d{4}:[^\]]{8,24}|\d{4}-\d\d-\d\d[T ][^\]]{5,24})\]\s/;
@@ -11,17 +11,17 @@ const REQUEST = /\s"[A-Z]{3,10} \S+ HTTP\//;
 const FIELD_OR_QUOTE = /\s([\w.]{1,64})=(?:"([^"]*)"|(\S*))|"(?:[^"\\]|\\.)*"?/g;
 /** A comment, or a line of nginx's error log or start-up script, which a container mixes in. */
 const NOT_A_REQUEST = /^(#|\d{4}\/\d\d\/\d\d [\d:]{8} \[[a-z]+\]|\S+\.(env)?sh: )/;
-const LINES_TO_TELL = 100;
+const LINES_TO_SAMPLE = 100;
 
 /** The index of the first request, or -1 if the lines are not an access log. */
 export function startOfAccessLog(lines: readonly string[]): number {
   const isRequest = (line: string): boolean => TIME.test(line) && REQUEST.test(line);
-  const first = lines.filter((line) => line.trim() && !NOT_A_REQUEST.test(line)).slice(0, LINES_TO_TELL);
+  const first = lines.filter((line) => line.trim() && !NOT_A_REQUEST.test(line)).slice(0, LINES_TO_SAMPLE);
   const isLog = first.some(isRequest) && 2 * first.filter((line) => TIME.test(line)).length >= first.length;
   return isLog ? lines.findIndex((line) => TIME.test(line)) : -1;
 }
 
-export function accessLogTable({ texts, firstLine }: Body, notes: Notes): Table {
+export function accessLogTable({ texts, firstLine }: TextBody, notes: Notes): Table {
   const fields = new Fields();
 
   async function* batches(): AsyncIterable<Row[]> {
@@ -32,8 +32,8 @@ export function accessLogTable({ texts, firstLine }: Body, notes: Notes): Table 
         line++;
         const time = TIME.exec(text);
         if (NOT_A_REQUEST.test(text)) notes.add('Lines that are not calls skipped', line);
-        else if (time) rows.push({ line, cells: fields.spread(recordOf(text, time), []) });
-        else if (text.trim()) rows.push({ line, cells: [], fault: 'it has no time in brackets' });
+        else if (time) rows.push({ line, cells: fields.flatten(recordOf(text, time)) });
+        else if (text.trim()) rows.push({ line, cells: [], problem: 'it has no time in brackets' });
       }
       yield rows;
     }

@@ -1,13 +1,13 @@
 import { MINUTE_MS } from '../../time/duration.js';
+import { printable, quoted } from '../../wording.js';
 import type { Pricer } from '../prices.js';
 import type { LoggedCall, Unit } from '../traffic.js';
-import { printable, quoted } from '../wording.js';
-import { type Coverage, coverageOf, exclusiveEndMs, type SampleTime } from './coverage.js';
 import { type CachePlace, InputReader, type InputTokens } from './input-tokens.js';
 import type { Layout } from './layout.js';
 import { NumberReader, showsDecimalComma } from './numbers.js';
-import type { Total } from './spread.js';
-import { attempt, BadRow, type Cell, contentOf, type Notes, type Row, type Table } from './table.js';
+import { exclusiveEndMs, type RowPeriod, rowPeriodOf, type SampleTime } from './row-period.js';
+import type { TotalRow } from './spread.js';
+import { BadRow, type Cell, contentOf, type Notes, type Row, type Table, tryRead } from './table.js';
 import { type TimeOptions, TimeReader } from './times.js';
 import { TOKEN_ROLES } from './token-names.js';
 
@@ -35,9 +35,10 @@ export class CallReader {
   readonly #counts: NumberReader;
   readonly #dollars: NumberReader;
   readonly #inputs: InputReader;
-  readonly #coverage: Coverage | undefined;
+  /** `undefined` if each row is one call. */
+  readonly #rowPeriod: RowPeriod | undefined;
   /** The columns that say how much was used. */
-  readonly #figures: readonly number[];
+  readonly #usageColumns: readonly number[];
 
   constructor(
     { names, delimiter }: Table,
@@ -63,23 +64,23 @@ export class CallReader {
     this.#counts = new NumberReader(sampleOf(counted), { ...context, isCount: true });
     this.#dollars = new NumberReader(costs, { ...context, isCount: false });
     this.#inputs = new InputReader(names, layout, sample, this.#count.bind(this), options.cached, notes);
-    this.#figures = [...counted, ...layout.cost];
-    this.#coverage = this.#coverageOf(sample);
+    this.#usageColumns = [...counted, ...layout.cost];
+    this.#rowPeriod = this.#rowPeriodOf(sample);
   }
 
   /** Whether the rows are surely totals, and no column says of how many requests. */
-  get hidesRequests(): boolean {
-    return this.#coverage?.isCertain === true && this.#layout.requests.length === 0;
+  get lacksRequestCounts(): boolean {
+    return this.#rowPeriod?.isCertain === true && this.#layout.requests.length === 0;
   }
 
   /** `undefined` for a period in which nothing was used. */
-  read(row: Row): LoggedCall | Total | undefined {
-    if (row.fault) throw new BadRow(row.fault);
+  read(row: Row): LoggedCall | TotalRow | undefined {
+    if (row.problem) throw new BadRow(row.problem);
     const { time, requests } = this.#layout;
     const timeCell = this.#timeCell(row);
     if (timeCell === undefined) throw this.#missing(time);
     const timeMs = this.#times.read(timeCell);
-    if (this.#isQuiet(row)) return undefined;
+    if (this.#isEmptyPeriod(row)) return undefined;
     const count = this.#count(row, requests);
     const input = this.#inputs.read(row);
     const usd = this.#usd(row, input, count);
@@ -87,10 +88,10 @@ export class CallReader {
     if (amount > LARGEST_AMOUNT) throw new BadRow(`${amount} is too large for one row`);
     const tenant =
       this.#layout.tenant.length > 0 ? this.#text(row, this.#layout.tenant) || NO_TENANT : undefined;
-    if (this.#coverage) {
+    if (this.#rowPeriod) {
       if (count === 0 && amount === 0 && !usd) return undefined;
       const calls = this.#options.unit === 'requests' ? amount : count;
-      const endMs = this.#coverage.endMs?.(timeMs) ?? this.#statedEndMs(row, timeMs);
+      const endMs = this.#rowPeriod.endMs?.(timeMs) ?? this.#statedEndMs(row, timeMs);
       return {
         timeMs,
         endMs,
@@ -112,16 +113,16 @@ export class CallReader {
     return /^((grand |sub)?totals?|sum):?$/i.test(String(label));
   }
 
-  #coverageOf(sample: readonly Row[]): Coverage | undefined {
+  #rowPeriodOf(sample: readonly Row[]): RowPeriod | undefined {
     const { rowMs } = this.#options;
     if (rowMs === 0) return undefined;
     if (rowMs !== undefined) return { endMs: (startMs) => startMs + rowMs, isCertain: false };
     const { time, end, requests } = this.#layout;
     const msOf = (cell: Cell | undefined): number | undefined =>
-      cell === undefined ? undefined : attempt(() => this.#times.read(cell));
+      cell === undefined ? undefined : tryRead(() => this.#times.read(cell));
     const hasCounts =
-      requests.length > 0 && sample.some((row) => Number(attempt(() => this.#count(row, requests))) > 1);
-    // Totals with no count start on the minute, so the first row of most logs settles it.
+      requests.length > 0 && sample.some((row) => Number(tryRead(() => this.#count(row, requests))) > 1);
+    // Totals with no count of requests start on the minute. So if the first row does not, the rows are single calls.
     if (!hasCounts && Number(msOf(this.#timeCell(sample[0] as Row))) % MINUTE_MS > 0) return undefined;
     const times = sample.flatMap((row): SampleTime | [] => {
       const cell = this.#timeCell(row);
@@ -129,7 +130,7 @@ export class CallReader {
       if (cell === undefined || startMs === undefined) return [];
       return { cell, startMs, endMs: msOf(this.#cell(row, end)) };
     });
-    return coverageOf(this.#nameOf(time), times, hasCounts);
+    return rowPeriodOf(this.#nameOf(time), times, hasCounts);
   }
 
   #timeCell({ cells }: Row): Cell | undefined {
@@ -150,10 +151,10 @@ export class CallReader {
     return endMs;
   }
 
-  /** An export of totals gives a quiet period its time, and leaves the figures blank. */
-  #isQuiet(row: Row): boolean {
-    const mayBeQuiet = this.#coverage !== undefined || this.#layout.requests.length > 0;
-    return mayBeQuiet && this.#figures.length > 0 && this.#cell(row, this.#figures) === undefined;
+  /** For a period with no traffic, an export of totals has a row with a time and no figures. */
+  #isEmptyPeriod(row: Row): boolean {
+    const mayBeEmpty = this.#rowPeriod !== undefined || this.#layout.requests.length > 0;
+    return mayBeEmpty && this.#usageColumns.length > 0 && this.#cell(row, this.#usageColumns) === undefined;
   }
 
   /** As in a real limit, tokens that were written to a cache count, and those that were read from one do not. */
@@ -162,7 +163,7 @@ export class CallReader {
     const { unit } = this.#options;
     if (unit === 'requests') {
       if (requests.length > 0) return this.#needed(row, requests);
-      if (this.#coverage) this.#notes.add('Rows with no count of requests, counted as one', row.line);
+      if (this.#rowPeriod) this.#notes.add('Rows with no count of requests, counted as one', row.line);
       return 1;
     }
     if (unit === 'outputTokens') return this.#outputTokens(row);
@@ -232,7 +233,7 @@ export class CallReader {
       outputTokens: output ?? Math.max(0, (total ?? 0) - prompt),
     };
     const name = this.#text(row, model);
-    const calls = count ?? (this.#coverage ? Math.ceil(prompt / ORDINARY_CALL_TOKENS) : 1);
+    const calls = count ?? (this.#rowPeriod ? Math.ceil(prompt / ORDINARY_CALL_TOKENS) : 1);
     const usd = this.#options.price(name, usage, calls || 1);
     if (Number.isNaN(usd)) {
       const cause = `give --price "${printable(name) || '*'}=INPUT/OUTPUT"`;

@@ -1,5 +1,5 @@
-import { unreadable } from '../../files/text.js';
-import { quoted } from '../wording.js';
+import { badInput } from '../../errors.js';
+import { listed, quoted } from '../../wording.js';
 import { readTokenName, TOKEN_ROLES, type TokenName, type TokenRole } from './token-names.js';
 
 /** What each column may be called, best first, in lower case and without spaces or punctuation. */
@@ -26,6 +26,7 @@ const LOOSE_NAMES: Partial<Record<Role, RegExp>> = {
 const UNIT_SUFFIX = /(utc|iso|unixnano|unix|epoch|ms|millis|s|secs?|seconds|us|ns|count|used)$/;
 const LONGEST_NAME = 200;
 
+/** What a column means to a simulation. */
 export type Role = keyof typeof USUAL_NAMES | TokenRole;
 
 const ROLES = [...Object.keys(USUAL_NAMES), ...TOKEN_ROLES] as Role[];
@@ -51,17 +52,18 @@ function spellings(name: string): string[] {
   return [plainName(name), plainName(bare), plainName(bare).replace(UNIT_SUFFIX, ''), plainName(last)];
 }
 
-function usual(names: readonly string[], list: string): number[] {
+/** The columns that have one of the names in `list`, best first. A match on the last part alone comes after all others. */
+function columnsWithUsualName(names: readonly string[], list: string): number[] {
   const wanted = list.split(/\s+/).filter(Boolean);
-  const spelt = names.map(spellings);
-  const at = (closeness: number[]): number[] =>
+  const allSpellings = names.map(spellings);
+  const matchingIn = (spellingIndexes: number[]): number[] =>
     wanted.flatMap((name) =>
-      spelt.flatMap((each, index) => (closeness.some((way) => each[way] === name) ? index : [])),
+      allSpellings.flatMap((each, index) => (spellingIndexes.some((at) => each[at] === name) ? index : [])),
     );
-  return [...new Set([...at([0, 1, 2]), ...at([3])])];
+  return [...new Set([...matchingIn([0, 1, 2]), ...matchingIn([3])])];
 }
 
-function given(names: readonly string[], name: string): number[] {
+function columnsNamed(names: readonly string[], name: string): number[] {
   const matching = (test: (each: string) => boolean): number[] =>
     names.flatMap((each, index) => (test(each) ? index : []));
   const exact = matching((each) => each === name);
@@ -97,18 +99,18 @@ export function matchColumns(
     tokenNames
       .flatMap((each, column) => (each?.role === role && each.isLoose === isLoose ? column : []))
       .sort((a, b) => byPlainness(names[a] as string, names[b] as string));
-  const unnamed = (role: Role): number[] => {
+  const guess = (role: Role): number[] => {
     const list = (USUAL_NAMES as Partial<Record<Role, string>>)[role];
-    const found = list === undefined ? tokenColumns(role, false) : usual(names, list);
+    const found = list === undefined ? tokenColumns(role, false) : columnsWithUsualName(names, list);
     if (found.length > 0) return found;
     if (list === undefined) return tokenColumns(role, true).filter(holdsNumbers);
     return names.flatMap((name, column) => (LOOSE_NAMES[role]?.test(name) ? column : []));
   };
-  const taken = ROLES.flatMap((role) => (named[role] === undefined ? [] : given(names, named[role])));
+  const taken = ROLES.flatMap((role) => (named[role] === undefined ? [] : columnsNamed(names, named[role])));
   const match = (role: Role): number[] =>
     named[role] === undefined
-      ? unnamed(role).filter((column) => !taken.includes(column))
-      : given(names, named[role]);
+      ? guess(role).filter((column) => !taken.includes(column))
+      : columnsNamed(names, named[role]);
   return Object.fromEntries(ROLES.map((role) => [role, match(role)])) as Columns;
 }
 
@@ -116,15 +118,11 @@ export function rolesFound(columns: Columns): number {
   return ROLES.filter((role) => columns[role].length > 0).length;
 }
 
-export function listed(names: readonly string[]): string {
-  return names.slice(0, 20).map(quoted).join(', ') + (names.length > 20 ? ', …' : '');
-}
-
 /** Refuses a flag that names no column. */
 export function checkNamed(names: readonly string[], named: NamedColumns, columns: Columns): void {
   const role = ROLES.find((each) => named[each] !== undefined && columns[each].length === 0);
   if (role === undefined) return;
-  throw unreadable(
+  throw badInput(
     `--${role}-column names ${quoted(String(named[role]))}, but the columns are ${listed(names)}`,
   );
 }

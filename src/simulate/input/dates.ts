@@ -1,5 +1,5 @@
 // Dates and times of day as text. `Date.parse` will not do: it guesses, and takes the machine's zone.
-import { Ambiguous } from './table.js';
+import { AmbiguousValue } from './table.js';
 
 export type DateOrder = 'dmy' | 'mdy' | 'ymd';
 
@@ -64,15 +64,15 @@ export class DateReader {
   /** Microseconds since the epoch, or NaN. A time with no zone is in UTC. */
   micros(text: string): number {
     if (text.length > LONGEST_TEXT) return Number.NaN;
-    if (!ISO_UTC.test(text)) return this.#spelt(text);
+    if (!ISO_UTC.test(text)) return this.#parseText(text);
     // The usual spelling needs no taking apart while the minute stays the same.
     const minute = text.slice(0, ISO_MINUTE_LENGTH);
-    if (minute !== this.#lastMinute) this.#lastMinuteMicros = this.#spelt(minute);
+    if (minute !== this.#lastMinute) this.#lastMinuteMicros = this.#parseText(minute);
     this.#lastMinute = minute;
     return this.#lastMinuteMicros + Math.round(Number.parseFloat(text.slice(ISO_MINUTE_LENGTH + 1)) * 1e6);
   }
 
-  #spelt(text: string): number {
+  #parseText(text: string): number {
     const clock = CLOCK.exec(text);
     if (!clock) {
       if (COMPACT.test(text)) return this.micros(text.replace(COMPACT, '$1-$2-$3T$4:$5:$6'));
@@ -101,13 +101,13 @@ export class DateReader {
     if (first.length === 4 || this.#order === 'ymd') return midnightMs(first, Number(second), Number(last));
     if (last.length !== 4 && last.length !== 2) return Number.NaN;
     if (last.length === 2 && separator === '-' && !this.#statedOrder) {
-      throw new Ambiguous(
+      throw new AmbiguousValue(
         `the date ${date} could start or end with its year. Give --date-order ymd, dmy or mdy`,
       );
     }
     this.#order ??= orderShownBy(date);
     if (!this.#order && Number(first) !== Number(second)) {
-      throw new Ambiguous(
+      throw new AmbiguousValue(
         `the date ${date} could start with its day or its month. Give --date-order dmy or mdy`,
       );
     }

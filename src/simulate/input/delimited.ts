@@ -1,6 +1,8 @@
+import { badInput } from '../../errors.js';
 import { delimitedRowsOf, type Header, possibleHeaders } from '../../files/delimited.js';
-import { type Body, unreadable } from '../../files/text.js';
-import { listed, matchColumns, type NamedColumns, rolesFound } from './columns.js';
+import type { TextBody } from '../../files/text.js';
+import { listed } from '../../wording.js';
+import { matchColumns, type NamedColumns, rolesFound } from './columns.js';
 import type { Notes, Row, Table } from './table.js';
 import { looksLikeTime } from './times.js';
 
@@ -21,20 +23,18 @@ export function findHeader(lines: readonly string[], named: NamedColumns): Heade
   }
   if (best) return best;
   if (widest.length === 0 || widest.some(looksLikeTime)) {
-    throw unreadable(
-      'No header line was found. Put one first, such as: timestamp,input_tokens,output_tokens',
-    );
+    throw badInput('No header line was found. Put one first, such as: timestamp,input_tokens,output_tokens');
   }
   const sought =
     named.time === undefined ? 'No column has a usual name for the time' : 'No column has that name';
-  throw unreadable(`${sought}. Give --time-column one of ${listed(widest)}`);
+  throw badInput(`${sought}. Give --time-column one of ${listed(widest)}`);
 }
 
-export function delimitedTable(header: Header, body: Body, notes: Notes): Table {
+export function delimitedTable(header: Header, body: TextBody, notes: Notes): Table {
   const { names } = header;
   const isCall = ({ line, cells }: { line: number; cells: readonly string[] }): boolean => {
     if (cells.some((cell) => cell.includes('\n') && holdsRow(cell, header))) {
-      throw unreadable(`Line ${line} has a quote that is not closed, and it takes in the rows below`);
+      throw badInput(`Line ${line} has a quote that is not closed, and it takes in the rows below`);
     }
     if (names.every((name, index) => name === cells[index])) notes.add('Repeated headers skipped', line);
     else if (isComment(cells, names.length)) notes.add('Comments skipped', line);

@@ -5,7 +5,7 @@
 // write the same call as 200 and 800.
 import { plainName } from './columns.js';
 import type { Layout } from './layout.js';
-import { attempt, type Notes, type Row } from './table.js';
+import { type Notes, type Row, tryRead } from './table.js';
 import { readTokenName } from './token-names.js';
 
 export type CachePlace = 'inside' | 'beside';
@@ -19,25 +19,25 @@ export interface InputTokens {
 }
 
 /** The number in the first of the columns that has one. */
-export type Counter = (row: Row, columns: readonly number[]) => number | undefined;
+export type CountReader = (row: Row, columns: readonly number[]) => number | undefined;
 
-/** When more than this share of a column's rows can only be counting beside, all of them are taken to. */
+/** If more than this share of the sample's rows must be counting the cache beside the input, every row is taken to do so. */
 const PROVEN_SHARE = 0.1;
 
 export class InputReader {
   readonly #layout: Layout;
-  readonly #count: Counter;
+  readonly #count: CountReader;
   readonly #notes: Notes;
   readonly #statedPlace: CachePlace | undefined;
   readonly #cacheColumns: readonly number[];
   /** For each input column, the cache columns that are counted beside it. */
-  readonly #besides: ReadonlyMap<number, readonly number[]>;
+  readonly #columnsBeside: ReadonlyMap<number, readonly number[]>;
 
   constructor(
     names: readonly string[],
     layout: Layout,
     sample: readonly Row[],
-    count: Counter,
+    count: CountReader,
     statedPlace: CachePlace | undefined,
     notes: Notes,
   ) {
@@ -47,11 +47,11 @@ export class InputReader {
     this.#statedPlace = statedPlace;
     const { input, cached, cacheWrite, shortCacheWrite, longCacheWrite } = layout;
     this.#cacheColumns = [...cached, ...cacheWrite, ...shortCacheWrite, ...longCacheWrite];
-    const besidesOf = (column: number): readonly number[] =>
-      this.#cacheColumns.length === 0 || isGateways(names) || this.#isProvenBeside(column, sample)
+    const columnsBeside = (column: number): readonly number[] =>
+      this.#cacheColumns.length === 0 || isGatewayLog(names) || this.#isProvenBeside(column, sample)
         ? this.#cacheColumns
         : this.#cacheColumns.filter((other) => isNamedBeside(String(names[column]), String(names[other])));
-    this.#besides = new Map(input.map((column) => [column, besidesOf(column)]));
+    this.#columnsBeside = new Map(input.map((column) => [column, columnsBeside(column)]));
   }
 
   /** `undefined` if the row does not give its input. */
@@ -98,10 +98,10 @@ export class InputReader {
     // A log of several providers has several columns for each, and a row fills its own.
     const inputColumn = this.#layout.input.find((column) => this.#count(row, [column]) !== undefined);
     const cacheColumn = this.#cacheColumns.find((column) => this.#count(row, [column]));
-    return this.#besides.get(Number(inputColumn))?.includes(Number(cacheColumn)) ?? false;
+    return this.#columnsBeside.get(Number(inputColumn))?.includes(Number(cacheColumn)) ?? false;
   }
 
-  /** A part cannot be larger than its whole, and a total would not count it twice. */
+  /** The cache must be beside the input if it is larger than the input, or if the row's total adds the two. */
   #provesBeside(row: Row, input: number, cache: number): boolean {
     const { tokens, output } = this.#layout;
     return cache > input || this.#count(row, tokens) === input + cache + (this.#count(row, output) ?? 0);
@@ -114,12 +114,12 @@ export class InputReader {
       const cache = cacheReadTokens + cacheWriteTokens + cacheWrite1hTokens;
       return input === undefined || cache === 0 ? undefined : this.#provesBeside(row, input, cache);
     };
-    const proofs = sample.flatMap((row) => attempt(() => proofOf(row)) ?? []);
+    const proofs = sample.flatMap((row) => tryRead(() => proofOf(row)) ?? []);
     return proofs.filter(Boolean).length > PROVEN_SHARE * proofs.length;
   }
 }
 
-function isGateways(names: readonly string[]): boolean {
+function isGatewayLog(names: readonly string[]): boolean {
   return (
     (names.includes('cachedTokens') && names.includes('usd')) ||
     names.some((name) => /^(estimatedusd|waitedms)$/.test(plainName(name)))

@@ -1,5 +1,5 @@
 import { jsonLinesOf } from '../../files/json-lines.js';
-import type { Body } from '../../files/text.js';
+import type { TextBody } from '../../files/text.js';
 import { Fields, type Notes, type Row, type Table } from './table.js';
 
 /** The gateway logs other things between its calls, each with a level and another message. */
@@ -25,7 +25,7 @@ function isBucket(value: { results?: unknown } | null): value is { results: obje
   return Array.isArray(value?.results) && value.results.every(countsTokens);
 }
 
-export function jsonLinesTable(body: Body, notes: Notes): Table {
+export function jsonLinesTable(body: TextBody, notes: Notes): Table {
   const fields = new Fields();
   const hasCalls = /"msg":\s*"call"/.test(body.opening);
 
@@ -36,9 +36,9 @@ export function jsonLinesTable(body: Body, notes: Notes): Table {
         if (record ? isLogMessage(record, hasCalls) : /^(#|\/\/|```|tokenweir\b)/.test(text)) {
           notes.add('Lines that are not calls skipped', line);
         } else if (record) {
-          for (const each of recordsIn(record)) rows.push({ line, cells: fields.spread(each, []) });
+          for (const each of recordsIn(record)) rows.push({ line, cells: fields.flatten(each) });
         } else {
-          rows.push({ line, cells: [], fault: 'it is not one whole JSON object' });
+          rows.push({ line, cells: [], problem: 'it is not one whole JSON object' });
         }
       }
       yield rows;

@@ -1,10 +1,9 @@
-import { unreadable } from '../../files/text.js';
+import { badInput } from '../../errors.js';
+import { listed, printable, quoted } from '../../wording.js';
 import type { Unit } from '../traffic.js';
-import { printable, quoted } from '../wording.js';
 import {
   type Columns,
   checkNamed,
-  listed,
   matchColumns,
   type NamedColumns,
   plainName,
@@ -49,7 +48,7 @@ export function layoutOf(names: readonly string[], sample: readonly Row[], optio
   const found = matchColumns(names, named, holdsNumbers);
   checkNamed(names, named, found);
   if (found.time.length === 0) {
-    throw unreadable(`No column has a usual name for the time. Give --time-column one of ${listed(names)}`);
+    throw badInput(`No column has a usual name for the time. Give --time-column one of ${listed(names)}`);
   }
   // A column that the user names is what they want counted.
   if (named.input !== undefined) found.uncached = [];
@@ -92,7 +91,7 @@ export function layoutOf(names: readonly string[], sample: readonly Row[], optio
   return layout;
 }
 
-/** Of the columns with a time's name, the best that holds moments. A `time` may well be a latency. */
+/** Picks the column that holds a date and time, or a pair with one each. The name is not enough, since `time` may be a latency. */
 function timeColumns(
   candidates: readonly number[],
   names: readonly string[],
@@ -129,7 +128,7 @@ function checkDuplicateColumns(layout: Layout, names: readonly string[], sample:
     const duplicate = names.findIndex((name, other) => other !== column && name === names[column]);
     const row = duplicate < 0 ? undefined : sample.find(({ cells }) => cells[duplicate] !== cells[column]);
     if (row) {
-      throw unreadable(
+      throw badInput(
         `Two columns are named ${quoted(String(names[column]))}, and line ${row.line} has a different value in each. Rename one`,
       );
     }
@@ -152,8 +151,7 @@ function checkUnit(layout: Layout, names: readonly string[], unit: Unit): void {
       !layout.isPriced &&
       '--cost-column, or --model-column with --input-column and --output-column',
   }[unit];
-  if (flagsWanted)
-    throw unreadable(`To count ${unit}, give ${flagsWanted}. The columns are ${listed(names)}`);
+  if (flagsWanted) throw badInput(`To count ${unit}, give ${flagsWanted}. The columns are ${listed(names)}`);
 }
 
 /** Which column was taken for what, so that a wrong guess shows. */

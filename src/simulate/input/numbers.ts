@@ -1,5 +1,5 @@
-import { quoted } from '../wording.js';
-import { Ambiguous, BadRow, type Cell } from './table.js';
+import { quoted } from '../../wording.js';
+import { AmbiguousValue, BadRow, type Cell } from './table.js';
 
 export type DecimalMark = '.' | ',';
 
@@ -37,7 +37,7 @@ export function showsDecimalComma(cell: Cell): boolean {
 }
 
 export interface NumberContext {
-  /** The user's word, which settles it. */
+  /** From `--decimal`. It overrides what the file shows. */
   decimal: DecimalMark | undefined;
   /** Whether the rest of the file, such as its semicolons, comes from where the comma is the decimal mark. */
   isCommaLocale: boolean;
@@ -57,7 +57,7 @@ export class NumberReader {
     const points = marks.filter((mark) => mark === '.').length;
     this.#context = context;
     this.#allEndInZeros = sample.every((cell) => /[.,]000$/.test(String(cell)));
-    // One odd value says more about its row than about a file that is full of values like 1,234.
+    // In a file full of values like 1,234, a single value that shows a mark is more likely a bad row than the rule.
     const doubtful = sample.find((cell) => typeof cell === 'string' && /^[1-9]\d{0,2}[.,]\d{3}$/.test(cell));
     const usual = doubtful === undefined ? undefined : this.#usualMark(String(doubtful));
     const shown = marks.length > 0 ? (2 * points >= marks.length ? '.' : ',') : undefined;
@@ -65,19 +65,20 @@ export class NumberReader {
   }
 
   read(cell: Cell, column: string): number {
-    const value = typeof cell === 'number' || /^\d+$/.test(cell) ? Number(cell) : this.#spelt(cell, column);
+    const value =
+      typeof cell === 'number' || /^\d+$/.test(cell) ? Number(cell) : this.#parseText(cell, column);
     if (value >= 0 && value < LARGEST_NUMBER) return value;
     const cause = value > 0 ? 'too large' : 'not a number, 0 or more';
     throw new BadRow(`${quoted(String(cell))} under ${quoted(column)} is ${cause}`);
   }
 
-  #spelt(text: string, column: string): number {
+  #parseText(text: string, column: string): number {
     const [withPoint, withComma] = [numberIn(text, '.'), numberIn(text, ',')];
     if (Object.is(withPoint, withComma)) return withPoint;
     this.#mark ??= markShownBy(text) ?? this.#usualMark(text);
     const subject = `${quoted(text)} under ${quoted(column)}`;
     if (this.#mark === undefined) {
-      throw new Ambiguous(
+      throw new AmbiguousValue(
         `${subject} could be ${withPoint} or ${withComma}. Give --decimal point for the first, or --decimal comma for the second`,
       );
     }

@@ -35,8 +35,8 @@ export async function pivoted(table: Table, sample: readonly Row[]): Promise<Tab
         allNames.push(figure);
       }
       const column = allNames.indexOf(figure, names.length);
-      if (row.fault || column < 0) {
-        rows.push({ ...row, fault: row.fault ?? 'it names yet another kind of figure' });
+      if (row.problem || column < 0) {
+        rows.push({ ...row, problem: row.problem ?? 'it names yet another kind of figure' });
         continue;
       }
       const key = JSON.stringify(row.cells.filter((_, index) => isShared[index]));

@@ -1,7 +1,8 @@
 import type { UserPrice } from '../../ai/cost/types.js';
+import { badInput } from '../../errors.js';
 import { startOfRows } from '../../files/delimited.js';
 import { startOfJsonLines } from '../../files/json-lines.js';
-import { openText, peek, type TextFile, unreadable } from '../../files/text.js';
+import { openText, peek, type TextFile } from '../../files/text.js';
 import { MINUTE_MS } from '../../time/duration.js';
 import { pricer } from '../prices.js';
 import { MAX_CALLS, type Traffic, TrafficBuilder, type Unit } from '../traffic.js';
@@ -13,8 +14,8 @@ import { delimitedTable, findHeader } from './delimited.js';
 import { jsonLinesTable } from './json-lines.js';
 import { describeLayout, type Layout, layoutOf } from './layout.js';
 import { pivoted } from './pivot.js';
-import { spread, type Total } from './spread.js';
-import { Ambiguous, BadRow, Notes, type Row, type Table } from './table.js';
+import { spread, type TotalRow } from './spread.js';
+import { AmbiguousValue, BadRow, Notes, type Row, type Table } from './table.js';
 
 export interface ReadOptions extends Omit<CallOptions, 'price' | 'unit'> {
   /** By default requests, or where the file does not count them, tokens or else dollars. */
@@ -32,11 +33,11 @@ export interface ReadResult {
   unit: Unit;
   /** Which column was taken for what. */
   columns: string;
-  /** Every line that did not become a call as it stood. */
+  /** Says which lines were skipped, and what had to be assumed. */
   notes: string[];
 }
 
-/** Columns, and how dates and numbers are spelt, are learned from this many rows. */
+/** Columns, and how dates and numbers are written, are learned from this many rows. */
 const SAMPLE_ROWS = 10_000;
 
 /** Reads CSV, TSV, JSON Lines or an access log as a stream. Whatever it cannot read for certain is an `INVALID_ARGUMENT`. */
@@ -47,11 +48,11 @@ export async function readTraffic(
   const { columns = {}, skipBadRows, perMs = MINUTE_MS } = options;
   const notes = new Notes();
   const opened = await sampled(openTable(await openText(bytes, options.encoding), columns, notes));
-  const wide = await pivoted(opened.table, opened.sample);
-  const { table, sample } = wide ? await sampled(wide) : opened;
+  const pivotedTable = await pivoted(opened.table, opened.sample);
+  const { table, sample } = pivotedTable ? await sampled(pivotedTable) : opened;
   const { unit, layout, reader } = readerOf(table, sample, options, notes);
   const builder = new TrafficBuilder();
-  const totals: Total[] = [];
+  const totals: TotalRow[] = [];
 
   const add = (row: Row): void => {
     try {
@@ -60,20 +61,20 @@ export async function readTraffic(
       else if ('endMs' in used) totals.push(used);
       else builder.add(used);
     } catch (error) {
-      if (error instanceof Ambiguous) throw unreadable(`Line ${row.line}: ${error.message}`);
+      if (error instanceof AmbiguousValue) throw badInput(`Line ${row.line}: ${error.message}`);
       if (!(error instanceof BadRow)) throw error;
       if (reader.isFooter(row)) notes.add('Rows of totals skipped', row.line);
       else if (skipBadRows) notes.add('Bad rows skipped', row.line, error.message);
-      else throw unreadable(`Line ${row.line}: ${error.message}. Mend it, or give --skip-bad-rows`);
+      else throw badInput(`Line ${row.line}: ${error.message}. Mend it, or give --skip-bad-rows`);
     }
   };
   for await (const rows of table.batches) {
     rows.forEach(add);
     if (builder.size + totals.length > MAX_CALLS)
-      throw unreadable('The file has more than 20 million calls. Replay a part of it');
+      throw badInput('The file has more than 20 million calls. Replay a part of it');
   }
   const spreadTotals = totals.length > 0 ? spread(totals, builder, unit, perMs) : undefined;
-  if (builder.size === 0) throw unreadable(`No row can be read. ${notes.list().join('. ')}`);
+  if (builder.size === 0) throw badInput(`No row can be read. ${notes.list().join('. ')}`);
   return {
     traffic: { ...builder.build(), totals: spreadTotals },
     unit,
@@ -91,30 +92,30 @@ function readerOf(
   const { unit = 'requests', columns = {}, prices } = options;
   const layout = layoutOf(table.names, sample, { unit, columns, hasOwnPrices: prices !== undefined });
   const reader = new CallReader(table, layout, sample, { ...options, unit, price: pricer(prices) }, notes);
-  if (unit !== 'requests' || !reader.hidesRequests) return { unit, layout, reader };
+  if (unit !== 'requests' || !reader.lacksRequestCounts) return { unit, layout, reader };
   if (options.unit === undefined && (layout.hasTokens || layout.cost.length > 0))
     return readerOf(table, sample, { ...options, unit: layout.hasTokens ? 'tokens' : 'usd' }, notes);
-  throw unreadable(
+  throw badInput(
     'The rows are totals, and no column counts their requests. Give --unit tokens or usd, or --requests-column. If each row is one call, give --row-covers 0s',
   );
 }
 
-/** The table, still whole, and its first sound rows. */
+/** Reads ahead for a sample of rows that have no problem. The table that it returns still has all of its rows. */
 async function sampled(table: Table): Promise<{ table: Table; sample: Row[] }> {
   const { head, all } = await peek(table.batches, SAMPLE_ROWS);
   const rows = head.flat();
-  const sample = rows.filter(({ fault }) => !fault).slice(0, SAMPLE_ROWS);
+  const sample = rows.filter(({ problem }) => !problem).slice(0, SAMPLE_ROWS);
   if (sample.length > 0) return { table: { ...table, batches: all }, sample };
   const [bad] = rows;
-  throw unreadable(
-    bad ? `No row can be read. Line ${bad.line}: ${bad.fault}` : 'The file has no calls in it',
+  throw badInput(
+    bad ? `No row can be read. Line ${bad.line}: ${bad.problem}` : 'The file has no calls in it',
   );
 }
 
 /** Tells the format from the opening lines, and passes over a title above the table. */
 function openTable(file: TextFile, named: NamedColumns, notes: Notes): Table {
   const { opening, lines, bodyFrom } = file;
-  if (opening.trim() === '') throw unreadable('The file has no calls in it');
+  if (opening.trim() === '') throw badInput('The file has no calls in it');
   const noteTitles = (end: number): void => {
     for (let index = 0; index < end; index++) {
       if (/[^\s,;|"]/.test(lines[index] as string)) notes.add('Lines above the table skipped', index + 1);

@@ -1,4 +1,4 @@
-/** A number is one that JSON spelt, so there is no doubt what it means. */
+/** A cell is a number only if it came from JSON. Text such as `1.234` has yet to be interpreted. */
 export type Cell = string | number;
 
 export interface Row {
@@ -6,7 +6,7 @@ export interface Row {
   readonly line: number;
   readonly cells: readonly (Cell | undefined)[];
   /** What is wrong with its shape, if anything is. */
-  readonly fault?: string | undefined;
+  readonly problem?: string | undefined;
 }
 
 /** A file of any format as named columns. Rows come in batches, to spare a promise for each. */
@@ -17,7 +17,7 @@ export interface Table {
   readonly batches: AsyncIterable<readonly Row[]>;
 }
 
-const DEEPEST_FIELD = 4;
+const MAX_FIELD_DEPTH = 4;
 const MAX_FIELDS = 2000;
 
 /** Each field is a column, and a nested one is named by its path, as in `usage.prompt_tokens`. */
@@ -25,15 +25,15 @@ export class Fields {
   readonly names: string[] = [];
   readonly #columns = new Map<string, number>();
 
-  /** Arrays hold messages and choices, never a call's own figures. */
-  spread(record: object, cells: Cell[], prefix = '', depth = 1): Cell[] {
+  /** Puts a record's values into `cells`, by column. Arrays are skipped, since they hold messages and never a call's own figures. */
+  flatten(record: object, cells: Cell[] = [], prefix = '', depth = 1): Cell[] {
     for (const key in record) {
       const value = (record as Record<string, unknown>)[key];
       if (typeof value !== 'object') {
         const column = this.#columnOf(prefix + key);
         if (column !== undefined) cells[column] = typeof value === 'number' ? value : String(value);
-      } else if (value !== null && !Array.isArray(value) && depth < DEEPEST_FIELD) {
-        this.spread(value, cells, `${prefix}${key}.`, depth + 1);
+      } else if (value !== null && !Array.isArray(value) && depth < MAX_FIELD_DEPTH) {
+        this.flatten(value, cells, `${prefix}${key}.`, depth + 1);
       }
     }
     return cells;
@@ -47,25 +47,25 @@ export class Fields {
   }
 }
 
-/** A fault of one row, which `--skip-bad-rows` can leave out. */
+/** A problem with one row, which `--skip-bad-rows` can leave out. */
 export class BadRow extends Error {}
 
 /** A value with two readings. Leaving its row out would not help: a flag must say which is meant. */
-export class Ambiguous extends Error {}
+export class AmbiguousValue extends Error {}
 
-/** For a look at the sample: a row's fault is left to be reported when its turn comes. */
-export function attempt<Value>(read: () => Value): Value | undefined {
+/** Gives `undefined` for a bad value. It is for the sample only: the problem is reported later, when its row is read. */
+export function tryRead<Value>(read: () => Value): Value | undefined {
   try {
     return read();
   } catch (error) {
-    if (error instanceof BadRow || error instanceof Ambiguous) return undefined;
+    if (error instanceof BadRow || error instanceof AmbiguousValue) return undefined;
     throw error;
   }
 }
 
 const NO_VALUE = /^(--?|–|null|nil|none|nan|#?n\/?a|\\N|undefined)?$/i;
 
-/** The cell without padding or a spreadsheet's guards against reformatting; `undefined` if it holds no value. */
+/** The cell without padding, and without the `'` or `="…"` that keeps a spreadsheet from reformatting it. `undefined` if it holds no value. */
 export function contentOf(cell: Cell | undefined): Cell | undefined {
   if (typeof cell !== 'string') return cell;
   const text = cell.trim();

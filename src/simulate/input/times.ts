@@ -1,7 +1,7 @@
-import { quoted } from '../wording.js';
+import { quoted } from '../../wording.js';
 import { type DateOrder, DateReader, hasClock } from './dates.js';
 import { type DecimalMark, NumberReader, numberIn } from './numbers.js';
-import { Ambiguous, BadRow, type Cell } from './table.js';
+import { AmbiguousValue, BadRow, type Cell } from './table.js';
 
 /** Microseconds in each unit. `excel` is a spreadsheet's days since 30 December 1899. */
 const MICROS = { s: 1e6, ms: 1e3, us: 1, ns: 1e-3, excel: 86_400e6 };
@@ -58,11 +58,13 @@ export class TimeReader {
     this.#hasRealDates = 2 * sample.filter(looksLikeTime).length >= sample.length;
   }
 
-  /** Epoch milliseconds, to the microsecond whichever way the time was spelt. */
+  /** Epoch milliseconds, to the microsecond whichever way the time was written. */
   read(cell: Cell): number {
     const micros = isNumeric(cell) ? this.#fromNumber(cell) : this.#dates.micros(cell as string);
     if (micros >= 0 && micros < END_OF_TIME_MICROS) return Math.round(micros) / 1000;
-    throw new BadRow(`${this.#subject(cell)} ${faultOf(String(cell))} (--time-column names another column)`);
+    throw new BadRow(
+      `${this.#subject(cell)} ${problemOf(String(cell))} (--time-column names another column)`,
+    );
   }
 
   #fromNumber(cell: Cell): number {
@@ -72,7 +74,7 @@ export class TimeReader {
     const unitMicros = this.#unit ? MICROS[this.#unit] : epochUnitOf(value);
     if (unitMicros === undefined) {
       if (this.#hasRealDates) return Number.NaN;
-      throw new Ambiguous(
+      throw new AmbiguousValue(
         `${this.#subject(cell)} is not an epoch time, so its unit is not known. Give --time-unit s, ms, us, ns or excel, or name another column with --time-column`,
       );
     }
@@ -89,7 +91,7 @@ export class TimeReader {
   }
 }
 
-function faultOf(text: string): string {
+function problemOf(text: string): string {
   if (/^\d\d?:\d\d/.test(text)) return 'has no date';
   const zone = / (?!GMT)([A-Z]{2,3}T)$/.exec(text)?.[1];
   if (zone) return `names its zone ${zone}, and such names are not unique; write an offset, as in -08:00`;

@@ -1,12 +1,12 @@
 import type { Algorithm } from '../algorithms.js';
-import { Span } from '../measures.js';
+import { SlidingSpan } from '../measures.js';
 import type { Replays } from '../summary.js';
 import type { Series, Traffic, Unit } from '../traffic.js';
 import type { ChartData } from './chart-data.js';
 
 const POINTS = 720;
 
-/** Thins replays to a few hundred points each. A point is the peak of its stretch, so no burst is lost. */
+/** Reduces replays to a few hundred points each. A point is the peak of its stretch, so no burst is lost. */
 export class Charts {
   readonly data: ChartData;
   readonly #traffic: Traffic;
@@ -34,7 +34,7 @@ export class Charts {
 
   #peaks(series: Series): number[] {
     const { startMs, stepMs } = this.data;
-    const span = new Span(series, this.#perMs);
+    const span = new SlidingSpan(series, this.#perMs);
     return Array.from({ length: POINTS }, (_, point) => span.slideTo(startMs + (point + 1) * stepMs));
   }
 }

@@ -1,35 +1,26 @@
 // What a report says, whether in a terminal or on a page.
+
 import { formatDuration } from '../../time/duration.js';
+import { count, counted, printable } from '../../wording.js';
 import { ALGORITHMS, TITLES } from '../algorithms.js';
 import type { AlgorithmResult, Results, TenantResult } from '../results.js';
-import {
-  amount,
-  bareAmount,
-  count,
-  counted,
-  dollars,
-  duration,
-  percent,
-  printable,
-  rate,
-  times,
-} from '../wording.js';
+import { amount, bareAmount, dollars, duration, percent, rate, times } from '../wording.js';
 
-export interface Grid {
+export interface ReportTable {
   title: string;
   /** The first row is the headings, and the first column names each row. */
   rows: string[][];
 }
 
-export interface Content {
+export interface ReportContent {
   source: string;
   facts: [label: string, text: string][];
-  grids: Grid[];
+  tables: ReportTable[];
   verdict: string;
   reason: string;
 }
 
-export interface Origin {
+export interface TrafficSource {
   /** The file or the scenario. */
   name: string;
   columns?: string | undefined;
@@ -40,20 +31,20 @@ const LONGEST_NAME = 24;
 
 type Column = [heading: string, cell: (result: AlgorithmResult) => string];
 
-export function reportContent(results: Results, origin: Origin): Content {
+export function reportContent(results: Results, origin: TrafficSource): ReportContent {
   const { recommendation, limit } = results;
   // A search puts the waits first, since they show the limits that it found.
-  const grids = [refusingGrid(results), waitingGrid(results)];
+  const tables = [refusingTable(results), waitingTable(results)];
   return {
     source: printable(origin.name, 200),
     facts: facts(results, origin),
-    grids: [...(results.searched ? grids.reverse() : grids), ...tenantGrids(results)],
+    tables: [...(results.searched ? tables.reverse() : tables), ...tenantTables(results)],
     verdict: `${TITLES[recommendation.algorithm]} at ${rate(limit, results)}`,
     reason: recommendation.reason,
   };
 }
 
-function facts(results: Results, { columns }: Origin): Content['facts'] {
+function facts(results: Results, { columns }: TrafficSource): ReportContent['facts'] {
   const { calls, offered, unit, burst, searched } = results;
   const total = unit === 'usd' || offered.amount === calls ? '' : `, ${amount(offered.amount, unit)}`;
   const cost =
@@ -62,7 +53,7 @@ function facts(results: Results, { columns }: Origin): Content['facts'] {
     ? `for each, the smallest with a p99 wait under ${formatDuration(results.maxWaitMs)}`
     : rate(results.limit, results);
   const per = formatDuration(results.perMs);
-  const lines: Content['facts'] = [
+  const lines: ReportContent['facts'] = [
     [
       'Traffic',
       `${counted(calls, offered.totals?.isCounted === false ? 'piece' : 'call')} in ${duration(offered.durationMs)}${total}${cost}`,
@@ -83,7 +74,7 @@ function facts(results: Results, { columns }: Origin): Content['facts'] {
   return columns ? [...lines, ['Columns', columns]] : lines;
 }
 
-function grid(title: string, { algorithms }: Results, columns: (Column | false)[]): Grid {
+function algorithmTable(title: string, { algorithms }: Results, columns: (Column | false)[]): ReportTable {
   const shown = columns.filter((column) => column !== false);
   const rows = ALGORITHMS.map((name) => [TITLES[name], ...shown.map(([, cell]) => cell(algorithms[name]))]);
   return { title, rows: [['', ...shown.map(([heading]) => heading)], ...rows] };
@@ -96,8 +87,8 @@ function worstSpan({ unit, perMs }: Results, field: 'worstWindow' | 'worstWindow
   ];
 }
 
-function refusingGrid(results: Results): Grid {
-  return grid('If excess calls are refused', results, [
+function refusingTable(results: Results): ReportTable {
+  return algorithmTable('If excess calls are refused', results, [
     ['Admitted', ({ admitted }) => count(admitted)],
     ['Refused', ({ refused }) => `${count(refused)} (${percent(refused / results.calls)})`],
     worstSpan(results, 'worstWindow'),
@@ -105,8 +96,8 @@ function refusingGrid(results: Results): Grid {
   ]);
 }
 
-function waitingGrid(results: Results): Grid {
-  return grid('If they wait', results, [
+function waitingTable(results: Results): ReportTable {
+  return algorithmTable('If they wait', results, [
     results.searched && ['Limit', ({ limit }) => bareAmount(limit, results.unit)],
     ['p50', ({ p50WaitMs }) => duration(p50WaitMs)],
     ['p99', ({ p99WaitMs }) => duration(p99WaitMs)],
@@ -119,7 +110,7 @@ function waitingGrid(results: Results): Grid {
   ]);
 }
 
-function tenantGrids({ offered, algorithms }: Results): Grid[] {
+function tenantTables({ offered, algorithms }: Results): ReportTable[] {
   const tenants = Object.entries(offered.tenants ?? {}).sort(([, a], [, b]) => b.share - a.share);
   if (tenants.length < 2) return [];
   const shown = tenants.slice(0, MAX_TENANTS);

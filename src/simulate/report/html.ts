@@ -4,7 +4,7 @@ import { ALGORITHMS, type Algorithm, TITLES } from '../algorithms.js';
 import type { Results } from '../results.js';
 import { duration, percent, rate, times } from '../wording.js';
 import type { ChartData } from './chart-data.js';
-import type { Content, Grid } from './content.js';
+import type { ReportContent, ReportTable } from './content.js';
 
 const POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:";
 
@@ -14,7 +14,7 @@ function escaped(text: string): string {
 
 /** One page that needs no other file and makes no request. Only its charts need a script. */
 export async function renderHtml(
-  content: Content,
+  content: ReportContent,
   results: Results,
   charts: ChartData,
   notes: readonly string[],
@@ -43,7 +43,7 @@ export async function renderHtml(
 <h2>${escaped(content.verdict)}</h2>
 <p>${escaped(content.reason)}</p>
 </section>
-<div class="grids">${content.grids.map(table).join('\n')}</div>
+<div class="grids">${content.tables.map(table).join('\n')}</div>
 ${ALGORITHMS.map((algorithm) => chartSection(algorithm, results)).join('\n')}
 <footer>Times are in UTC. Drag across a chart to zoom in, and double-click to zoom out.</footer>
 </main>
@@ -54,7 +54,7 @@ ${ALGORITHMS.map((algorithm) => chartSection(algorithm, results)).join('\n')}
 `;
 }
 
-function table({ title, rows: [headings = [], ...rows] }: Grid): string {
+function table({ title, rows: [headings = [], ...rows] }: ReportTable): string {
   const head = headings
     .map((text) => (text ? `<th scope="col">${escaped(text)}</th>` : '<td></td>'))
     .join('');

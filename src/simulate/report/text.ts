@@ -1,17 +1,17 @@
-import type { Content, Grid } from './content.js';
+import type { ReportContent, ReportTable } from './content.js';
 
 const WIDTH = 80;
 const LABEL_WIDTH = 9;
 
 /** The report for a terminal. It ends with the recommendation. */
-export function renderText({ source, facts, grids, verdict, reason }: Content): string {
+export function renderText({ source, facts, tables, verdict, reason }: ReportContent): string {
   const factLines = facts.map(
     ([label, text]) =>
       label.padEnd(LABEL_WIDTH) + wrap(text, WIDTH - LABEL_WIDTH).join(`\n${' '.repeat(LABEL_WIDTH)}`),
   );
   const blocks = [
     [source, ...factLines],
-    ...grids.map(gridLines),
+    ...tables.map(tableLines),
     [`Recommendation: ${verdict}`, ...wrap(reason, WIDTH)],
   ];
   return blocks.map((lines) => lines.join('\n')).join('\n\n');
@@ -23,7 +23,7 @@ function widthOf(text: string): number {
   return [...text.replace(/\p{Mn}/gu, '')].length + (wide?.length ?? 0);
 }
 
-function gridLines({ title, rows }: Grid): string[] {
+function tableLines({ title, rows }: ReportTable): string[] {
   const padding = (cell: string, column: number): string =>
     ' '.repeat(Math.max(...rows.map((row) => widthOf(row[column] as string))) - widthOf(cell));
   const lines = rows.map((row) =>

@@ -37,7 +37,7 @@ function takeFromLink(): string | undefined {
   return text;
 }
 
-/** A browser that blocks site data throws at the mere mention of it. */
+/** In a browser that blocks site data, even reading `sessionStorage` throws. */
 function storage(): Storage | undefined {
   try {
     return sessionStorage;

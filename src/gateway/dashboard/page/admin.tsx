@@ -1,8 +1,8 @@
 // How the page changes things: its requests to the admin API, and the dialogs in which they are made.
 import { type ComponentChildren, createContext, type VNode } from 'preact';
 import { useContext, useEffect, useRef, useState } from 'preact/hooks';
+import { Dialog } from './components.js';
 import { headersFor } from './feed.js';
-import { Dialog } from './parts.js';
 
 export interface Admin {
   /** Rejects with the gateway's own words. */

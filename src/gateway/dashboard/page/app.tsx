@@ -4,15 +4,15 @@ import type { Snapshot, View, WholeSnapshot } from '../../report/snapshot.js';
 import { AdminProvider } from './admin.js';
 import { useAdminKey } from './admin-key.js';
 import { Charts } from './charts.js';
-import { type Feed, type Shown, useFeed } from './feed.js';
+import { ViewContext } from './components.js';
+import { type AnySnapshot, type Feed, useFeed } from './feed.js';
 import { Figures } from './figures.js';
 import { clockTime, duration } from './format.js';
-import { Forbidden, KeyForm } from './gate.js';
 import { Keys } from './keys.js';
 import { Budgets, GatewayLimits, ProviderLimits } from './limits.js';
-import { OwnPanels } from './own.js';
-import { ViewContext } from './parts.js';
+import { OwnPanels } from './own-usage.js';
 import { Pools } from './pools.js';
+import { Forbidden, KeyForm } from './sign-in.js';
 import { SpendByDay } from './spend.js';
 import { Tenants } from './tenants.js';
 import { Waiting } from './waiting.js';
@@ -90,7 +90,7 @@ function uptimeWords({ gateways, nowMs, startedAtMs }: Snapshot): string {
   return gateways === 1 ? uptime : `${gateways} gateways · this one ${uptime}`;
 }
 
-function Page({ snapshot, keyText }: { snapshot: Shown; keyText: string }): VNode {
+function Page({ snapshot, keyText }: { snapshot: AnySnapshot; keyText: string }): VNode {
   if (snapshot.viewer === 'own') return <OwnPanels snapshot={snapshot} ownKey={keyText} />;
   const panels = <Panels snapshot={snapshot} adminKey={keyText} />;
   return snapshot.viewer === 'admin' ? <AdminProvider adminKey={keyText}>{panels}</AdminProvider> : panels;

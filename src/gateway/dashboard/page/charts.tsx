@@ -2,9 +2,9 @@ import type { VNode } from 'preact';
 import { useEffect, useRef, useState } from 'preact/hooks';
 import uPlot from 'uplot';
 import type { Snapshot } from '../../report/snapshot.js';
+import { Card } from './components.js';
 import { amount, clockTime } from './format.js';
 import { inSteps, type Step } from './history.js';
-import { Card } from './parts.js';
 
 const [SHORTEST_SPAN_MS, LONGEST_SPAN_MS] = [60_000, 300_000];
 const PLOT_HEIGHT = 72;

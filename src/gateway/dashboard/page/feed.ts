@@ -5,16 +5,16 @@ import type { AdminKey } from './admin-key.js';
 const POLL_MS = 1000;
 /** A longer answer is asked for less often, so that showing 10,000 tenants costs no more than showing 500. */
 const MAX_ROWS_PER_POLL = 500;
-const PATIENCE_MS = 5000;
+const TIMEOUT_MS = 5000;
 
-export type Shown = WholeSnapshot | OwnSnapshot;
+export type AnySnapshot = WholeSnapshot | OwnSnapshot;
 
 export type Feed =
   | { state: 'connecting' | 'key-needed' | 'wrong-key'; snapshot?: undefined }
   | { state: 'forbidden'; message: string; snapshot?: undefined }
-  | { state: 'live'; snapshot: Shown }
+  | { state: 'live'; snapshot: AnySnapshot }
   /** With the last snapshot that came, if any did. */
-  | { state: 'disconnected'; snapshot?: Shown | undefined };
+  | { state: 'disconnected'; snapshot?: AnySnapshot | undefined };
 
 /** Polls the gateway while somebody is looking. A key that was turned down is not sent again, and a paused page asks only for a new view. */
 export function useFeed(key: AdminKey, view: View, isPaused: boolean): Feed {
@@ -42,7 +42,7 @@ export function useFeed(key: AdminKey, view: View, isPaused: boolean): Feed {
   return feed;
 }
 
-function delayAfter(snapshot: Shown | undefined): number {
+function delayAfter(snapshot: AnySnapshot | undefined): number {
   if (!snapshot) return POLL_MS;
   const others = snapshot.viewer === 'own' ? 0 : snapshot.tenants.length + snapshot.waiting.length;
   const rows = snapshot.limits.length + others;
@@ -57,7 +57,7 @@ async function read(key: string, { sort, search, all }: View): Promise<Feed> {
   ]);
   const response = await fetch(`dashboard/data?${query}`, {
     headers: headersFor(key),
-    signal: AbortSignal.timeout(PATIENCE_MS),
+    signal: AbortSignal.timeout(TIMEOUT_MS),
   });
   if (response.status === 401) return { state: key === '' ? 'key-needed' : 'wrong-key' };
   if (response.status === 403) return { state: 'forbidden', message: (await response.json()).error.message };

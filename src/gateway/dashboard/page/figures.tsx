@@ -1,6 +1,6 @@
 import type { VNode } from 'preact';
 import type { Snapshot } from '../../report/snapshot.js';
-import { amount, count, doubts, duration, spent } from './format.js';
+import { amount, count, duration, spendCaveats, spent } from './format.js';
 
 export function Figures({ snapshot: { totals, usage, readAtMs, gateways } }: { snapshot: Snapshot }): VNode {
   const isRead = readAtMs !== null;
@@ -27,7 +27,7 @@ export function Figures({ snapshot: { totals, usage, readAtMs, gateways } }: { s
       <Figure
         label="Spent this month"
         value={isRead ? spent(usage) : '–'}
-        note={isRead ? [tokens, ...doubts(usage)].join(' · ') : 'unknown'}
+        note={isRead ? [tokens, ...spendCaveats(usage)].join(' · ') : 'unknown'}
       />
     </dl>
   );

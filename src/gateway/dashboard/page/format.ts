@@ -31,7 +31,7 @@ export function spent({ usd, unpricedCalls }: Spend): string {
 }
 
 /** What a reader should know of a spend: the part that is an estimate, and the calls that it leaves out. */
-export function doubts({ estimatedUsd, unpricedCalls }: Spend): string[] {
+export function spendCaveats({ estimatedUsd, unpricedCalls }: Spend): string[] {
   return [
     ...(estimatedUsd > 0 ? [`${dollars(estimatedUsd)}\u00a0estimated`] : []),
     ...(unpricedCalls > 0 ? [`${count(unpricedCalls)}\u00a0unpriced`] : []),
@@ -86,7 +86,7 @@ const [HEAD_LETTERS, TAIL_LETTERS] = [80, 40];
 const letters = new Intl.Segmenter();
 
 /**
- * Cuts the middle of a very long name, and never between a letter and its marks. A mark made from what was cut stands in
+ * Cuts the middle of a very long name, and never between a letter and its marks. A hash of what was cut stands in
  * its place, so that names which differ only there still look different.
  */
 export function shortened(name: string): string {
@@ -94,8 +94,8 @@ export function shortened(name: string): string {
   if (name.length <= most) return name;
   const parts = Array.from(letters.segment(name), ({ segment }) => segment);
   if (parts.length <= most) return name;
-  let mark = 0;
-  for (const sign of parts.slice(HEAD_LETTERS, -TAIL_LETTERS).join(''))
-    mark = (Math.imul(mark, 31) + (sign.codePointAt(0) as number)) >>> 0;
-  return [...parts.slice(0, HEAD_LETTERS), `…#${mark.toString(36)}…`, ...parts.slice(-TAIL_LETTERS)].join('');
+  let hash = 0;
+  for (const character of parts.slice(HEAD_LETTERS, -TAIL_LETTERS).join(''))
+    hash = (Math.imul(hash, 31) + (character.codePointAt(0) as number)) >>> 0;
+  return [...parts.slice(0, HEAD_LETTERS), `…#${hash.toString(36)}…`, ...parts.slice(-TAIL_LETTERS)].join('');
 }

@@ -3,8 +3,8 @@ import { useEffect, useRef, useState } from 'preact/hooks';
 import type { KeyState, ListedKey } from '../../registry/key-listing.js';
 import type { Snapshot } from '../../report/snapshot.js';
 import { Action, FormDialog, useAdmin } from './admin.js';
-import { CreditDialog } from './money.js';
-import { Card, Name, useShortlist } from './parts.js';
+import { CreditDialog } from './budget-dialogs.js';
+import { Card, Name, useShortlist } from './components.js';
 
 const MAX_KEYS = 6;
 /** Keys may also be issued elsewhere. */

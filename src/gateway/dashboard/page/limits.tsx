@@ -7,11 +7,11 @@ import {
   type Snapshot,
 } from '../../report/snapshot.js';
 import { Action, FormDialog, useAdmin } from './admin.js';
-import type { Shown } from './feed.js';
+import { CorrectionDialog, CreditDialog } from './budget-dialogs.js';
+import { Card, Name, notYetReadWords, useShortlist } from './components.js';
+import type { AnySnapshot } from './feed.js';
 import { count, dollars, duration } from './format.js';
 import { Meter } from './meter.js';
-import { CorrectionDialog, CreditDialog } from './money.js';
-import { Card, Name, unreadWords, useShortlist } from './parts.js';
 import { projectedSpend } from './projection.js';
 import { outageWords } from './reason.js';
 
@@ -78,7 +78,7 @@ function Model({ provider }: { provider: ProviderView }): VNode {
   );
 }
 
-export function Budgets({ snapshot }: { snapshot: Shown }): VNode {
+export function Budgets({ snapshot }: { snapshot: AnySnapshot }): VNode {
   const { limits, nowMs, readAtMs } = snapshot;
   const budgets = limits.filter(({ spent }) => spent !== undefined);
   const [shown, more] = useShortlist(budgets, MAX_LIMITS, {
@@ -103,7 +103,7 @@ export function Budgets({ snapshot }: { snapshot: Shown }): VNode {
   };
   return (
     <Card title="Budgets" aside={budgets.length > 1 && <span class="note">the fullest first</span>}>
-      {budgets.length === 0 && <p class="empty">{unreadWords(snapshot) ?? advice}</p>}
+      {budgets.length === 0 && <p class="empty">{notYetReadWords(snapshot) ?? advice}</p>}
       <div>
         {shown.map((budget) => (
           <Meter
@@ -159,11 +159,11 @@ function ResumeDialog({ provider: { upstream, model } }: { provider: ProviderVie
   );
 }
 
-function sourceOf(snapshot: Shown, list: ListName): { list: ListName; total: number } | undefined {
+function sourceOf(snapshot: AnySnapshot, list: ListName): { list: ListName; total: number } | undefined {
   return snapshot.viewer === 'own' ? undefined : { list, total: snapshot.counts[list] };
 }
 
-export function GatewayLimits({ snapshot }: { snapshot: Shown }): VNode | null {
+export function GatewayLimits({ snapshot }: { snapshot: AnySnapshot }): VNode | null {
   const rates = snapshot.limits
     .filter(({ spent }) => spent === undefined)
     .sort((a, b) => idOf(a).localeCompare(idOf(b)));

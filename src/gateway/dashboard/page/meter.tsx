@@ -1,9 +1,9 @@
 import type { VNode } from 'preact';
 import { allowance, fullness, type Gauge } from '../../report/snapshot.js';
+import { Name } from './components.js';
 import { amount, dollars, limitWords, percent, roundDollars } from './format.js';
-import { Name } from './parts.js';
 
-export const NEARLY_FULL = 0.85;
+export const NEARLY_FULL_SHARE = 0.85;
 
 interface Wording {
   label: string;
@@ -43,7 +43,7 @@ export function Meter({ gauge, owner, remark, outlook = '', actions }: MeterProp
   const holds = held > 0 ? `Calls in flight hold ${sized(held)}.` : '';
   const footnote = `${credit > 0 ? `Includes ${sized(credit)} of credit.` : ''} ${outlook}`.trim();
   // A full rate limit only delays calls, but a spent budget refuses them.
-  const tone = share < NEARLY_FULL ? '' : spent === undefined ? 'busy' : 'bad';
+  const tone = share < NEARLY_FULL_SHARE ? '' : spent === undefined ? 'busy' : 'bad';
   return (
     <div class={`meter ${tone}`} title={holds || undefined}>
       <span>

@@ -1,8 +1,8 @@
 import type { VNode } from 'preact';
 import type { MemberView, PoolView, Snapshot } from '../../report/snapshot.js';
+import { Card, Name, useShortlist } from './components.js';
 import { calls, count, percent } from './format.js';
-import { Bar, NEARLY_FULL } from './meter.js';
-import { Card, Name, useShortlist } from './parts.js';
+import { Bar, NEARLY_FULL_SHARE } from './meter.js';
 import { outageWords } from './reason.js';
 
 const MAX_POOLS = 4;
@@ -63,12 +63,12 @@ function Member({ member, pool }: { member: MemberView; pool: string }): VNode {
         )}
         {isFallback && <span class="note unbroken">fallback</span>}
       </p>
-      <Part label="Share" of={upstream} part={share} tone="" />
-      <Part
+      <ShareMeter label="Share" of={upstream} share={share} tone="" />
+      <ShareMeter
         label="Headroom"
         of={upstream}
-        part={headroom}
-        tone={health !== 'up' ? 'muted' : (headroom ?? 1) <= 1 - NEARLY_FULL ? 'busy' : 'good'}
+        share={headroom}
+        tone={health !== 'up' ? 'muted' : (headroom ?? 1) <= 1 - NEARLY_FULL_SHARE ? 'busy' : 'good'}
       />
       <p class="health">
         <span class={`tag ${HEALTH_TONES[health]}`}>{health}</span>{' '}
@@ -83,23 +83,23 @@ function healthWords({ health, outage, inFlight }: MemberView): string {
   return health === 'failing' ? 'its last call failed, so others go first' : `${count(inFlight)} in flight`;
 }
 
-function Part({
+function ShareMeter({
   label,
   of,
-  part,
+  share,
   tone,
 }: {
   label: string;
   of: string;
-  part: number | null;
+  share: number | null;
   tone: string;
 }): VNode {
-  const text = part === null ? 'unknown' : percent(part);
+  const text = share === null ? 'unknown' : percent(share);
   return (
     <div class={`meter ${tone}`}>
       <span class="note">{label}</span>
-      <span class="amounts">{part === null ? text : <b>{text}</b>}</span>
-      <Bar label={`${label} of ${of}`} text={text} share={part ?? 0} />
+      <span class="amounts">{share === null ? text : <b>{text}</b>}</span>
+      <Bar label={`${label} of ${of}`} text={text} share={share ?? 0} />
     </div>
   );
 }

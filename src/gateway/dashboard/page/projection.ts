@@ -1,4 +1,4 @@
-const DAY_MS = 86_400_000;
+import { DAY_MS } from '../../../time/duration.js';
 
 /**
  * What a month's spend comes to by its end, at the rate so far. It is `undefined` on the month's first day, since a few

@@ -4,7 +4,7 @@ import { duration, limitWords } from './format.js';
 
 const MOVING_WITHIN_MS = 2000;
 
-/** What holds a provider's line, where that is not a limit which the provider has named. */
+/** Words for the reasons, other than a limit that the provider has named, for which calls wait to go to it. */
 const PROVIDER_REASONS = new Map([
   ['pause', 'the end of a pause that the provider asked for'],
   ['outage', 'the provider to come back from an outage'],
@@ -24,7 +24,7 @@ export function reasonWords({
   if (scope === 'store') return 'the store to answer';
   if (scope === 'provider') return PROVIDER_REASONS.get(limitedBy) ?? `the provider’s limit on ${limit}`;
   const whose = ownerWords(scope, tenant);
-  // Money that is spent refuses a call. Only money that others hold makes it wait.
+  // A spent budget refuses a call. So a call that waits for a budget is waiting for other calls' holds to be settled.
   if (limitedBy.startsWith('usd ')) return `calls in flight that hold the rest of ${whose} budget`;
   return `${whose} limit on ${limit}`;
 }

@@ -1,7 +1,7 @@
 import type { VNode } from 'preact';
 import type { Snapshot } from '../../report/snapshot.js';
+import { Card } from './components.js';
 import { dollars } from './format.js';
-import { Card } from './parts.js';
 import { projectedSpend } from './projection.js';
 
 const dayWords = new Intl.DateTimeFormat('en-US', { month: 'short', day: 'numeric', timeZone: 'UTC' });

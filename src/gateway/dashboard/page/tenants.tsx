@@ -2,8 +2,8 @@ import type { VNode } from 'preact';
 import { useContext, useState } from 'preact/hooks';
 import type { Snapshot, TenantSort, TenantView } from '../../report/snapshot.js';
 import { Breakdown } from './breakdown.js';
-import { amount, count, doubts, duration, spent } from './format.js';
-import { Card, Name, useShortlist, ViewContext } from './parts.js';
+import { Card, Name, useShortlist, ViewContext } from './components.js';
+import { amount, count, duration, spendCaveats, spent } from './format.js';
 
 const MAX_ROWS = 12;
 
@@ -31,7 +31,7 @@ const COLUMNS: readonly Column[] = [
     title: 'Spent',
     sort: 'usd',
     text: (_, { usage }) => spent(usage),
-    notes: ({ usage }) => doubts(usage),
+    notes: ({ usage }) => spendCaveats(usage),
     needsStore: true,
   },
 ];
@@ -106,7 +106,7 @@ interface RowProps {
 
 function Row({ tenant, isRead, onOpen }: RowProps): VNode {
   const { name, weight, priority, isRemoved } = tenant;
-  const standing = [
+  const remarks = [
     weight !== 1 && `weight\u00a0${weight}`,
     priority !== 0 && `priority\u00a0${priority}`,
     isRemoved && 'no longer in the file',
@@ -117,7 +117,7 @@ function Row({ tenant, isRead, onOpen }: RowProps): VNode {
         <button type="button" class="link" aria-haspopup="dialog" onClick={() => onOpen(name)}>
           <Name text={name} />
         </button>{' '}
-        <span class="note">{standing.filter(Boolean).join(' · ')}</span>
+        <span class="note">{remarks.filter(Boolean).join(' · ')}</span>
       </th>
       {COLUMNS.map((column) => {
         const { title, text, notes, tone, needsStore } = column;

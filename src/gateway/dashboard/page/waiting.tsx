@@ -1,7 +1,7 @@
 import type { VNode } from 'preact';
 import type { Snapshot, WaitingGroup } from '../../report/snapshot.js';
+import { Card, Name, useShortlist } from './components.js';
 import { calls, count } from './format.js';
-import { Card, Name, useShortlist } from './parts.js';
 import { outlookWords, reasonWords } from './reason.js';
 
 const MAX_GROUPS = 3;

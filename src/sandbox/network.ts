@@ -1,10 +1,10 @@
 import type { Clock } from '../time/clock.js';
 import { type Duration, parseDuration } from '../time/duration.js';
 import { systemClock } from '../time/system-clock.js';
-import type { RecordedRequest, SandboxStats } from './ledger.js';
 import type { SandboxOptions, SandboxRequest, SandboxSettings } from './options.js';
 import { Provider } from './provider.js';
 import { type Random, seededRandom } from './random.js';
+import type { RecordedRequest, SandboxStats } from './recorder.js';
 import type { Reply } from './reply.js';
 import { sleep } from './sleep.js';
 
@@ -21,8 +21,8 @@ export interface SandboxControls {
 
 const LONGEST_SPLIT_BYTES = 48;
 
-/** The network between a client and the provider: it delays, records and cuts into bytes. */
-export class Link {
+/** The network between a client and the provider: it delays and records each request, and cuts each body into chunks. */
+export class Network {
   readonly controls: SandboxControls;
   readonly #provider: Provider;
   readonly #clock: Clock;
@@ -35,7 +35,7 @@ export class Link {
     this.#clock = clock;
     this.#random = seededRandom(~seed);
     this.controls = {
-      requests: provider.ledger.requests,
+      requests: provider.recorder.requests,
       stats: () => provider.stats(),
       configure: (changes) => provider.configure(changes),
       outage: (duration) => {
@@ -49,7 +49,7 @@ export class Link {
     await this.#travel(signal);
     signal.throwIfAborted();
     const { keepRequests, gzip } = this.#provider.settings;
-    const record = this.#provider.ledger.receive(request, this.#clock.now(), keepRequests);
+    const record = this.#provider.recorder.receive(request, this.#clock.now(), keepRequests);
     const { status, headers, body } = await this.#provider.answer(record, signal);
     record.status = status;
     headers.date ??= new Date(this.#clock.now()).toUTCString();

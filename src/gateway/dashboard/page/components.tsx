@@ -46,7 +46,7 @@ export function Name({ text }: { text: string }): VNode {
 }
 
 /** What stands in for spend and limits while there are none; `undefined` once they have been read. */
-export function unreadWords({
+export function notYetReadWords({
   storeIsUp,
   readAtMs,
 }: Pick<Snapshot, 'storeIsUp' | 'readAtMs'>): string | undefined {
@@ -57,7 +57,7 @@ export function unreadWords({
 /** What the page asks the gateway for, and the function that changes it. */
 export const ViewContext = createContext<[View, (view: View) => void]>(undefined as never);
 
-interface Shortlist<Item> {
+interface ShortlistOptions<Item> {
   /** Those for which this is highest are chosen, but they keep their order, so that rows do not trade places. */
   urgency?: (item: Item) => number;
   /** Set for a list of which the gateway sends only the first rows, unless it is asked for all. */
@@ -68,7 +68,7 @@ interface Shortlist<Item> {
 export function useShortlist<Item>(
   items: readonly Item[],
   most: number,
-  { urgency = (): number => 0, source }: Shortlist<Item> = {},
+  { urgency = (): number => 0, source }: ShortlistOptions<Item> = {},
 ): [readonly Item[], VNode | undefined] {
   const [view, setView] = useContext(ViewContext);
   const [showsAll, setShowsAll] = useState(false);

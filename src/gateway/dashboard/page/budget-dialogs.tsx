@@ -1,8 +1,8 @@
 import type { VNode } from 'preact';
 import { useState } from 'preact/hooks';
 import { FormDialog } from './admin.js';
+import { Name } from './components.js';
 import { dollars } from './format.js';
-import { Name } from './parts.js';
 
 /** As the admin API names the owner of a budget. */
 export type BudgetOwner =

@@ -31,8 +31,8 @@ export interface RecordedRequest extends SandboxRequest {
   usd: number;
 }
 
-/** The sandbox's own account of what happened. */
-export class Ledger {
+/** Keeps the sandbox's counts, its bill and its latest requests. */
+export class Recorder {
   readonly counts: Omit<SandboxStats, 'capacityUsed' | 'usd'> = {
     received: 0,
     admitted: 0,

@@ -1,10 +1,10 @@
 import type { VNode } from 'preact';
 import type { OwnSnapshot } from '../../report/snapshot.js';
-import { Parts, useMonth } from './breakdown.js';
+import { UsageGroups, useMonthUsage } from './breakdown.js';
+import { Card, Name } from './components.js';
 import { Figure } from './figures.js';
-import { amount, count, doubts, spent } from './format.js';
+import { amount, count, spendCaveats, spent } from './format.js';
 import { Budgets, GatewayLimits } from './limits.js';
-import { Card, Name } from './parts.js';
 import { SpendByDay } from './spend.js';
 
 /** The gateway reads the whole month for it, so it is asked for less often than the budgets. */
@@ -13,7 +13,7 @@ const READ_EVERY_MS = 15_000;
 /** What a tenant's or a member's key opens: its own limits and usage, and nobody else's. */
 export function OwnPanels({ snapshot, ownKey }: { snapshot: OwnSnapshot; ownKey: string }): VNode {
   const { tenant, member, month, nowMs } = snapshot;
-  const report = useMonth(ownKey, tenant, month, Math.floor(nowMs / READ_EVERY_MS));
+  const report = useMonthUsage(ownKey, tenant, month, Math.floor(nowMs / READ_EVERY_MS));
   const read = typeof report === 'string' ? undefined : report;
   const usage = read?.total;
   const usdByDay = Object.fromEntries(Object.entries(read?.days ?? {}).map(([day, { usd }]) => [day, usd]));
@@ -31,7 +31,7 @@ export function OwnPanels({ snapshot, ownKey }: { snapshot: OwnSnapshot; ownKey:
         <Figure
           label="Spent this month"
           value={usage ? spent(usage) : '–'}
-          note={usage ? doubts(usage).join(' · ') : ''}
+          note={usage ? spendCaveats(usage).join(' · ') : ''}
         />
         <Figure label="Calls" value={usage ? count(usage.requests) : '–'} note="" />
         <Figure label="Tokens" value={usage ? amount(usage.inputTokens + usage.outputTokens) : '–'} note="" />
@@ -43,7 +43,7 @@ export function OwnPanels({ snapshot, ownKey }: { snapshot: OwnSnapshot; ownKey:
           {usage && <SpendByDay snapshot={{ month, nowMs, usage, usdByDay }} />}
         </div>
         <Card title="This month">
-          <Parts report={report} hasMembers={member === null} />
+          <UsageGroups report={report} hasMembers={member === null} />
         </Card>
       </div>
     </>

@@ -22,7 +22,7 @@ const GOOGLE_STATUSES: Record<number, string> = {
 export const QUOTA_EXCEEDED = 'You exceeded your current quota, please check your plan and billing details.';
 
 /** An error in the provider's shape. `fields` are laid over the object that holds the message. */
-export function failure(
+export function errorResponse(
   family: ErrorFamily,
   status: number,
   message = STATUS_CODES[status] ?? 'Overloaded',
@@ -53,19 +53,22 @@ export function failure(
 }
 
 /** The account is out of money, which no wait will mend. */
-export function billingFailure(family: ErrorFamily): CannedResponse {
+export function billingErrorResponse(family: ErrorFamily): CannedResponse {
   if (family === 'anthropic') {
     const details = { error_code: 'enforced_spend_limit_reached' };
-    return failure(family, 429, 'You have reached your API usage limits.', { details });
+    return errorResponse(family, 429, 'You have reached your API usage limits.', { details });
   }
-  if (family !== 'openai') return failure(family, 402, 'Insufficient credits.');
-  return failure(family, 429, QUOTA_EXCEEDED, { type: 'insufficient_quota', code: 'insufficient_quota' });
+  if (family !== 'openai') return errorResponse(family, 402, 'Insufficient credits.');
+  return errorResponse(family, 429, QUOTA_EXCEEDED, {
+    type: 'insufficient_quota',
+    code: 'insufficient_quota',
+  });
 }
 
-export function streamOptionsFailure(family: ErrorFamily): CannedResponse {
+export function streamOptionsErrorResponse(family: ErrorFamily): CannedResponse {
   if (family !== 'mistral')
-    return failure(family, 400, 'Unrecognized request argument supplied: stream_options');
+    return errorResponse(family, 400, 'Unrecognized request argument supplied: stream_options');
   const loc = ['body', 'stream_options', 'include_usage'];
   const detail = [{ type: 'extra_forbidden', loc, msg: 'Extra inputs are not permitted', input: true }];
-  return failure(family, 422, '', { message: { detail } });
+  return errorResponse(family, 422, '', { message: { detail } });
 }

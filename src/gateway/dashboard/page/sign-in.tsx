@@ -10,7 +10,7 @@ export function KeyForm({ wasWrong, onKey }: { wasWrong: boolean; onKey(text: st
     field.current?.select();
   };
   return (
-    <form class="card gate" onSubmit={submit}>
+    <form class="card sign-in" onSubmit={submit}>
       <h2>Enter your key</h2>
       <p>
         The file’s <code>adminKey</code> and <code>readOnlyKey</code> show everything. A tenant’s or a
@@ -33,7 +33,7 @@ export function KeyForm({ wasWrong, onKey }: { wasWrong: boolean; onKey(text: st
 
 export function Forbidden({ message }: { message: string }): VNode {
   return (
-    <section class="card gate">
+    <section class="card sign-in">
       <h2>The dashboard is closed</h2>
       <p role="alert">{message}.</p>
     </section>

@@ -4,7 +4,7 @@ import { plainName } from './columns.js';
 import { hasClock } from './dates.js';
 import type { Cell } from './table.js';
 
-export interface Coverage {
+export interface RowPeriod {
   /** The end of the time that a row covers, given its start. Without it, each row gives its own end. */
   endMs: ((startMs: number) => number) | undefined;
   /** Whether the rows are surely totals. Otherwise they may be single calls with coarse times. */
@@ -25,11 +25,11 @@ const ENOUGH_TIMES = 4;
 const [ROUND_HOURS, ROUND_FIVE_MINUTES] = [3, 10];
 
 /** `undefined` if each row is a call. `hasCounts` says whether some row stands for several requests. */
-export function coverageOf(
+export function rowPeriodOf(
   timeName: string,
   sample: readonly SampleTime[],
   hasCounts: boolean,
-): Coverage | undefined {
+): RowPeriod | undefined {
   if (sample.length === 0) return undefined;
   // A single call may have an end too, but not on the minute.
   const bounded = sample.filter(

@@ -1,24 +1,29 @@
-import type { Refusal } from './account.js';
-import { failure, QUOTA_EXCEEDED } from './failures.js';
+import { DAY_MS, MINUTE_MS } from '../time/duration.js';
+import type { Throttled } from './account.js';
+import { errorResponse, QUOTA_EXCEEDED } from './error-responses.js';
 import { goDuration } from './limit-headers.js';
 import type { CannedResponse, ErrorFamily } from './options.js';
-import { DAY_MS, MINUTE_MS, type Reading } from './quota.js';
+import type { QuotaReading } from './quota.js';
 
 /** A call that a rate limit refused. */
-interface Excess extends Refusal {
-  readonly reading: Reading;
+interface RateLimitHit extends Throttled {
+  readonly reading: QuotaReading;
   readonly model: string;
   readonly nowMs: number;
 }
 
-const periodOf = ({ periodMs }: Reading): string =>
+const periodOf = ({ periodMs }: QuotaReading): string =>
   periodMs === DAY_MS ? 'day' : periodMs === MINUTE_MS ? 'minute' : 'second';
 
 const retryAfter = (waitMs: number): Record<string, string> =>
   waitMs === Infinity ? {} : { 'retry-after': `${Math.ceil(waitMs / 1000)}` };
 
 /** OpenAI's wording, which Groq follows. */
-function itemised({ reading, requested, waitMs }: Excess, subject: string, period: string): [string, object] {
+function detailedMessage(
+  { reading, requested, waitMs }: RateLimitHit,
+  subject: string,
+  period: string,
+): [string, object] {
   const type = reading.unit === 'requests' ? 'requests' : 'tokens';
   const initials = `${type[0]}P${period[0]}`.toUpperCase();
   const limit = `for ${subject} on ${type} per ${period} (${initials}): Limit ${reading.limit}`;
@@ -29,44 +34,48 @@ function itemised({ reading, requested, waitMs }: Excess, subject: string, perio
   return [message, { type, code: 'rate_limit_exceeded' }];
 }
 
-function openai(excess: Excess): CannedResponse {
-  const { model, reading, waitMs } = excess;
+function openai(hit: RateLimitHit): CannedResponse {
+  const { model, reading, waitMs } = hit;
   const period = periodOf(reading).replace('minute', 'min');
   return {
-    ...failure('openai', 429, ...itemised(excess, `${model} in organization org-sandbox`, period)),
+    ...errorResponse('openai', 429, ...detailedMessage(hit, `${model} in organization org-sandbox`, period)),
     headers: waitMs === Infinity ? {} : { ...retryAfter(waitMs), 'retry-after-ms': `${Math.ceil(waitMs)}` },
   };
 }
 
-function groq(excess: Excess): CannedResponse {
-  const { model, reading, waitMs } = excess;
+function groq(hit: RateLimitHit): CannedResponse {
+  const { model, reading, waitMs } = hit;
   const subject = `model \`${model}\` in organization \`org_sandbox\` service tier \`on_demand\``;
   return {
-    ...failure('groq', waitMs === Infinity ? 413 : 429, ...itemised(excess, subject, periodOf(reading))),
+    ...errorResponse(
+      'groq',
+      waitMs === Infinity ? 413 : 429,
+      ...detailedMessage(hit, subject, periodOf(reading)),
+    ),
     headers: retryAfter(waitMs),
   };
 }
 
 /** Azure tells a call that can never fit to come back in a day. */
-function azure({ reading, waitMs }: Excess): CannedResponse {
+function azure({ reading, waitMs }: RateLimitHit): CannedResponse {
   const headers = retryAfter(Math.min(waitMs, DAY_MS));
   const kind = reading.unit === 'requests' ? 'call' : 'token';
   const message = `Requests to the ChatCompletions_Create Operation have exceeded ${kind} rate limit of your current pricing tier. Please retry after ${headers['retry-after']} seconds.`;
-  return { ...failure('azure', 429, message), headers };
+  return { ...errorResponse('azure', 429, message), headers };
 }
 
-function anthropic({ reading, model, waitMs }: Excess): CannedResponse {
+function anthropic({ reading, model, waitMs }: RateLimitHit): CannedResponse {
   const unit = reading.unit === 'tokens' ? 'input tokens' : reading.unit;
   const limit = `${reading.limit.toLocaleString('en-US')} ${unit} per ${periodOf(reading)}`;
   const message = `This request would exceed your organization's rate limit of ${limit} (org: sandbox, model: ${model}).`;
   return {
-    ...failure('anthropic', 429, message),
+    ...errorResponse('anthropic', 429, message),
     headers: { ...retryAfter(waitMs === Infinity ? MINUTE_MS : waitMs), 'x-should-retry': 'true' },
   };
 }
 
 /** Gemini's delay is cut to whole seconds, and is under a minute even when waiting that long cannot help. */
-function gemini({ reading, model, waitMs, nowMs }: Excess): CannedResponse {
+function gemini({ reading, model, waitMs, nowMs }: RateLimitHit): CannedResponse {
   const delayMs = waitMs <= MINUTE_MS ? waitMs : MINUTE_MS - (nowMs % MINUTE_MS);
   const period = periodOf(reading).replace(/^./, (initial) => initial.toUpperCase());
   const [metric, quotaId] =
@@ -83,26 +92,26 @@ function gemini({ reading, model, waitMs, nowMs }: Excess): CannedResponse {
     },
     { '@type': 'type.googleapis.com/google.rpc.RetryInfo', retryDelay: `${Math.floor(delayMs / 1000)}s` },
   ];
-  return failure('gemini', 429, message, { details });
+  return errorResponse('gemini', 429, message, { details });
 }
 
-function openrouter({ reading, waitMs, nowMs }: Excess): CannedResponse {
+function openrouter({ reading, waitMs, nowMs }: RateLimitHit): CannedResponse {
   const headers = {
     'X-RateLimit-Limit': `${reading.limit}`,
     'X-RateLimit-Remaining': `${reading.remaining}`,
     'X-RateLimit-Reset': `${Math.ceil(nowMs + Math.min(waitMs, reading.periodMs))}`,
   };
   const message = `Rate limit exceeded: free-models-per-${periodOf(reading).replace('minute', 'min')}.`;
-  return failure('openrouter', 429, message, { metadata: { headers, provider_name: null } });
+  return errorResponse('openrouter', 429, message, { metadata: { headers, provider_name: null } });
 }
 
-function cerebras({ reading }: Excess): CannedResponse {
+function cerebras({ reading }: RateLimitHit): CannedResponse {
   const [kind, code] = reading.unit === 'requests' ? ['Requests', 'request'] : ['Tokens', 'token'];
   const fields = { type: 'too_many_requests_error', param: 'quota', code: `${code}_quota_exceeded` };
-  return failure('cerebras', 429, `${kind} per ${periodOf(reading)} limit exceeded.`, fields);
+  return errorResponse('cerebras', 429, `${kind} per ${periodOf(reading)} limit exceeded.`, fields);
 }
 
-const REFUSALS: Record<ErrorFamily, (excess: Excess) => CannedResponse> = {
+const RESPONSES: Record<ErrorFamily, (hit: RateLimitHit) => CannedResponse> = {
   openai,
   azure,
   anthropic,
@@ -110,17 +119,17 @@ const REFUSALS: Record<ErrorFamily, (excess: Excess) => CannedResponse> = {
   groq,
   openrouter,
   cerebras,
-  mistral: () => failure('mistral', 429, 'Rate limit exceeded', { type: 'rate_limited', code: '1300' }),
-  plain: () => failure('plain', 429),
+  mistral: () => errorResponse('mistral', 429, 'Rate limit exceeded', { type: 'rate_limited', code: '1300' }),
+  plain: () => errorResponse('plain', 429),
 };
 
 /** How a provider says that a limit was reached. None of them explains a limit on open calls. */
-export function refusalResponse(
+export function throttledResponse(
   family: ErrorFamily,
-  refusal: Refusal,
+  throttled: Throttled,
   model: string,
   nowMs: number,
 ): CannedResponse {
-  const { reading } = refusal;
-  return reading ? REFUSALS[family]({ ...refusal, reading, model, nowMs }) : failure(family, 429);
+  const { reading } = throttled;
+  return reading ? RESPONSES[family]({ ...throttled, reading, model, nowMs }) : errorResponse(family, 429);
 }
