@@ -1,8 +1,8 @@
 // Installs the package as a user would, from a tarball and from a git URL, into empty projects, and uses it there.
 import assert from 'node:assert/strict';
-import { execFileSync, spawn } from 'node:child_process';
+import { execFileSync, spawn, spawnSync } from 'node:child_process';
 import { once } from 'node:events';
-import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { lstatSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { createInterface } from 'node:readline';
@@ -26,6 +26,20 @@ function modulesLoadedBy(project, entry) {
   writeFileSync(join(project, 'log-loads.mjs'), LOG_LOADS);
   const script = `require('node:module').register('./log-loads.mjs', ${JSON.stringify(pathToFileURL(`${project}/`))}); import('${entry}')`;
   return run(project, 'node', '-e', script).trim().split('\n');
+}
+
+/** Fails if npm warns about a package. Returns how many packages it added. */
+function install(project, source) {
+  const args = ['install', '--no-audit', '--no-fund', '--prefer-offline', '--json', source];
+  const { status, stdout, stderr } = spawnSync('npm', args, { cwd: project, encoding: 'utf8' });
+  assert.equal(status, 0, stderr);
+  assert.doesNotMatch(stderr, /prepare|EBADENGINE|deprecated/);
+  return JSON.parse(stdout).added;
+}
+
+function megabytesIn(folder) {
+  const sizes = readdirSync(folder, { recursive: true }).map((path) => lstatSync(join(folder, path)).size);
+  return Math.round(sizes.reduce((sum, size) => sum + size) / 1e6);
 }
 
 function checkImports(project) {
@@ -83,17 +97,19 @@ const [{ filename }] = JSON.parse(
   run('.', 'npm', 'pack', '--json', '--ignore-scripts', '--pack-destination', scratch),
 );
 const sources = { tarball: join(scratch, filename), 'git URL': `git+${pathToFileURL(resolve('.'))}` };
-const peers = ['@types/node', '@types/express', 'hono'].map((name) => `${name}@${devDependencies[name]}`);
+const peers = ['@types/node', '@types/express', 'fastify', 'hono'].map(
+  (name) => `${name}@${devDependencies[name]}`,
+);
 
 for (const [name, source] of Object.entries(sources)) {
   const project = mkdtempSync(join(scratch, 'project-'));
   writeFileSync(join(project, 'package.json'), '{ "private": true }');
-  run(project, 'npm', 'install', '--no-audit', '--no-fund', '--prefer-offline', source);
+  const size = `${install(project, source)} packages, ${megabytesIn(join(project, 'node_modules'))} MB`;
   checkImports(project);
   await checkDashboard(project);
   run(project, 'npm', 'install', '--no-audit', '--no-fund', '--prefer-offline', ...peers);
   checkTypes(project);
   console.log(
-    `Installed from the ${name}: every entry loads with its types, and the binary serves the dashboard.`,
+    `Installed from the ${name} (${size}): every entry loads with its types, and the binary serves the dashboard.`,
   );
 }
