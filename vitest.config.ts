@@ -1,4 +1,5 @@
 import { readFileSync } from 'node:fs';
+import { availableParallelism } from 'node:os';
 import { fileURLToPath } from 'node:url';
 import { defineConfig } from 'vitest/config';
 
@@ -13,7 +14,30 @@ const alias = Object.entries<string>(exports).map(([subpath, built]) => ({
 // A test's gateway must send no spans to a collector that this machine names.
 for (const name of Object.keys(process.env)) if (name.startsWith('OTEL_')) delete process.env[name];
 
+// Files take turns in a few processes, so that each process loads and optimises the source once. A file that changes
+// its process for good, by mocking a module or loading a framework that installs hooks, gets one of its own.
+const ISOLATED = 'test/**/*.isolated.test.ts';
+const timeouts = { testTimeout: 60_000, hookTimeout: 60_000 };
+const undoMocks = { restoreMocks: true, unstubEnvs: true };
+
 export default defineConfig({
-  resolve: { alias },
-  test: { include: ['test/**/*.test.ts'], testTimeout: 60_000, hookTimeout: 60_000 },
+  test: {
+    globalSetup: 'test/support/bundle.ts',
+    // Many tests wait for a real server, and others can have the processor meanwhile.
+    maxWorkers: availableParallelism() + 2,
+    projects: [
+      {
+        resolve: { alias },
+        test: {
+          name: 'shared',
+          include: ['test/**/*.test.ts'],
+          exclude: [ISOLATED],
+          isolate: false,
+          ...timeouts,
+          ...undoMocks,
+        },
+      },
+      { resolve: { alias }, test: { name: 'isolated', include: [ISOLATED], ...timeouts } },
+    ],
+  },
 });

@@ -65,6 +65,8 @@ export interface Mix {
   workload: keyof typeof WORKLOADS;
   seed: number;
   finishesDropped: boolean;
+  /** The workload's own by default. */
+  budgetUsd?: number;
   /** The share of calls that meet a mishap. The seed deals it out among `mishaps`. */
   share: number;
   mishaps?: readonly (typeof MISHAPS)[number][];
@@ -82,10 +84,11 @@ export async function runMix({
   workload,
   seed,
   finishesDropped,
+  budgetUsd = WORKLOADS[workload].usd,
   share,
   mishaps = MISHAPS,
 }: Mix): Promise<MixResult> {
-  const { usd, output, prices, url, body } = WORKLOADS[workload];
+  const { output, prices, url, body } = WORKLOADS[workload];
   const random = seededRandom(seed);
   const weights = mishaps.map(() => 0.2 + random());
   const weightOf = (count: number): number => weights.slice(0, count).reduce((sum, weight) => sum + weight);
@@ -124,7 +127,7 @@ export async function runMix({
 
   function boot() {
     const own = mortalStore(store, clock);
-    const limits = { spend: budget({ limit: usd }) };
+    const limits = { spend: budget({ limit: budgetUsd }) };
     const fetch = pacedFetch({
       name: 'team',
       store: own,
@@ -193,5 +196,5 @@ export async function runMix({
   const huge = { ...body(random), max_tokens: 1e9, max_output_tokens: 1e9 };
   const refusal = await (await running.fetch(url, { method: 'POST', body: JSON.stringify(huge) })).text();
   const leftUsd = Number(/has \$([\d.]+) left/.exec(refusal)?.[1]);
-  return { calls, budgetUsd: usd, billedUsd: sandbox.stats().usd, countedUsd: usd - leftUsd };
+  return { calls, budgetUsd, billedUsd: sandbox.stats().usd, countedUsd: budgetUsd - leftUsd };
 }

@@ -4,11 +4,10 @@ import { pacedFetch } from 'tokenweir/ai';
 import { sqliteStore } from 'tokenweir/sqlite';
 import { startSandbox } from 'tokenweir/testing';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { compile } from '../../bench/support/compile.js';
 import { chatInit } from '../ai/paced/rig.js';
+import { CLI_PATH } from '../support/cli.js';
 import { csvOf, scratchFolder } from './rig.js';
 
-const command = compile(new URL('fixtures/command.ts', import.meta.url));
 const ROWS = 60;
 
 /** A job in processes of its own, against a sandbox on a socket. */
@@ -35,7 +34,8 @@ async function setUp(sandboxOptions = {}, store = 'memory') {
       `${shellFirst}; exec "$@"`,
       'sh',
       process.execPath,
-      command,
+      CLI_PATH,
+      'batch',
       ...`${job} ${flags}`.trim().split(' '),
     ];
     let child: ChildProcess;

@@ -1,9 +1,8 @@
-import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { existsSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { createSandbox, manualClock } from 'tokenweir/testing';
-import { onTestFinished } from 'vitest';
 import { runBatch } from '../../src/batch/run.js';
+import { tempFolder } from '../support/folder.js';
 import { dispatcherOver } from './dispatcher.js';
 
 export const PROMPT = { model: 'gpt-4.1', prompt: 'Classify: {{text}}' };
@@ -14,8 +13,7 @@ export const csvOf = (count: number, text = (id) => `review ${id}`) =>
 export const jsonLines = (...records) => records.map((record) => `${JSON.stringify(record)}\n`).join('');
 
 export function scratchFolder() {
-  const folder = mkdtempSync(join(tmpdir(), 'tokenweir-batch-'));
-  onTestFinished(() => rmSync(folder, { recursive: true, force: true }));
+  const folder = tempFolder();
   const path = (name: string) => join(folder, name);
   const read = (name: string) => (existsSync(path(name)) ? readFileSync(path(name), 'utf8') : undefined);
   const write = (name: string, content: string | Buffer) => {

@@ -1,25 +1,28 @@
 import { exec } from 'node:child_process';
 import { once } from 'node:events';
-import { mkdtemp, readdir, rm } from 'node:fs/promises';
+import { readdir } from 'node:fs/promises';
+import { createRequire } from 'node:module';
 import { type AddressInfo, createServer } from 'node:net';
-import { tmpdir } from 'node:os';
-import { join } from 'node:path';
+import { pathToFileURL } from 'node:url';
 import { promisify } from 'node:util';
 import OpenAI from 'openai';
 import { expect, it, onTestFinished } from 'vitest';
 import type { Snapshot } from '../../src/gateway/report/snapshot.js';
-import { startScript } from '../support/cli.js';
+import { inRepo, startNode } from '../support/cli.js';
+import { tempFolder } from '../support/folder.js';
 import { eventually } from './support.js';
 
+const TSX = pathToFileURL(createRequire(import.meta.url).resolve('tsx')).href;
+
 function start(port: string, cwd?: string) {
-  const script = startScript('scripts/start.ts', [], { env: { PORT: port }, cwd });
+  const env = { PORT: port, TSX_TSCONFIG_PATH: inRepo('tsconfig.json') };
+  const script = startNode(['--import', TSX, inRepo('scripts/start.ts')], { env, cwd });
   onTestFinished(async () => void (await script.stop('SIGKILL')));
   return script;
 }
 
 it('serves its curl line, any key and the dashboard amid sample traffic, and leaves nothing behind', async () => {
-  const cwd = await mkdtemp(join(tmpdir(), 'tokenweir-start-'));
-  onTestFinished(() => rm(cwd, { recursive: true }));
+  const cwd = tempFolder();
   const script = start('0', cwd);
   const [curl = '', url] = await script.printed(/^curl (http:\/\/127\.0\.0\.1:\d+).*$/m);
   const snapshot = async () => (await (await fetch(`${url}/dashboard/data`)).json()) as Snapshot;

@@ -1,11 +1,11 @@
 import { once } from 'node:events';
-import { existsSync, mkdtempSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { existsSync, readFileSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { loadAdminAccess } from '../../src/gateway/config/load.js';
 import { configTemplate } from '../../src/gateway/config/template.js';
 import { runCli, startCli } from '../support/cli.js';
+import { tempFolder } from '../support/folder.js';
 import {
   ADMIN_KEY,
   answer,
@@ -20,8 +20,7 @@ import {
 } from './support.js';
 
 function scratchFile() {
-  const folder = mkdtempSync(join(tmpdir(), 'tokenweir-'));
-  onTestFinished(() => rmSync(folder, { recursive: true }));
+  const folder = tempFolder();
   return { folder, path: join(folder, 'tokenweir.yaml') };
 }
 

@@ -1,6 +1,6 @@
 // The recipes of docs/clouds.md. The gateway's are read from that page, and only their hosts are replaced.
-import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+
+import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import Anthropic from '@anthropic-ai/sdk';
 import { GoogleGenAI } from '@google/genai';
@@ -9,10 +9,11 @@ import { GoogleAuth, OAuth2Client } from 'google-auth-library';
 import OpenAI, { AzureOpenAI } from 'openai';
 import { memoryStore } from 'tokenweir';
 import { type PacedOptions, paced } from 'tokenweir/ai';
-import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { describe, expect, test, vi } from 'vitest';
 import { upstreamType } from '../../src/ai/gateway.js';
 import { parseConfig } from '../../src/gateway/config/load.js';
 import { routerOf } from '../../src/gateway/registry/upstreams.js';
+import { tempFolder } from '../support/folder.js';
 import { chatBody, gatewayFor, sandboxFor } from './support.js';
 
 const PAGE = readFileSync(new URL('../../docs/clouds.md', import.meta.url), 'utf8');
@@ -34,14 +35,10 @@ type Door = { url: string; options?: ReturnType<typeof paced> };
 
 /** The commands that the file names are stand-ins, and nothing else is on the PATH. */
 async function gatewayWith(text: string, sandbox: Sandbox, files: Record<string, string>): Promise<Door> {
-  const folder = mkdtempSync(join(tmpdir(), 'tokenweir-clouds-'));
+  const folder = tempFolder();
   for (const [name, content] of Object.entries(files))
     writeFileSync(join(folder, name), content, { mode: 0o700 });
   vi.stubEnv('PATH', folder);
-  onTestFinished(() => {
-    vi.unstubAllEnvs();
-    rmSync(folder, { recursive: true });
-  });
   const config = parseConfig(`store: memory\n${text}`, { path: join(folder, 'tokenweir.yaml'), env: {} });
   for (const upstream of config.upstreams.values()) {
     upstream.type = upstreamType(upstream);

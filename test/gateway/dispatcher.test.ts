@@ -2,12 +2,10 @@ import { once } from 'node:events';
 import { createServer, type Server } from 'node:http';
 import { createServer as createTlsServer } from 'node:https';
 import { type AddressInfo, connect } from 'node:net';
-import { afterEach, describe, expect, onTestFinished, test, vi } from 'vitest';
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { UpstreamDispatcher } from '../../src/gateway/dispatcher.js';
 import { selfSigned } from '../support/certificate.js';
 import { answer, configOf, gatewayFor, mockFor, teamFile } from './support.js';
-
-afterEach(() => vi.unstubAllEnvs());
 
 /** Sets these, and clears the machine's own. */
 function useVariables(variables: Record<string, string>) {

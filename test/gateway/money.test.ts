@@ -1,10 +1,10 @@
-import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { parse } from 'csv-parse/sync';
 import OpenAI from 'openai';
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, test } from 'vitest';
 import { loadConfig } from '../../src/gateway/config/load.js';
+import { tempFolder } from '../support/folder.js';
 import {
   bearer,
   configOf,
@@ -25,12 +25,6 @@ async function setUp(sandboxOptions = {}, fields = {}, options = {}) {
     new OpenAI({ apiKey, baseURL: `${url}/v1`, maxRetries: 0 });
   const usage = async () => (await made.admin('/usage')).json.tenants.team;
   return { ...made, sandbox, file, client, usage };
-}
-
-function folder() {
-  const path = mkdtempSync(join(tmpdir(), 'money-'));
-  onTestFinished(() => rmSync(path, { recursive: true }));
-  return path;
 }
 
 test('every report shows the estimated dollars and the unpriced calls', async () => {
@@ -152,7 +146,7 @@ test('a background response is polled by its tenant alone, and counted once', as
 });
 
 test('a background response outlives a restart of the gateway', async () => {
-  const store = `sqlite:${join(folder(), 'usage.db')}`;
+  const store = `sqlite:${join(tempFolder(), 'usage.db')}`;
   const { client, gateway, file, sandbox } = await setUp({ sizes: { output: 20_000 } }, {}, { store });
   const { id } = await client().responses.create({ model: 'gpt-4.1', input: 'Hi', background: true });
   await gateway.close();
@@ -167,7 +161,7 @@ test('a background response outlives a restart of the gateway', async () => {
 });
 
 test("prices come from a file in LiteLLM's format beside the gateway's own, and from another model", async () => {
-  const at = folder();
+  const at = tempFolder();
   const { url } = await sandboxFor({ sizes: { input: 1000, output: 0 } });
   writeFileSync(
     join(at, 'prices.json'),

@@ -1,11 +1,10 @@
-import { mkdtempSync, rmSync } from 'node:fs';
-import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { GoogleGenAI } from '@google/genai';
 import OpenAI, { toFile } from 'openai';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { StateMakers } from '../../src/ai/upstream/stored-state.js';
 import { TokenweirError } from '../../src/errors.js';
+import { tempFolder } from '../support/folder.js';
 import { describeRedis, startRedis } from '../support/redis.js';
 import { bearer, chatBody, configOf, gatewayFor, mockFor, OTHER_KEY, TEAM_KEY, teamFile } from './support.js';
 
@@ -154,8 +153,7 @@ describe('an id that a tenant made', () => {
   });
 
   test('is known to every gateway on the store, and follows a renamed tenant', async () => {
-    const folder = mkdtempSync(join(tmpdir(), 'tokenweir-'));
-    onTestFinished(() => rmSync(folder, { recursive: true }));
+    const folder = tempFolder();
     const options = { store: `sqlite:${join(folder, 'usage.db')}` };
     const { team, file, callsBy } = await rig({}, options);
     await team('POST /v1/files', {}, { id: 'file-1' });

@@ -1,5 +1,4 @@
-import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import OpenAI, { AzureOpenAI } from 'openai';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
@@ -8,6 +7,7 @@ import { parseConfig } from '../../src/gateway/config/load.js';
 import { summarize } from '../../src/gateway/config/summary.js';
 import { configTemplate } from '../../src/gateway/config/template.js';
 import { runCli } from '../support/cli.js';
+import { tempFolder } from '../support/folder.js';
 import { describeRedis, startRedis } from '../support/redis.js';
 import {
   ADMIN_KEY,
@@ -30,12 +30,6 @@ const upstreamOf = ({ headers }: { headers: Record<string, unknown> }) => header
 const times = <Value>(length: number, make: () => Promise<Value>) =>
   Promise.all(Array.from({ length }, make));
 const ALWAYS_503 = { faultRates: { 503: 1 } };
-
-function scratchFolder() {
-  const folder = mkdtempSync(join(tmpdir(), 'tokenweir-pools-'));
-  onTestFinished(() => rmSync(folder, { recursive: true }));
-  return folder;
-}
 
 /** Two members of one pool for gpt-4.1, and two tenants. */
 const poolFile = (east: object, west: object, { team = {}, ...top }: Record<string, unknown> = {}) => ({
@@ -105,7 +99,7 @@ There are no tenants, so whoever can connect can call.`);
   });
 
   test('serves a pool of your own name from its members, and then from its fallback', async () => {
-    const folder = scratchFolder();
+    const folder = tempFolder();
     writeFileSync(join(folder, 'entra-token.sh'), '#!/bin/sh\necho west-key\n', { mode: 0o700 });
     writeFileSync(join(folder, 'openai'), 'openai-key');
     const text = `store: memory\n${FLOW.replace('/run/secrets/', './')}`;
@@ -273,7 +267,7 @@ describe('reports', () => {
         ],
       },
     ]);
-    const path = join(scratchFolder(), 'gateway.log');
+    const path = join(tempFolder(), 'gateway.log');
     writeFileSync(path, lines.join(''));
     const replay = await runCli(['simulate', path, '--limit', '60']);
     expect(replay).toMatchObject({ code: 0, stdout: expect.stringMatching(/\b4 (?:calls|requests)/) });
@@ -310,7 +304,7 @@ describe('a key', () => {
   }
 
   test('in a file is read at each sending', async () => {
-    const file = join(scratchFolder(), 'key');
+    const file = join(tempFolder(), 'key');
     const { chat, keysSent } = await aloneWith({ file });
     const missing = await chat();
     expect([missing.status, missing.json.error.code]).toEqual([502, 'UPSTREAM_KEY_UNAVAILABLE']);
@@ -322,7 +316,7 @@ describe('a key', () => {
   });
 
   test('from a command is shared by calls, and kept until its refresh', async () => {
-    const runs = join(scratchFolder(), 'runs');
+    const runs = join(tempFolder(), 'runs');
     const command = `echo run >> ${runs}; echo key-$(grep -c run ${runs})`;
     const { chat, keysSent } = await aloneWith({ command, refresh: '30m' });
     await times(3, () => chat());

@@ -1,7 +1,6 @@
-import { mkdtempSync, rmSync } from 'node:fs';
-import { tmpdir } from 'node:os';
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, test } from 'vitest';
 import { budgetChanges } from '../../src/gateway/config/reload.js';
+import { tempFolder } from '../support/folder.js';
 import { configOf, gatewayFor, mockFor, TEAM_KEY, teamFile } from './support.js';
 
 const URL = 'http://127.0.0.1:1';
@@ -9,8 +8,7 @@ const monthly = [{ usd: 1, per: 'month' }];
 
 test('a tenant keeps its spend under a new name, beside a gateway that has the old one', async () => {
   const { url } = await mockFor();
-  const folder = mkdtempSync(`${tmpdir()}/tokenweir-`);
-  onTestFinished(() => rmSync(folder, { recursive: true }));
+  const folder = tempFolder();
   const fileWith = (name: string, formerly?: string) =>
     teamFile(url, {
       store: `sqlite:${folder}/usage.db`,

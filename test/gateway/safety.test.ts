@@ -1,12 +1,12 @@
 import { once } from 'node:events';
-import { mkdtempSync, readdirSync, readFileSync, rmSync } from 'node:fs';
+import { readdirSync, readFileSync } from 'node:fs';
 import { request } from 'node:http';
-import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { gzipSync } from 'node:zlib';
-import { describe, expect, onTestFinished, test } from 'vitest';
+import { describe, expect, test } from 'vitest';
 import { checkExposure } from '../../src/gateway/registry/exposure.js';
 import { RequestGuard } from '../../src/gateway/registry/request-guard.js';
+import { tempFolder } from '../support/folder.js';
 import {
   ADMIN_KEY,
   answer,
@@ -189,8 +189,7 @@ describe('keys', () => {
   });
 
   test('and prompts reach no log, metric, error or store', async () => {
-    const folder = mkdtempSync(join(tmpdir(), 'tokenweir-'));
-    onTestFinished(() => rmSync(folder, { recursive: true }));
+    const folder = tempFolder();
     const upstream = await mockFor((response, { headers }) => {
       if (headers['x-request-id'] === undefined) return answer(response);
       response

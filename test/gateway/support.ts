@@ -1,15 +1,16 @@
 import { once } from 'node:events';
-import { mkdtempSync, rmSync } from 'node:fs';
 import { createServer, type IncomingHttpHeaders, request, type ServerResponse } from 'node:http';
 import type { AddressInfo } from 'node:net';
-import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
 import { startSandbox } from 'tokenweir/testing';
-import { onTestFinished, vi } from 'vitest';
+import { onTestFinished } from 'vitest';
 import { parseConfig, upstreamConfig } from '../../src/gateway/config/load.js';
 import type { Snapshot } from '../../src/gateway/report/snapshot.js';
 import { type GatewayOptions, startGateway } from '../../src/gateway/server.js';
+import { tempFolder } from '../support/folder.js';
+
+export { until } from '../support/until.js';
 
 export const ADMIN_KEY = 'secret-admin-key';
 export const PROVIDER_KEY = 'secret-provider-key';
@@ -18,7 +19,6 @@ export const OTHER_KEY = 'secret-other-key';
 export const CHAT = '/v1/chat/completions';
 
 export const bearer = (key: string) => ({ authorization: `Bearer ${key}` });
-export const until = <Value>(check: () => Value) => vi.waitFor(check, { timeout: 15_000, interval: 20 });
 export const chatBody = (fields: object = {}) => ({
   model: 'gpt-4.1',
   max_tokens: 50,
@@ -91,8 +91,7 @@ export async function gatewayFor(source: object | string, options: Partial<Gatew
 
 /** Options with which several gateways share a store. */
 export function sharedStore() {
-  const folder = mkdtempSync(join(tmpdir(), 'gateways-'));
-  onTestFinished(() => rmSync(folder, { recursive: true }));
+  const folder = tempFolder();
   return { store: `sqlite:${join(folder, 'store.db')}` };
 }
 

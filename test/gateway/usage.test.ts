@@ -1,5 +1,3 @@
-import { mkdtempSync, rmSync } from 'node:fs';
-import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { parse } from 'csv-parse/sync';
 import fc from 'fast-check';
@@ -10,16 +8,17 @@ import { MonthSpend } from '../../src/gateway/report/month-spend.js';
 import { firstInOrder, giveWay } from '../../src/gateway/report/slices.js';
 import { countsOf, dayOf, UsageBook } from '../../src/gateway/report/usage.js';
 import { openStore } from '../../src/stores/open.js';
+import { tempFolder } from '../support/folder.js';
 import { bearer, gatewayFor, mockFor, OTHER_KEY, sandboxFor, teamFile } from './support.js';
 
 const tagged = (tag: string) => ({ 'x-tokenweir-tag': tag });
 
 /** A SQLite file, with a way into it from outside the gateway. */
 async function storeFor() {
-  const folder = mkdtempSync(join(tmpdir(), 'usage-'));
+  const folder = tempFolder();
   const url = `sqlite:${join(folder, 'usage.db')}`;
   const store = await openStore(url);
-  onTestFinished(() => store.close().then(() => rmSync(folder, { recursive: true })));
+  onTestFinished(() => store.close());
   const { ledger } = new Engine({ store });
   const book = new UsageBook(ledger);
   const add = (day: string, names: object = {}) =>

@@ -9,12 +9,10 @@ import {
   weightedWindow,
 } from 'tokenweir';
 import { manualClock } from 'tokenweir/testing';
-import { afterEach, expect, it, vi } from 'vitest';
+import { expect, it, vi } from 'vitest';
 import { MAX_NOTES, MemoryNotes } from '../../src/stores/memory/notes.js';
 import { Table } from '../../src/stores/memory/table.js';
 import { kinds, models } from '../conformance/models.js';
-
-afterEach(() => vi.restoreAllMocks());
 
 it.each(kinds)('sweeps the idle keys of %s, and then sets no timer', async (kind) => {
   const clock = manualClock();

@@ -19,12 +19,12 @@ import { redisStore } from 'tokenweir/redis';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { Lease } from '../../src/limiter/lease.js';
 import { describeRedis, startRedis } from '../support/redis.js';
+import { until } from '../support/until.js';
 import { type App, frameworks, listen, type Seen } from './apps.js';
 
 const ME = 'ip:127.0.0.1';
 const hourly = (limit: number, unit?: string) => slidingWindow({ limit, per: '1h', unit });
 const user = (request: Seen) => request.header('x-user');
-const until = (check: () => unknown) => vi.waitFor(check, { timeout: 20_000, interval: 5 });
 const remaining = async (limiter: Limiter, key = ME) =>
   Object.fromEntries(
     Object.entries(await limiter.peek(key)).map(([name, status]) => [name, status.remaining]),

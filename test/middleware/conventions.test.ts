@@ -1,4 +1,5 @@
 // What is particular to each framework.
+
 import { createServer } from 'node:http';
 import { connect } from 'node:http2';
 import { fileURLToPath } from 'node:url';
@@ -13,6 +14,7 @@ import { rateLimit as onFastify } from 'tokenweir/fastify';
 import { rateLimit as onHono } from 'tokenweir/hono';
 import { rateLimit as onWeb } from 'tokenweir/web';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { until } from '../support/until.js';
 import { listen } from './apps.js';
 
 type Options = { limiter: Limiter; key?: string; trustProxy?: number };
@@ -76,9 +78,7 @@ describe('Express', () => {
     const url = await listen(createServer(app));
     expect((await fetch(`${url}/nothing`)).status).toBe(500);
     await expect(fetch(url).then((response) => response.text())).rejects.toThrow();
-    await vi.waitFor(() =>
-      expect(release).toHaveBeenCalledWith(expect.objectContaining({ outcome: 'error' })),
-    );
+    await until(() => expect(release).toHaveBeenCalledWith(expect.objectContaining({ outcome: 'error' })));
   });
 });
 
@@ -138,7 +138,7 @@ describe('Fastify', () => {
     onTestFinished(() => void app.close(() => {}));
     onTestFinished(() => session.destroy());
     const free = (slots: number) =>
-      vi.waitFor(async () => expect((await limiter.peek('k')).open.remaining).toBe(slots), 20_000);
+      until(async () => expect((await limiter.peek('k')).open.remaining).toBe(slots));
     const stream = session.request({ ':path': '/' }).end();
     await free(0);
     stream.close();
@@ -268,7 +268,7 @@ test.each([
   )(request())
     .then((response) => response.text())
     .then(ended);
-  await vi.waitFor(() => expect(release).toHaveBeenCalled());
+  await until(() => expect(release).toHaveBeenCalled());
   await new Promise(setImmediate);
   expect(ended).not.toHaveBeenCalled();
   finishRelease();

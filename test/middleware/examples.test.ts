@@ -1,18 +1,20 @@
-import { appendFileSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { appendFileSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { startSandbox } from 'tokenweir/testing';
-import { expect, onTestFinished, test, vi } from 'vitest';
+import { expect, onTestFinished, test } from 'vitest';
 import { startScript } from '../support/cli.js';
-
-const until = (check: () => unknown) => vi.waitFor(check, { timeout: 20_000, interval: 20 });
+import { tempFolder } from '../support/folder.js';
+import { until } from '../support/until.js';
 
 async function withSandbox(options?: Parameters<typeof startSandbox>[0]) {
   const sandbox = await startSandbox({ firstTokenMs: 0, perTokenMs: 0, ...options });
   onTestFinished(() => sandbox.close());
   function run(example: string, args: string[] = [], env = {}) {
     const script = startScript(`examples/${example}`, args, {
-      env: { OPENAI_BASE_URL: `${sandbox.url}/v1`, OPENAI_API_KEY: 'dummy', PORT: '0', ...env },
+      OPENAI_BASE_URL: `${sandbox.url}/v1`,
+      OPENAI_API_KEY: 'dummy',
+      PORT: '0',
+      ...env,
     });
     onTestFinished(async () => void (await script.stop()));
     return script;
@@ -71,11 +73,9 @@ test('document search: the estimate is settled to the real tokens, for each user
   expect((await search('bo', 'And laptops?')).status).toBe(200);
 });
 
-// Four processes start in turn, which is slow on a busy machine.
 test('embedding script: keeps to its budget, and resumes after Ctrl-C or a torn line', async () => {
   const { sandbox, run } = await withSandbox({ prices: { input: 0.02, output: 0 } });
-  const folder = mkdtempSync(join(tmpdir(), 'tokenweir-embed-'));
-  onTestFinished(() => rmSync(folder, { recursive: true }));
+  const folder = tempFolder();
   const input = join(folder, 'notes.txt');
   const output = `${input}.embeddings.jsonl`;
   const notes = Array.from({ length: 800 }, (_, index) => `Note ${index} ${'on rivers '.repeat(20)}ends`);
@@ -102,4 +102,4 @@ test('embedding script: keeps to its budget, and resumes after Ctrl-C or a torn 
   expect((await embed(1).exited).code).toBe(0);
   expect(embedded().sort()).toEqual(notes.sort());
   expect(sandbox.requests.flatMap(({ body }) => JSON.parse(body).input)).toHaveLength(notes.length);
-}, 180_000);
+});

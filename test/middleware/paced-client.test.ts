@@ -1,5 +1,6 @@
 // pacedFetch, with nothing configured, against an API that the middleware guards.
 import { createServer } from 'node:http';
+import { setTimeout as sleep } from 'node:timers/promises';
 import express from 'express';
 import {
   adaptive,
@@ -13,7 +14,8 @@ import {
 } from 'tokenweir';
 import { pacedFetch } from 'tokenweir/ai';
 import { rateLimit } from 'tokenweir/express';
-import { expect, test } from 'vitest';
+import { manualClock } from 'tokenweir/testing';
+import { expect, test, vi } from 'vitest';
 import { listen } from './apps.js';
 
 const CALLS = 50;
@@ -29,21 +31,43 @@ test.each([
   ['a leaky bucket', leakyBucket({ limit: 20, per: '1s' })],
   ['concurrency', concurrency({ limit: 10 })],
 ])('learns %s and draws no 429', async (_, limit) => {
+  // The sockets are real, and time passes only while nothing is on its way through them.
+  const clock = manualClock(Date.UTC(2026, 5, 15, 12, 0, 0, 300));
+  vi.spyOn(Date, 'now').mockImplementation(clock.now);
+  let inTransit = 0;
   let refusals = 0;
   const app = express().use(
     rateLimit({
-      limiter: createLimiter({ limits: { main: limit } }),
+      limiter: createLimiter({ clock, limits: { main: limit } }),
       refuse: (_request, response, problem) => {
         refusals++;
         response.json(problem);
       },
     }),
-    (_request, response) => void setTimeout(() => response.json({ ok: true }), 20),
+    async (_request, response) => {
+      inTransit--;
+      await new Promise((resolve) => clock.setTimer(resolve, 20));
+      inTransit++;
+      response.set('date', new Date(clock.now()).toUTCString()).json({ ok: true });
+    },
   );
   const url = await listen(createServer(app));
-  const fetch = pacedFetch();
-  const responses = await Promise.all(
-    Array.from({ length: CALLS }, () => fetch(`${url}/things`).then((response) => response.json())),
-  );
+  async function send(url, init) {
+    inTransit++;
+    const response = await fetch(url, init);
+    const whole = new Response(await response.text(), response);
+    inTransit--;
+    return whole;
+  }
+
+  const paced = pacedFetch({ clock, fetch: send });
+  const responses = [];
+  for (let call = 0; call < CALLS; call++)
+    void paced(`${url}/things`).then(async (response) => responses.push(await response.json()));
+  while (responses.length < CALLS) {
+    await clock.advance(0);
+    if (inTransit > 0) await sleep(1);
+    else await clock.advance(clock.nextTimerInMs() ?? 0);
+  }
   expect({ refusals, responses }).toEqual({ refusals: 0, responses: Array(CALLS).fill({ ok: true }) });
 });

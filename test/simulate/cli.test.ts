@@ -1,13 +1,12 @@
-import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { afterAll, expect, test } from 'vitest';
 import { describeBrowser } from '../support/browser.js';
 import { runCli } from '../support/cli.js';
+import { tempFolder } from '../support/folder.js';
 
-const cwd = mkdtempSync(join(tmpdir(), 'tokenweir-simulate-'));
-afterAll(() => rmSync(cwd, { recursive: true }));
+const cwd = tempFolder(afterAll);
 
 const HOSTILE = '</script><img src=x>';
 const TRAFFIC = `March

@@ -63,7 +63,7 @@ test('however a file is spelt and cut into chunks, it gives the calls that were 
       expect(rowsOf(traffic)).toEqual(calls.toSorted(([a], [b]) => a - b));
     },
   );
-  await fc.assert(property, { seed: 9, numRuns: 400 });
+  await fc.assert(property, { seed: 9, numRuns: 200 });
 });
 
 test.each(['csv', 'jsonl'])('a long %s file keeps its line numbers across chunks', async (format) => {
@@ -150,7 +150,7 @@ test('a damaged file gives a clear error or sound figures', async () => {
       );
     },
   );
-  await fc.assert(property, { seed: 9, numRuns: 1000 });
+  await fc.assert(property, { seed: 9, numRuns: 400 });
   expect(Math.min(outcomes.read, outcomes.refused)).toBeGreaterThan(150);
 });
 

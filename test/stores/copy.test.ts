@@ -9,7 +9,7 @@ import { storeAddress } from '../../src/stores/address.js';
 import { copyStore } from '../../src/stores/copy.js';
 import { openStore } from '../../src/stores/open.js';
 import { systemClock } from '../../src/time/system-clock.js';
-import { startScript } from '../support/cli.js';
+import { startCli } from '../support/cli.js';
 import { describeRedis, type RedisServer, startRedis } from '../support/redis.js';
 import { lookAtEverything, NAME, START_MS, useEverything } from './fixture-usage.js';
 import { closedAfterTest, PATIENT, tempPaths } from './support.js';
@@ -67,7 +67,7 @@ describeRedis('copying a store', () => {
     await source.ledger.writeNote('issued', 'for good', Infinity);
     await source.store.close();
 
-    const { exited } = startScript('src/cli/main.ts', ['store', 'copy', from, redis.url]);
+    const { exited } = startCli(['store', 'copy', from, redis.url]);
     expect(await exited).toMatchObject({
       code: 0,
       stdout: expect.stringContaining('Keys: 1, usage counters: 1200, notes: 1.'),

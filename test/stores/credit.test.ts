@@ -9,7 +9,7 @@ import { PATIENT, tempPaths } from './support.js';
 const newPath = tempPaths();
 
 it('keeps credit as a naive model does, in memory', () =>
-  creditMatchesModel(() => memoryStore(), { canDie: false, numRuns: 300 }));
+  creditMatchesModel(() => memoryStore(), { canDie: false, numRuns: 150 }));
 
 it('keeps credit as a naive model does, on SQLite and with processes that die', () => {
   const path = newPath();

@@ -1,11 +1,12 @@
 import { existsSync } from 'node:fs';
 import { basename, dirname } from 'node:path';
 import { createLimiter, tokenBucket } from 'tokenweir';
-import { expect, it, onTestFinished, vi } from 'vitest';
+import { expect, it, onTestFinished } from 'vitest';
 import { storeAddress } from '../../src/stores/address.js';
 import { openStore } from '../../src/stores/open.js';
 import { selfSigned } from '../support/certificate.js';
 import { describeRedis, freePort, startClusterNode, startRedis } from '../support/redis.js';
+import { until } from '../support/until.js';
 import { closedAfterTest, tempPaths } from './support.js';
 
 const newPath = tempPaths();
@@ -69,7 +70,6 @@ describeRedis('on real servers', () => {
     onTestFinished(() => server.stop());
     return server;
   }
-  const soon = (check: () => Promise<unknown>) => vi.waitFor(check, { timeout: 15_000, interval: 50 });
 
   it('trusts the ca of a server with TLS, by a path from the given directory', async () => {
     const { folder, certPath, keyPath } = selfSigned();
@@ -84,7 +84,7 @@ describeRedis('on real servers', () => {
     const { client, port } = stoppedAfterTest(await startClusterNode());
     await client.call('CONFIG', 'SET', 'cluster-announce-ip', '127.0.0.1');
     await client.call('CLUSTER', 'ADDSLOTSRANGE', 0, 16_383);
-    await soon(async () => expect(await client.cluster('INFO')).toContain('cluster_state:ok'));
+    await until(async () => expect(await client.cluster('INFO')).toContain('cluster_state:ok'));
     await client.call('CONFIG', 'SET', 'requirepass', 'p/w');
     const address = `redis+cluster://:p%2Fw@127.0.0.1:${await freePort()},127.0.0.1:${port}`;
     expect([(await tryOn(address)).allowed, (await tryOn(address)).allowed]).toEqual([true, false]);
@@ -93,7 +93,7 @@ describeRedis('on real servers', () => {
   it('follows Sentinel through a failover, past a sentinel that is down', async () => {
     const master = stoppedAfterTest(await startRedis(['--repl-diskless-sync-delay', '0']));
     const replica = stoppedAfterTest(await startRedis(['--replicaof', '127.0.0.1', `${master.port}`]));
-    await soon(async () => expect(await replica.client.info('replication')).toContain('link_status:up'));
+    await until(async () => expect(await replica.client.info('replication')).toContain('link_status:up'));
     const settings = `requirepass watch\nsentinel monitor main 127.0.0.1 ${master.port} 1\nsentinel down-after-milliseconds main 500\n`;
     const sentinel = stoppedAfterTest(await startRedis(['--sentinel'], settings));
     const hosts = `127.0.0.1:${await freePort()},127.0.0.1:${sentinel.port}`;
@@ -105,11 +105,11 @@ describeRedis('on real servers', () => {
     });
     expect((await limiter.tryAcquire('key')).allowed).toBe(true);
 
-    await soon(async () => expect(await replica.client.info('keyspace')).toContain('db2'));
+    await until(async () => expect(await replica.client.info('keyspace')).toContain('db2'));
     const watcher = sentinel.client.duplicate({ password: 'watch' });
     onTestFinished(() => watcher.disconnect());
-    await soon(async () => expect(await watcher.call('SENTINEL', 'REPLICAS', 'main')).toHaveLength(1));
+    await until(async () => expect(await watcher.call('SENTINEL', 'REPLICAS', 'main')).toHaveLength(1));
     await master.kill();
-    await soon(async () => expect((await limiter.tryAcquire('key')).allowed).toBe(false));
+    await until(async () => expect((await limiter.tryAcquire('key')).allowed).toBe(false));
   });
 });

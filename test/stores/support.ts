@@ -1,8 +1,7 @@
-import { mkdtempSync, rmSync } from 'node:fs';
-import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import type { Store } from 'tokenweir';
-import { afterAll, onTestFinished, vi } from 'vitest';
+import { afterAll, onTestFinished } from 'vitest';
+import { tempFolder } from '../support/folder.js';
 
 let names = 0;
 
@@ -11,8 +10,7 @@ export const freshName = () => `test-${process.pid}-${names++}`;
 
 /** Returns a maker of new paths in a folder that goes when the suite ends. */
 export function tempPaths() {
-  const folder = mkdtempSync(join(tmpdir(), 'tokenweir-sqlite-'));
-  afterAll(() => rmSync(folder, { recursive: true, force: true }));
+  const folder = tempFolder(afterAll);
   return () => join(folder, `${freshName()}.db`);
 }
 
@@ -21,8 +19,7 @@ export function closedAfterTest(store: Store) {
   return store;
 }
 
-export const eventually = <Value>(check: () => Value | Promise<Value>) =>
-  vi.waitFor(check, { timeout: 30_000, interval: 20 });
+export { until as eventually } from '../support/until.js';
 
 export const UNAVAILABLE = { code: 'STORE_UNAVAILABLE' };
 /** For tests that are not about deadlines, which a loaded machine must not trip. */

@@ -1,19 +1,16 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { createRequire } from 'node:module';
-import { fileURLToPath, pathToFileURL } from 'node:url';
+import { readFileSync } from 'node:fs';
+import { fileURLToPath } from 'node:url';
+import { transformSync } from 'esbuild';
 
-const inRepo = (path: string) => fileURLToPath(new URL(`../../${path}`, import.meta.url));
-const tsx = pathToFileURL(createRequire(import.meta.url).resolve('tsx')).href;
+export const inRepo = (path: string) => fileURLToPath(new URL(`../../${path}`, import.meta.url));
 
 type Options = { env?: Record<string, string>; cwd?: string; input?: string | Buffer };
 
-/** Starts a TypeScript file of this repository, with none of the machine's environment, which may hold keys. */
-export function startScript(path: string, args: string[] = [], { env, cwd, input }: Options = {}) {
-  const child = spawn(process.execPath, ['--import', tsx, inRepo(path), ...args], {
-    cwd,
-    env: { PATH: process.env.PATH, TSX_TSCONFIG_PATH: inRepo('tsconfig.json'), ...env },
-  });
+/** Starts Node with none of the machine's environment, which may hold keys. */
+export function startNode(args: string[], { env, cwd, input }: Options = {}) {
+  const child = spawn(process.execPath, args, { cwd, env: { PATH: process.env.PATH, ...env } });
   const output = { stdout: '', stderr: '' };
   child.stdout.setEncoding('utf8').on('data', (text) => (output.stdout += text));
   child.stderr.setEncoding('utf8').on('data', (text) => (output.stderr += text));
@@ -34,7 +31,7 @@ export function startScript(path: string, args: string[] = [], { env, cwd, input
       for (;;) {
         const match = pattern.exec(output.stdout) ?? pattern.exec(output.stderr);
         if (match) return match;
-        if (!running) throw new Error(`${path} ended without printing ${pattern}:\n${output.stderr}`);
+        if (!running) throw new Error(`The process ended without printing ${pattern}:\n${output.stderr}`);
         await new Promise((resolve) => setTimeout(resolve, 20));
       }
     },
@@ -45,6 +42,14 @@ export function startScript(path: string, args: string[] = [], { env, cwd, input
   };
 }
 
-export const startCli = (args: string[], options?: Options) => startScript('src/cli/main.ts', args, options);
+/** Starts one TypeScript file of this repository as a user's script, which imports the built package. */
+export function startScript(path: string, args: string[] = [], env?: Options['env']) {
+  const { code } = transformSync(readFileSync(inRepo(path), 'utf8'), { loader: 'ts', target: 'node20' });
+  return startNode(['--input-type=module', '--eval', code, path, ...args], { env });
+}
+
+export const CLI_PATH = inRepo('dist/cli/main.js');
+
+export const startCli = (args: string[], options?: Options) => startNode([CLI_PATH, ...args], options);
 
 export const runCli = (args: string[], options?: Options) => startCli(args, options).exited;

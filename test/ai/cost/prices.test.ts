@@ -1,15 +1,15 @@
-import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { calcPrice } from '@pydantic/genai-prices';
 import fc from 'fast-check';
-import { describe, expect, it, onTestFinished } from 'vitest';
+import { describe, expect, it } from 'vitest';
 import { priceBook, priceOf } from '../../../src/ai/cost/book.js';
 import { costOf } from '../../../src/ai/cost/cost.js';
 import facts from '../../../src/ai/cost/facts.json' with { type: 'json' };
 import { maxCostOf, maxUsageOf, outputCapThatFits } from '../../../src/ai/cost/hold.js';
 import { usageOf } from '../../../src/ai/protocol/usage.js';
 import { matchesPattern } from '../../../src/pattern.js';
+import { tempFolder } from '../../support/folder.js';
 import { chat, claude, NOW, post } from '../protocol/support.js';
 
 const bundled = (provider, model) => priceBook({ provider }).find('http://localhost', model, NOW);
@@ -176,8 +176,7 @@ describe("prices in LiteLLM's format", () => {
     ['as saved', (text) => text],
     ['with a byte-order mark and CRLF', (text) => `\uFEFF${text.replaceAll('\n', '\r\n')}`],
   ])('are read from a file %s', (_, save) => {
-    const folder = mkdtempSync(join(tmpdir(), 'prices-'));
-    onTestFinished(() => rmSync(folder, { recursive: true }));
+    const folder = tempFolder();
     const prices = join(folder, 'prices.json');
     writeFileSync(prices, save(JSON.stringify(file, null, 2)));
     expect(priceOf('big', { prices })).toMatchObject({ input: 3, output: 15, cachedInput: 0.3 });

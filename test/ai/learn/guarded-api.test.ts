@@ -1,6 +1,6 @@
 import { createLimiter, fixedWindow, slidingWindow, tokenBucket, weightedWindow } from 'tokenweir';
 import { rateLimit } from 'tokenweir/web';
-import { afterEach, describe, expect, it, vi } from 'vitest';
+import { describe, expect, it, vi } from 'vitest';
 import { rig, sizes } from './rig.js';
 
 /** What each kind of server would send of the middleware's headers. */
@@ -32,8 +32,6 @@ const guarded =
       return response;
     };
   };
-
-afterEach(() => vi.restoreAllMocks());
 
 describe.each(Object.entries(DIALECTS))('an API that sends %s', (_, edit) => {
   it.each(Object.entries({ tokenBucket, slidingWindow, fixedWindow, weightedWindow }))(

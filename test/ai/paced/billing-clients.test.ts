@@ -1,11 +1,13 @@
 // With no faults the count is the bill: through the official SDKs, on a real socket, at the bundled prices.
+
 import Anthropic from '@anthropic-ai/sdk';
 import { GoogleGenAI } from '@google/genai';
 import OpenAI from 'openai';
 import { budget, memoryStore } from 'tokenweir';
 import { paced } from 'tokenweir/ai';
 import { startSandbox } from 'tokenweir/testing';
-import { expect, it, onTestFinished, vi } from 'vitest';
+import { expect, it, onTestFinished } from 'vitest';
+import { until } from '../../support/until.js';
 
 /** The providers' published prices, for the sandbox's own bill. */
 const PRICES = {
@@ -38,7 +40,7 @@ async function drain(stream) {
 
 async function untilDone(started, poll) {
   const { id } = await started;
-  await vi.waitFor(async () => expect((await poll(id)).status).toBe('completed'), { timeout: 20_000 });
+  await until(async () => expect((await poll(id)).status).toBe('completed'));
 }
 
 const CALLS = {
@@ -156,7 +158,7 @@ it.each(
   const made = await clients(provider);
   // The second call reads the cache.
   for (const _ of [1, 2]) await call(made);
-  await vi.waitFor(() => expect(made.fetch.stats().open).toBe(0));
+  await until(() => expect(made.fetch.stats().open).toBe(0));
   const { usd, admitted } = made.sandbox.stats();
   expect([admitted, usd > 0]).toEqual([2, true]);
   expect(made.fetch.stats()).toMatchObject({

@@ -1,28 +1,44 @@
-import { describe, expect, it } from 'vitest';
-import { runMix, WORKLOADS } from '../../../bench/counting/mix.js';
+import { beforeEach, describe, expect, it } from 'vitest';
+import { runMix } from '../../../bench/counting/mix.js';
+import { seedMathRandom } from '../../support/random.js';
 
-describe.each(Object.keys(WORKLOADS))('%s, with a mishap in one call of eight', (workload) => {
-  it.each([1, 2])('is counted a little high where billing stops at a cut (seed %i)', async (seed) => {
-    const { countedUsd, billedUsd, budgetUsd } = await runMix({
-      workload,
-      seed,
-      finishesDropped: false,
-      share: 1 / 8,
-    });
-    expect(countedUsd / billedUsd).toBeGreaterThanOrEqual(1);
-    expect(countedUsd / billedUsd).toBeLessThanOrEqual(1.25);
-    expect(billedUsd).toBeLessThanOrEqual(budgetUsd);
-    expect(billedUsd).toBeGreaterThanOrEqual(0.8 * budgetUsd);
-  });
+// Each budget pays for a few hundred calls. `npm run bench:counting` has larger ones, and more seeds. To be spent to
+// four fifths, a budget must be many times one call's hold, which for the agent is large.
+const BUDGETS = [
+  { workload: 'chat', finishedUsd: 2, cutUsd: 2 },
+  { workload: 'agent', finishedUsd: 10, cutUsd: 30 },
+  { workload: 'reasoning', finishedUsd: 5, cutUsd: 5 },
+];
 
-  it('is counted closely where dropped calls are finished and billed', async () => {
-    const { countedUsd, billedUsd } = await runMix({
-      workload,
-      seed: 3,
-      finishesDropped: true,
-      share: 1 / 8,
+beforeEach(seedMathRandom);
+
+describe.each(BUDGETS)(
+  '$workload, with a mishap in one call of eight',
+  ({ workload, cutUsd, finishedUsd }) => {
+    const mix = { workload, share: 1 / 8 };
+
+    it.each([1, 2])('is counted a little high where billing stops at a cut (seed %i)', async (seed) => {
+      const { countedUsd, billedUsd } = await runMix({
+        ...mix,
+        seed,
+        budgetUsd: cutUsd,
+        finishesDropped: false,
+      });
+      expect(countedUsd / billedUsd).toBeGreaterThanOrEqual(1);
+      expect(countedUsd / billedUsd).toBeLessThanOrEqual(1.25);
+      expect(billedUsd).toBeLessThanOrEqual(cutUsd);
+      expect(billedUsd).toBeGreaterThanOrEqual(0.8 * cutUsd);
     });
-    expect(countedUsd / billedUsd).toBeGreaterThanOrEqual(0.9);
-    expect(countedUsd / billedUsd).toBeLessThanOrEqual(1.25);
-  });
-});
+
+    it('is counted closely where dropped calls are finished and billed', async () => {
+      const { countedUsd, billedUsd } = await runMix({
+        ...mix,
+        seed: 3,
+        budgetUsd: finishedUsd,
+        finishesDropped: true,
+      });
+      expect(countedUsd / billedUsd).toBeGreaterThanOrEqual(0.9);
+      expect(countedUsd / billedUsd).toBeLessThanOrEqual(1.25);
+    });
+  },
+);

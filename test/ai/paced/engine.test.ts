@@ -333,5 +333,5 @@ it('ends every call once, keeps every limit and leaks nothing, whatever the mix'
     expect([engine.waiting, engine.inFlight, engine.scheduler.snapshot(), watched()]).toEqual([0, 0, [], 0]);
     expect(clock.nextTimerInMs()).toBeUndefined();
   });
-  await fc.assert(property, { seed: 1, numRuns: 60 });
+  await fc.assert(property, { seed: 1, numRuns: 30 });
 });

@@ -1,6 +1,5 @@
 // A serverless host may freeze the process as soon as the caller is done, so the charge must be stored by then.
-import { mkdtempSync, rmSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+
 import { join } from 'node:path';
 import Anthropic from '@anthropic-ai/sdk';
 import OpenAI from 'openai';
@@ -10,6 +9,7 @@ import { redisStore } from 'tokenweir/redis';
 import { sqliteStore } from 'tokenweir/sqlite';
 import { createSandbox } from 'tokenweir/testing';
 import { describe, expect, it, onTestFinished } from 'vitest';
+import { tempFolder } from '../../support/folder.js';
 import { describeRedis, startRedis } from '../../support/redis.js';
 import { CHAT_URL, chatInit, rig } from './rig.js';
 
@@ -93,8 +93,7 @@ async function expectStoredAtEachEnding(real) {
 }
 
 it('has stored the charge in SQLite by the time that the caller is done', async () => {
-  const folder = mkdtempSync(join(tmpdir(), 'tokenweir-'));
-  onTestFinished(() => rmSync(folder, { recursive: true }));
+  const folder = tempFolder();
   await expectStoredAtEachEnding(sqliteStore({ path: join(folder, 'usage.db') }));
 });
 

@@ -1,11 +1,10 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
-import { mkdtempSync, rmSync } from 'node:fs';
-import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { budget, concurrency, memoryStore, slidingWindow, tokenBucket } from 'tokenweir';
 import { pacedFetch } from 'tokenweir/ai';
 import { sqliteStore } from 'tokenweir/sqlite';
 import { describe, expect, it, onTestFinished } from 'vitest';
+import { tempFolder } from '../../support/folder.js';
 import { CHAT_URL, chatInit, countBy, rig } from './rig.js';
 
 const prices = { '*': { input: 2, output: 8 } };
@@ -79,11 +78,11 @@ describe('a large call under a budget', () => {
 });
 
 it("wakes a call that waits behind a dead process's holds", async () => {
-  const folder = mkdtempSync(join(tmpdir(), 'tokenweir-'));
+  const folder = tempFolder();
   const [dead, live] = [1, 2].map(() =>
     sqliteStore({ path: join(folder, 'spend.db'), timeout: '30s' }, { leaseMs: 1000 }),
   );
-  onTestFinished(() => live.close().then(() => rmSync(folder, { recursive: true })));
+  onTestFinished(() => live.close());
   const options = { prices, limits: { spend: budget({ limit: 1 }) } };
   const init = chatInit({ max_tokens: 100_000 });
   const controller = new AbortController();

@@ -1,5 +1,6 @@
 import { startSandbox } from 'tokenweir/testing';
 import { afterAll, expect, it, vi } from 'vitest';
+import { until } from '../../support/until.js';
 
 const sandbox = await startSandbox({ firstTokenMs: 0, perTokenMs: 0, tokensPerChunk: 500 });
 afterAll(() => sandbox.close());
@@ -65,7 +66,7 @@ it('renews a paid plan on its billing date, and charges a stopped answer less th
   const { remainingUsd, renewsAtMs } = await balance('bo');
   expect(new Date(renewsAtMs).getUTCDate()).toBe(17);
   stop.abort();
-  await vi.waitFor(async () => expect((await balance('bo')).remainingUsd).toBeGreaterThan(remainingUsd));
+  await until(async () => expect((await balance('bo')).remainingUsd).toBeGreaterThan(remainingUsd));
   expect((await balance('bo')).remainingUsd).toBeLessThan(0.2);
 });
 
