@@ -7,8 +7,19 @@ export interface TextSize {
   maxTokens: number;
 }
 
+/** How far the walk through one text has got. */
+interface Walk {
+  /** In hundredths of a token. */
+  cost: number;
+  words: number;
+  /** How many lower-case letters in a row have followed another. */
+  letters: number;
+  previous: number;
+}
+
 const [LOWER, UPPER, DIGIT, SPACE, BREAK, MARK, OTHER] = [0, 1, 2, 3, 4, 5, 6] as const;
 const ASCII = 128;
+const LINE_FEED = 0x0a;
 
 const ASCII_KINDS = Uint8Array.from({ length: ASCII }, (_, code) => {
   const char = String.fromCharCode(code);
@@ -33,18 +44,19 @@ const ASCII_COSTS = [
 ];
 
 /**
- * All that there is to know of a character after a kind of character, at `kind << 7 | code`. The low byte is its cost,
- * bit 8 says that it starts a word, and bit 9 that it continues one. So the loop below counts with no branch to mispredict.
+ * For each kind of character, what each ASCII character after it does. The low byte is its cost, bit 8 says that it
+ * starts a word, and bit 9 that it continues one. So the loop below counts with no branch to mispredict.
  */
-const STEPS = Uint16Array.from(
-  ASCII_COSTS.flatMap((costs, previous) =>
-    Array.from(ASCII_KINDS, (kind) => {
-      const startsWord = previous === SPACE && kind <= UPPER;
-      const continuesWord = previous === LOWER && kind === LOWER;
-      return (costs[kind] as number) | (Number(startsWord) << 8) | (Number(continuesWord) << 9);
-    }),
-  ),
+const STEPS_BY_KIND = ASCII_COSTS.map((costs, previous) =>
+  Uint16Array.from(ASCII_KINDS, (kind) => {
+    const startsWord = previous === SPACE && kind <= UPPER;
+    const continuesWord = previous === LOWER && kind === LOWER;
+    return (costs[kind] as number) | (Number(startsWord) << 8) | (Number(continuesWord) << 9);
+  }),
 );
+/** The same for each pair of characters, at `previous << 7 | code`. Any character outside ASCII is `0x80`. */
+const STEPS = new Uint16Array((ASCII + 1) * ASCII);
+for (const [code, kind] of [...ASCII_KINDS, OTHER].entries()) STEPS.set(STEPS_BY_KIND[kind] as Uint16Array, code << 7);
 
 /** Hundredths of a token for a character outside ASCII, by the script that its first two bytes show. */
 function scriptCost(first: number, second: number): number {
@@ -78,37 +90,42 @@ function encodePiece(text: string): { read: number; written: number } {
  * both stand alone, which gives the upper bound.
  */
 export function addText(size: TextSize, text: string): void {
-  // Once bundled, a module's constants are loaded afresh at each use, so the loop has only locals and literals.
-  const steps = STEPS;
-  const kinds = ASCII_KINDS;
-  const utf8 = piece;
-  let cost = 0;
+  const walk = { cost: 0, words: 0, letters: 0, previous: LINE_FEED };
   let bytes = 0;
-  let words = 0;
-  let letters = 0;
-  let previous: number = BREAK;
   for (let rest = text; rest !== ''; ) {
     const { read, written } = encodePiece(rest);
+    walkBytes(walk, piece, written, STEPS);
     rest = rest.slice(read);
     bytes += written;
-    for (let at = 0, end = written | 0; at < end; at++) {
-      const byte = utf8[at] as number;
-      if (byte >= 0x80) {
-        cost += scriptCost(byte, utf8[at + 1] as number);
-        at += byte < 0xe0 ? 1 : byte < 0xf0 ? 2 : 3;
-        previous = OTHER;
-        continue;
-      }
+  }
+  size.likelyTokens += walk.cost / 100;
+  size.utf8Bytes += bytes;
+  size.maxTokens += bytes - walk.words;
+}
+
+/** Once bundled, a module's constants are loaded afresh at each use, so this loop has only arguments and literals. */
+function walkBytes(walk: Walk, utf8: Uint8Array, length: number, steps: Uint16Array): void {
+  let letters = walk.letters | 0;
+  let previous = walk.previous | 0;
+  let cost = 0;
+  let words = 0;
+  for (let at = 0; at < length; at++) {
+    const byte = utf8[at] as number;
+    if (byte < 0x80) {
       const step = steps[(previous << 7) | byte] as number;
-      cost += step & 0xff;
-      words += (step >> 8) & 1;
-      letters = (letters + 1) * (step >> 9);
+      cost = (cost + (step & 0xff)) | 0;
+      words = (words + ((step >> 8) & 1)) | 0;
+      letters = (letters + 1) & ((step << 22) >> 31);
       // Letters past ten in a row are no common word, and take a token for every four.
-      if (letters >= 10) cost += 22;
-      previous = kinds[byte] as number;
+      if (letters >= 10) cost = (cost + 22) | 0;
+      previous = byte;
+    } else if (byte >= 0xc0) {
+      cost = (cost + scriptCost(byte, utf8[at + 1] as number)) | 0;
+      previous = 0x80;
     }
   }
-  size.likelyTokens += cost / 100;
-  size.utf8Bytes += bytes;
-  size.maxTokens += bytes - words;
+  walk.cost += cost;
+  walk.words += words;
+  walk.letters = letters;
+  walk.previous = previous;
 }
