@@ -9,7 +9,7 @@ export function memoized<Answer>(compute: (name: string) => Answer): (name: stri
   // An answer is wrapped because the cache cannot hold `undefined`.
   const answers = new LRUCache<string, { answer: Answer }>({ max: MAX_REMEMBERED });
   return (name) => {
-    const known = answers.get(name);
+    const known = answers.peek(name);
     if (known) return known.answer;
     const answer = compute(name);
     if (name.length <= LONGEST_REMEMBERED) answers.set(name, { answer });

@@ -26,7 +26,7 @@ export type { PriceTable, UserPrice } from './cost/types.js';
 export { RATE_FIELDS } from './cost/user-price.js';
 export type { LearnedLimit } from './learn/types.js';
 export { isAlwaysMetered } from './protocol/apis/apis.js';
-export { CREDENTIAL_HEADERS, credentialOf } from './protocol/credential.js';
+export { CREDENTIAL_HEADERS, credentialsOf } from './protocol/credential.js';
 export { readForm } from './protocol/form.js';
 export { header } from './protocol/header-values.js';
 export { listOf, MAX_DEPTH, objectOf, structureProblem, textOf } from './protocol/json.js';

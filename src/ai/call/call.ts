@@ -98,7 +98,7 @@ export class Call implements Linked {
     this.services = services;
     this.transport = transport;
     this.payload = new Payload(spec);
-    this.conversation = conversationOf(spec.request, JSON.stringify([tenant, user]), destinations.length > 1);
+    this.conversation = conversationOf(spec.request, [tenant, user], destinations.length > 1);
     this.newState = spec.newState;
     this.isOwnPoll = spec.isOwnPoll ?? false;
     this.ignoresShouldRetry = spec.ignoresShouldRetry ?? false;

@@ -9,12 +9,10 @@ export const CREDENTIAL_HEADERS: readonly string[] = [
   'x-goog-api-key',
 ];
 
-/** The key that a request carries, in any SDK's header or in `?key=`. */
-export function credentialOf(url: string, headers: HeaderRecord): string | undefined {
-  for (const name of CREDENTIAL_HEADERS) {
-    const key = header(headers, name)?.replace(/^bearer(?:\s+|$)/i, '');
-    if (key) return key;
-  }
+/** The keys that a request carries, in any SDK's header and then in `?key=`. Some clients fill two headers. */
+export function credentialsOf(url: string, headers: HeaderRecord): string[] {
+  const keys = CREDENTIAL_HEADERS.map((name) => header(headers, name)?.replace(/^bearer(?:\s+|$)/i, ''));
   const queryAt = url.indexOf('?');
-  return queryAt < 0 ? undefined : new URLSearchParams(url.slice(queryAt)).get('key') || undefined;
+  if (queryAt >= 0) keys.push(new URLSearchParams(url.slice(queryAt)).get('key') ?? undefined);
+  return keys.filter((key): key is string => Boolean(key));
 }

@@ -15,7 +15,7 @@ const UNIT_MS: Readonly<Record<string, number>> = {
   d: DAY_MS,
 };
 const DURATION = /^(?:\d{1,12}(?:\.\d{1,12})?(?:[nuµm]s|[smhd])){1,4}$/;
-const DURATION_PART = /[\d.]+[^\d.]+/g;
+const DURATION_PART = /([\d.]+)([^\d.]+)/g;
 const DATE = /^(?:\d{4}-\d\d-\d\dT\d\d:\d\d|[a-z]{3,9},? [\w -]{6,12} \d\d:\d\d:\d\d)/i;
 const ZONE = /(?:z|gmt|utc|[+-]\d\d:?\d\d)$/i;
 
@@ -34,9 +34,8 @@ export function decimal(text: string | undefined): number | undefined {
 export function goDurationMs(text: string): number | undefined {
   if (!DURATION.test(text)) return undefined;
   let totalMs = 0;
-  for (const part of text.match(DURATION_PART) ?? []) {
-    totalMs += Number.parseFloat(part) * (UNIT_MS[part.replace(/^[\d.]+/, '')] ?? 0);
-  }
+  for (let part = DURATION_PART.exec(text); part; part = DURATION_PART.exec(text))
+    totalMs += Number(part[1]) * (UNIT_MS[part[2] as string] ?? 0);
   return plausibleMs(totalMs);
 }
 

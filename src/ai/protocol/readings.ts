@@ -56,6 +56,8 @@ const meaningOf = memoized((key): { anthropic: boolean; name: string; field: Fie
   return groups && { anthropic, name: groups.name ?? '', field: groups.field as Field };
 });
 
+const unitAndPeriodIn = memoized((name) => ({ unit: name === '' ? 'requests' : unitIn(name), periodMs: periodMsIn(name) }) as const);
+
 function groupFields(headers: HeaderRecord): Map<string, Fields> {
   const byName = new Map<string, Fields>();
   for (const key in headers) {
@@ -86,7 +88,7 @@ function repeatsOtherLimits({ limit }: Fields, byName: ReadonlyMap<string, Field
 }
 
 function readFields(name: string, fields: Fields, headers: HeaderRecord, nowMs: number): Reading | undefined {
-  const unit = name === '' ? 'requests' : unitIn(name);
+  const { unit, periodMs } = unitAndPeriodIn(name);
   if (unit === undefined) return undefined;
   const reading = readingOf({
     dimension: name || 'requests',
@@ -97,7 +99,7 @@ function readFields(name: string, fields: Fields, headers: HeaderRecord, nowMs: 
     rounding: fields.anthropic && unit !== 'requests' ? ANTHROPIC_TOKEN_ROUNDING : 1,
     windowMs: fields.anthropic
       ? MINUTE_MS
-      : (periodMsIn(name) ?? (decimal(fields.renewalperiod) ?? 0) * 1000),
+      : (periodMs ?? (decimal(fields.renewalperiod) ?? 0) * 1000),
     refill: fields.anthropic ? 'continuous' : 'unknown',
     charged: unit === 'tokens' ? decimal(header(headers, 'x-ratelimit-tokens-query-cost')) : undefined,
   });

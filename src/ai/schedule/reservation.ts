@@ -23,7 +23,9 @@ export class Reservation {
 
   /** The limits that callers are told of, as the leases found them. */
   get limits(): OwnLimit[] {
-    return this.leases.flatMap((lease) => lease.limits?.() ?? []);
+    const limits: OwnLimit[] = [];
+    for (const lease of this.leases) if (lease.limits) limits.push(...lease.limits());
+    return limits;
   }
 
   /** Moves the leases at these gates to a reservation of their own. */

@@ -3,7 +3,7 @@ import { sha256 } from '@noble/hashes/sha2.js';
 import { bytesToHex } from '@noble/hashes/utils.js';
 import { memoized } from '../../memo.js';
 import { decode, encode, fromBase64, fromLatin1 } from '../protocol/bytes.js';
-import { credentialOf } from '../protocol/credential.js';
+import { credentialsOf } from '../protocol/credential.js';
 import { header } from '../protocol/header-values.js';
 import { objectOf, parseJson } from '../protocol/json.js';
 import type { HeaderRecord } from '../protocol/types.js';
@@ -42,7 +42,7 @@ export function accountOf(origin: string, owner: string, headers: HeaderRecord):
 
 /** The account of a request that carries its own credential. */
 export function callersAccount(origin: string, url: string, headers: HeaderRecord): Account {
-  return accountOf(origin, lastingPart(credentialOf(url, headers) ?? '', url), headers);
+  return accountOf(origin, lastingPart(credentialsOf(url, headers)[0] ?? '', url), headers);
 }
 
 /** What stays the same when a request is signed anew, or a token is renewed. Of a plain key that is all of it. */

@@ -51,7 +51,7 @@ export interface CachedPrompt {
 /** `undefined` for a prompt that is not worth following. `owner` keeps apart the conversations of different users. */
 export function conversationOf(
   request: AiRequest,
-  owner: string,
+  owner: readonly string[],
   isPooled: boolean,
 ): Conversation | undefined {
   const tokens = request.estimate.inputTokens;
@@ -73,14 +73,15 @@ export function conversationOf(
     }
     if (typeof value !== 'object' || value === null) return '';
     let text = '';
-    for (const [field, inner] of Object.entries(value)) if (!NOT_CONTENT.has(field)) text += sample(inner);
+    for (const field in value) if (!NOT_CONTENT.has(field)) text += sample(Reflect.get(value, field));
     return text;
   };
   sample([system, instructions, systemInstruction]);
   const turns = listOf(messages ?? input ?? contents);
   if (turns.length > MAX_MESSAGES) return undefined;
   // The owner stands outside the hash, so that nobody can craft a prompt that has another's mark.
-  const markOf = (hash: number): string => `${shortHash(owner)} ${hash}`;
+  const ownerHash = shortHash(JSON.stringify(owner));
+  const markOf = (hash: number): string => `${ownerHash} ${hash}`;
   let prefix = hashOf(longest);
   const prefixes = turns.map((turn) => (prefix = hashOf(`${prefix} ${sample(turn)}`)));
   const firstAnswer = turns.findIndex((turn) =>

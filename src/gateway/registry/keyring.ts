@@ -1,4 +1,4 @@
-import { CREDENTIAL_HEADERS, credentialOf, type HeaderRecord, RefusalError } from '../../ai/gateway.js';
+import { credentialsOf, type HeaderRecord, RefusalError } from '../../ai/gateway.js';
 import type { Config } from '../config/schema.js';
 import { type IssuedKey, type IssuedKeys, looksIssued } from './issued-keys.js';
 import { hashInFile, hashOf } from './key-hash.js';
@@ -61,7 +61,7 @@ export class Keyring {
 
   /** Throws a `RefusalError` unless the request has a key that may call now. */
   identify(url: string, headers: HeaderRecord): Identity {
-    const identity = this.#config.hasTenants ? this.#find(keysIn(url, headers)) : undefined;
+    const identity = this.#config.hasTenants ? this.#find(credentialsOf(url, headers)) : undefined;
     if (identity) return identity;
     const { guest } = this.#keyless;
     if (guest) return { tenant: guest, member: undefined, key: '' };
@@ -78,7 +78,7 @@ export class Keyring {
    */
   catchUp(url: string, headers: HeaderRecord): Promise<void> | undefined {
     const isNew = (key: string): boolean => looksIssued(key) && !this.#holderOf(hashOf(key));
-    if (!this.#config.hasTenants || !keysIn(url, headers).some(isNew)) return undefined;
+    if (!this.#config.hasTenants || !credentialsOf(url, headers).some(isNew)) return undefined;
     return this.#issued.refreshForUnknownKey().catch(() => {
       throw new RefusalError(503, 'STORE_UNAVAILABLE', 'The store is down, so this key cannot be checked');
     });
@@ -86,7 +86,7 @@ export class Keyring {
 
   /** Who is asking for a report. Only a Bearer token counts, since a key in a URL gets into logs and histories. */
   viewer({ authorization }: HeaderRecord): Viewer {
-    const keys = keysIn('', { authorization });
+    const keys = credentialsOf('', { authorization });
     const viewer = keys[0] && (this.#roles.get(hashOf(keys[0])) ?? this.#find(keys));
     if (viewer) return viewer;
     if (this.#roles.size === 0 && this.#keyless.trustsEveryone) return 'reader';
@@ -151,10 +151,4 @@ function expiryMsOf(holder: KeyHolder): number {
     memberConfigOf(holder)?.expires ?? Infinity,
     holder.issued?.expiresAtMs ?? Infinity,
   );
-}
-
-/** Some clients fill two headers, so each is tried. */
-function keysIn(url: string, headers: HeaderRecord): string[] {
-  const keys = CREDENTIAL_HEADERS.map((name) => headers[name] && credentialOf('', { [name]: headers[name] }));
-  return [...keys, credentialOf(url, {})].filter((key) => !!key) as string[];
 }

@@ -312,6 +312,9 @@ export class Reporter {
     metrics.add(record, entry.upstream ?? '', model);
     activity.add(record, entry.tenant, tokens);
     traces?.add(entry, record);
+    // A spread in the middle of the line would make it twice as costly.
+    const { usd, estimatedUsd, unpriced } = dollarsOf(record);
+    const { waitedFor, attemptDetails } = historyOf(record, entry.arrivedAtMs);
     log({
       level: 'info',
       time: logTime(entry.arrivedAtMs),
@@ -334,14 +337,17 @@ export class Reporter {
       outputTokens,
       cachedTokens: record.usage.cacheReadTokens,
       estimatedInputTokens: wasServed ? undefined : entry.estimatedInputTokens,
-      ...dollarsOf(record),
+      usd,
+      estimatedUsd,
+      unpriced,
       estimated: record.estimated || undefined,
       cutShortAt: record.cutShortAt,
       waitedMs: Math.round(record.waitedMs),
       durationMs: Math.round(record.durationMs),
       attempts: record.attempts,
       throttled: record.throttled || undefined,
-      ...historyOf(record, entry.arrivedAtMs),
+      waitedFor,
+      attemptDetails,
       msg: 'call',
     });
   }

@@ -75,15 +75,8 @@ export function noCounts(): Counts {
 export function countsOf(charge: Charge, requests: number): Counts {
   const { usage, usd, estimatedUsd, unpriced = false } = charge;
   const { inputTokens, outputTokens } = limitTokens(usage);
-  const amounts = [
-    requests,
-    inputTokens,
-    outputTokens,
-    usage.cacheReadTokens,
-    usd * NANOS,
-    estimatedUsd * NANOS,
-  ];
-  return [...amounts.map(Math.round), Number(unpriced)] as Counts;
+  const { round } = Math;
+  return [requests, round(inputTokens), round(outputTokens), round(usage.cacheReadTokens), round(usd * NANOS), round(estimatedUsd * NANOS), Number(unpriced)];
 }
 
 export function addCounts(sum: Counts, counts: Counts, sign: 1 | -1 = 1): void {

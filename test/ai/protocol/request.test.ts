@@ -1,5 +1,5 @@
 import { describe, expect, it } from 'vitest';
-import { credentialOf } from '../../../src/ai/protocol/credential.js';
+import { credentialsOf } from '../../../src/ai/protocol/credential.js';
 import { modelsOf, readRequest } from '../../../src/ai/protocol/request.js';
 import { CHAT, chat, claude, GENERATE, HELLO, MESSAGES, post, RESPONSES, rewritten } from './support.js';
 
@@ -194,12 +194,12 @@ it.each([
 });
 
 it('finds a credential wherever an SDK puts it', () => {
-  expect(credentialOf('/', { authorization: 'bearer  k' })).toBe('k');
+  expect(credentialsOf('/', { authorization: 'bearer  k' })).toEqual(['k']);
   for (const name of ['x-api-key', 'api-key', 'x-goog-api-key']) {
-    expect(credentialOf('/', { authorization: 'Bearer', [name]: 'k' })).toBe('k');
+    expect(credentialsOf('/', { authorization: 'Bearer', [name]: 'k' })).toEqual(['k']);
   }
-  expect(credentialOf('/x?alt=sse&key=k%2B', {})).toBe('k+');
-  expect(credentialOf('/x', {})).toBeUndefined();
+  expect(credentialsOf('/x?alt=sse&key=k%2B', {})).toEqual(['k+']);
+  expect(credentialsOf('/x', {})).toEqual([]);
 });
 
 describe('rewrites', () => {
