@@ -2,7 +2,7 @@
 
 export { Engine } from './call/engine.js';
 export { CAUSE_WORDS } from './call/health-changes.js';
-export { LEAST_TELLING_KEY_LENGTH, maskingSecrets } from './call/key-mask.js';
+export { maskingSecrets, SHORTEST_SOUGHT_KEY } from './call/key-mask.js';
 export { repeatabilityOf } from './call/repeat-safety.js';
 export { ignoresShouldRetry } from './call/repeats.js';
 export { DEFAULT_RETRY } from './call/retry.js';

@@ -45,8 +45,9 @@ export interface GatewayOptions {
 
 /** A thousand callers may connect at once, and Node's default would drop half of them. */
 const CONNECTION_BACKLOG = 8192;
-/** For a request to arrive. Nothing here bounds its wait or its answer. */
+/** The longest time in which a request may arrive. It does not bound the call's wait or its answer. */
 const UPLOAD_TIMEOUT_MS = 600_000;
+/** At the exit, callers get this long after `drainTimeout` to read the ends of their answers. */
 const LAST_BYTES_MS = 1000;
 /** At the exit, a connection that has just been made gets this long to begin its request. */
 const FIRST_BYTES_MS = 250;

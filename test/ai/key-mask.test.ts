@@ -1,3 +1,4 @@
+import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { maskingSecrets } from '../../src/ai/call/key-mask.js';
 
@@ -46,4 +47,19 @@ test('a short key and the words of headers stay in what a model wrote, and in a 
   expect(relay('ollama', [answer], { headers }).join('')).toBe(answer);
   const file = '{"error":"ollama"}';
   expect(relay('ollama', [file], { type: 'application/octet-stream' }).join('')).toBe(file);
+});
+
+test('a key is blanked among near misses of it, however they are split', () => {
+  const key = 'abab-abab-abab-ab';
+  const piece = fc.oneof(
+    fc.nat(key.length).map((end) => key.slice(0, end)),
+    fc.constantFrom(key, ' '),
+  );
+  const bodies = fc.array(piece).map((pieces) => pieces.join(''));
+  fc.assert(
+    fc.property(bodies, fc.nat(100), (body, at) => {
+      expect(relay(key, [body.slice(0, at), body.slice(at)]).join('')).toBe(body.replaceAll(key, stars(key)));
+    }),
+    { seed: 1 },
+  );
 });

@@ -1,3 +1,6 @@
+// Decides when and where a call may be sent. A gate is one set of limits, and a lease is a gate's permission for one
+// call. A call first takes the leases of its tenant and user, called its entry. Then, for each attempt, it takes those
+// of one destination. A backlog is the calls that were already waiting when an outage began.
 import { type Refusal, RefusalError } from '../protocol/refusal.js';
 import type { Gate } from '../schedule/gate.js';
 import type { QueuedCall } from '../schedule/gate-queue.js';
@@ -5,9 +8,8 @@ import { Reservation } from '../schedule/reservation.js';
 import type { Late, StillWaiting, WaitResult } from '../schedule/wait.js';
 import type { Outage } from '../upstream/health.js';
 import { Call, type Stop } from './call.js';
-import { BACKLOG_PATIENCE_MS, type Choice, choose, type Preferences } from './choice.js';
+import { type Choice, choose, LONGEST_BACKLOG_WAIT_MS, type Preferences } from './choice.js';
 import {
-  behind,
   budgetsOf,
   fitTo,
   immediateRefusal,
@@ -15,6 +17,7 @@ import {
   optionAt,
   refusalForSpend,
   refusalNow,
+  withGates,
 } from './option.js';
 import { totalBackoffMs } from './retry.js';
 import type { Services } from './services.js';
@@ -34,11 +37,11 @@ export interface Exhausted {
 }
 
 /** After a 402, a tenant's calls are checked against its budgets for this long before they may join any line. */
-const SCREENED_FOR_MS = 60_000;
-/** A call that began to wait less than this before an outage came with its first victims, and is no backlog. */
+const CHECKS_BUDGET_FIRST_MS = 60_000;
+/** A call is part of a backlog only if it began to wait at least this long before the outage. */
 const BACKLOG_HEAD_START_MS = 100;
 
-/** One member's spent budget must not have all their colleagues' calls screened. */
+/** Who was refused with a 402. It is the member where there is one, so that their colleagues' calls are not slowed. */
 export function payerOf({ tenant, member }: Placement): string {
   return member === undefined ? tenant : `${tenant}\n${member}`;
 }
@@ -55,18 +58,20 @@ export class Admission {
   readonly #preferences: Preferences;
   #options: readonly Option[] = [];
   #settingsVersion: number;
+  /** The leases of its tenant and user, which last for all attempts. */
   #entry: Reservation | undefined;
-  /** Its latest stay in line, and the money that it holds meanwhile. */
+  /** Its latest place in line, and any budget leases that it holds while it waits there. */
   #queued: QueuedCall | undefined;
   #money: Reservation | undefined;
   #refusal: Refusal | undefined;
+  /** Whether it has stood in line before, and so takes its old place again. */
   #isReturning = false;
   /** The gate and attempt of the last `wait` event, which is not repeated when the call only changes its line. */
   #lastWait = '';
   /** In wall time, like an outage's start. */
   #waitingSinceMs = Infinity;
   /** In steady time: when it first failed, or found every destination down. */
-  #troubleSinceMs = Infinity;
+  #failingSinceMs = Infinity;
 
   constructor(call: Call) {
     const { clock, prompts, settingsVersion } = call.services;
@@ -97,7 +102,7 @@ export class Admission {
       const choice = choose(this.#options, this.#preferences, scheduler, nowMs);
       if (!choice || (choice.outage && nowMs >= givesUpAtMs))
         return { kind: 'exhausted', refusal: this.#refusal, outage: choice?.outage };
-      givesUpAtMs = choice.outage ? this.#endOfPatienceMs(choice.outage) : Infinity;
+      givesUpAtMs = choice.outage ? this.#givesUpAtMs(choice.outage) : Infinity;
 
       const recheckAtMs = Math.min(choice.recheckAtMs, givesUpAtMs);
       let result = await this.#waitFor(choice, recheckAtMs);
@@ -149,7 +154,7 @@ export class Admission {
 
   /** Hears that an attempt failed and another may follow. */
   noteFailure(): void {
-    this.#troubleSinceMs = Math.min(this.#troubleSinceMs, this.#call.services.clock.steadyNow());
+    this.#failingSinceMs = Math.min(this.#failingSinceMs, this.#call.services.clock.steadyNow());
     this.#preferences.cached = this.#refusal = undefined;
     this.#isReturning = true;
   }
@@ -200,12 +205,12 @@ export class Admission {
     }
     // In line, the calls of a tenant with no money left would take turn after turn only to be refused.
     const refusedAtMs = services.overBudgetAtMs.get(payerOf(placement)) ?? -Infinity;
-    const screen = (): Promise<void> => {
+    const checkBudget = (): Promise<void> => {
       this.#resolveOptions();
       return this.#stopIfOverBudget();
     };
-    if (services.clock.steadyNow() - refusedAtMs < SCREENED_FOR_MS)
-      steps.push(size ? size.then(screen) : screen());
+    if (services.clock.steadyNow() - refusedAtMs < CHECKS_BUDGET_FIRST_MS)
+      steps.push(size ? size.then(checkBudget) : checkBudget());
     return steps.length > 0 ? Promise.all(steps) : undefined;
   }
 
@@ -257,7 +262,7 @@ export class Admission {
     this.#refusal = refusal;
   }
 
-  /** The call would be late for the destinations that it preferred. */
+  /** Opens more destinations to a call that would be late for those that it preferred. */
   #widen(narrowedBy: 'cache' | 'fallback', { refusal }: Late): void {
     const preferences = this.#preferences;
     if (narrowedBy === 'fallback') preferences.fallbackAtMs = 0;
@@ -266,13 +271,13 @@ export class Admission {
   }
 
   /** A backlog waits out ten minutes of an outage. Any other call waits for as long as its retries would take. */
-  #endOfPatienceMs(outage: Outage): number {
+  #givesUpAtMs(outage: Outage): number {
     const { placement, services } = this.#call;
     const nowMs = services.clock.steadyNow();
-    this.#troubleSinceMs = Math.min(this.#troubleSinceMs, nowMs);
+    this.#failingSinceMs = Math.min(this.#failingSinceMs, nowMs);
     if (this.isBacklog(outage))
-      return nowMs + outage.sinceMs + outage.failureMs + BACKLOG_PATIENCE_MS - services.clock.now();
-    return this.#troubleSinceMs + totalBackoffMs(placement.policy.retry);
+      return nowMs + outage.sinceMs + outage.failureMs + LONGEST_BACKLOG_WAIT_MS - services.clock.now();
+    return this.#failingSinceMs + totalBackoffMs(placement.policy.retry);
   }
 
   #waitFor({ options, narrowed }: Choice, recheckAtMs: number): Promise<WaitResult> {
@@ -291,13 +296,13 @@ export class Admission {
   async #enter(options: readonly Option[], recheckAtMs: number): Promise<WaitResult> {
     const { scheduler, clock } = this.#call.services;
     const gates = this.#entryGates;
-    const whole = options.map((option) => behind(option, gates.concat(option.gates)));
+    const whole = options.map((option) => withGates(option, gates.concat(option.gates)));
     if (!whole.some((option) => scheduler.isContested(option.gates))) {
       const result = await this.#wait(whole, clock.steadyNow(), Infinity);
       if (result.kind === 'granted') this.#entry = result.reservation.split(gates);
       if (result.kind !== 'late' && result.kind !== 'starved') return result;
     }
-    const result = await this.#wait([behind(options[0] as Option, gates)], Infinity, recheckAtMs);
+    const result = await this.#wait([withGates(options[0] as Option, gates)], Infinity, recheckAtMs);
     if (result.kind !== 'granted') return result;
     this.#entry = result.reservation;
     // Time has passed, so the destinations are chosen again, and the wait for them starts now.
@@ -316,7 +321,7 @@ export class Admission {
     recheckAtMs: number,
   ): Promise<WaitResult> {
     const part = (isMoney: boolean): Option[] => [
-      behind(
+      withGates(
         option,
         option.gates.filter(({ kind }) => (kind === 'budgets') === isMoney),
       ),

@@ -8,7 +8,7 @@ import { classify, classifyEmbedded, LONG_WAIT_MS } from '../protocol/outcome.js
 import { limitsOfTier, readLimits } from '../protocol/readings.js';
 import type { Refusal } from '../protocol/refusal.js';
 import { tapBody } from '../protocol/tap.js';
-import { type Changes, NO_CHANGES, undoing } from '../protocol/tolerance.js';
+import { type Changes, NO_CHANGES, rollbackFor } from '../protocol/tolerance.js';
 import type { BodyTap, HeaderRecord, Outcome, Reading } from '../protocol/types.js';
 import { organizationOf } from '../upstream/account.js';
 import type { OutageCause, SendRecord } from '../upstream/health.js';
@@ -20,11 +20,20 @@ import { chargeFor, reachedCap } from './charge.js';
 import { keyCauseOf, noteKey, noteOutage } from './health-changes.js';
 import { errorCode, neverConnected } from './network-errors.js';
 import type { Option } from './option.js';
-import { backoffMs, type Setback } from './retry.js';
+import { backoffMs, type FailureFacts } from './retry.js';
 import type { Receiver } from './types.js';
 
+/**
+ * - `awaitingKey`: the upstream's key is being read.
+ * - `sent`: no headers have come yet.
+ * - `holding`: the answer is kept from the caller, since it may still prove to be an error that can be retried.
+ * - `relaying`: the caller gets the answer as it comes.
+ * - `awaitingUsage`: the caller has left after the last output, and the answer is read only for its usage.
+ */
+type Stage = 'awaitingKey' | 'sent' | 'holding' | 'relaying' | 'awaitingUsage' | 'over';
+
 /** An attempt that failed before anything was relayed: with the provider's error, or with none. */
-export type Failure = Setback & { readonly kind: 'failed' } & (
+export type Failure = FailureFacts & { readonly kind: 'failed' } & (
     | { readonly outcome: Outcome; readonly answer: Answer }
     | { readonly outcome: undefined; readonly refusal: Refusal; readonly isUnsent: boolean }
   );
@@ -55,10 +64,10 @@ const KEY_TIMEOUT_MS = 10_000;
 const LONG_SILENCE_MS = 5000;
 /** An error larger than this is no API's, and is relayed without being read. */
 const LARGEST_ERROR_BYTES = 1024 * 1024;
-/** Events before a stream's content are held this long for an error to retry. Longer, and keep-alives would be no use. */
+/** Events before a stream's content are held back this long, in case an error follows. Callers need its keep-alives. */
 const LONGEST_OPENING_MS = 2000;
 /** After a caller has left at the end of the output, the usage is waited for this long. */
-const LONGEST_READING_ON_MS = 5000;
+const LONGEST_USAGE_WAIT_MS = 5000;
 const WENT_WELL = { kind: 'ok', waitMs: undefined, readings: [] } as const;
 
 /**
@@ -74,7 +83,7 @@ export class Attempt implements Receiver {
   readonly #timeoutMs: number;
   #resolve!: (result: AttemptResult) => void;
   #result: AttemptResult | undefined;
-  #stage: 'keying' | 'sent' | 'holding' | 'relaying' | 'readingOn' | 'over' = 'keying';
+  #stage: Stage = 'awaitingKey';
   #changes: Changes = NO_CHANGES;
   #record: SendRecord | undefined;
   #timer: Timer | undefined;
@@ -89,7 +98,7 @@ export class Attempt implements Receiver {
   #tap: BodyTap | undefined;
   #state: StateRecorder | undefined;
   #kept: Promise<void> | undefined;
-  #hasFlowedAtMs = 0;
+  #lastDataAtMs = 0;
 
   constructor(call: Call, grant: Grant, keep: Keep) {
     this.#call = call;
@@ -137,7 +146,7 @@ export class Attempt implements Receiver {
   }
 
   #send(key: string | undefined): void {
-    if (this.#stage !== 'keying') return;
+    if (this.#stage !== 'awaitingKey') return;
     const call = this.#call;
     const { destination, estimate, request, tolerance } = this.#option;
     this.#stage = 'sent';
@@ -193,12 +202,12 @@ export class Attempt implements Receiver {
 
   onData(chunk: Uint8Array): void {
     if (this.#stage === 'over') return;
-    if (this.#stage === 'readingOn') {
+    if (this.#stage === 'awaitingUsage') {
       this.#tap?.push(chunk);
       if (!this.#isUsageDue) this.#hangUp();
       return;
     }
-    this.#hasFlowedAtMs = this.#clock.steadyNow();
+    this.#lastDataAtMs = this.#clock.steadyNow();
     this.#state?.push(chunk);
     const passed = this.#tap?.push(chunk) ?? chunk;
     this.#receivedBytes += chunk.length;
@@ -224,7 +233,7 @@ export class Attempt implements Receiver {
     }
     if (this.#stage === 'holding') this.#relay();
     if (this.#stage === 'relaying') this.#call.transport.end();
-    if (this.#stage === 'relaying' || this.#stage === 'readingOn') this.#endAsAnswered();
+    if (this.#stage === 'relaying' || this.#stage === 'awaitingUsage') this.#endAsAnswered();
   }
 
   #endAsAnswered(): void {
@@ -243,7 +252,7 @@ export class Attempt implements Receiver {
   }
 
   #onTimer(): void {
-    const leftMs = this.#hasFlowedAtMs + this.#timeoutMs - this.#clock.steadyNow();
+    const leftMs = this.#lastDataAtMs + this.#timeoutMs - this.#clock.steadyNow();
     if (this.#stage === 'relaying' && this.#call.placement.policy.timeoutMs === undefined && leftMs > 0) {
       this.#timer = this.#clock.setTimer(() => this.#onTimer(), leftMs);
       return;
@@ -264,9 +273,9 @@ export class Attempt implements Receiver {
       this.#hangUp();
       return;
     }
-    this.#stage = 'readingOn';
+    this.#stage = 'awaitingUsage';
     this.#timer?.cancel();
-    this.#timer = this.#clock.setTimer(() => this.#hangUp(), LONGEST_READING_ON_MS);
+    this.#timer = this.#clock.setTimer(() => this.#hangUp(), LONGEST_USAGE_WAIT_MS);
     this.#call.transport.fail(stop.reason);
   }
 
@@ -283,13 +292,13 @@ export class Attempt implements Receiver {
   }
 
   #hangUp(): void {
-    const wasSent = this.#stage !== 'keying';
+    const wasSent = this.#stage !== 'awaitingKey';
     // Callers may give up on a member that hangs long before its timeout would show it.
     if (this.#stage === 'sent' && this.#clock.steadyNow() - this.#sentAtMs >= LONG_SILENCE_MS)
       this.#option.health.doubt(this.#record as SendRecord);
     const stop = this.#call.stopped as Stop;
     // Some SDKs cancel every stream at its last event.
-    const isRelayed = this.#stage === 'relaying' || this.#stage === 'readingOn';
+    const isRelayed = this.#stage === 'relaying' || this.#stage === 'awaitingUsage';
     if (isRelayed && stop.kind === 'aborted' && this.#tap?.final) this.#endAsAnswered();
     else this.#end(stop, wasSent ? this.#spend('dropped') : NOTHING_SPENT, 'ok');
     if (wasSent) this.#call.transport.cancel();
@@ -298,7 +307,7 @@ export class Attempt implements Receiver {
   #break(error: unknown, cause: OutageCause, refusal: Refusal): void {
     if (this.#stage === 'over') return;
     const ending = cause === 'timeouts' ? 'dropped' : 'broken';
-    if (this.#stage === 'readingOn') {
+    if (this.#stage === 'awaitingUsage') {
       this.#hangUp();
     } else if (this.#stage === 'relaying') {
       this.#end({ kind: 'broken', error }, this.#spend(ending), 'error');
@@ -308,8 +317,8 @@ export class Attempt implements Receiver {
       this.#option.health.failed(this.#record as SendRecord, cause);
       const isUnsent = !this.#answer && neverConnected(error);
       const spend = isUnsent ? NOTHING_SPENT : this.#spend(ending);
-      const setback = { keyCause: undefined, undoing: undefined, pausedMs: 0 };
-      this.#end({ kind: 'failed', ...setback, outcome: undefined, refusal, isUnsent }, spend, 'error');
+      const facts = { keyCause: undefined, rollback: undefined, pausedMs: 0 };
+      this.#end({ kind: 'failed', ...facts, outcome: undefined, refusal, isUnsent }, spend, 'error');
     }
   }
 
@@ -329,11 +338,11 @@ export class Attempt implements Receiver {
     const { endpoint, destination, history } = this.#option;
     this.#stage = 'relaying';
     this.#openingTimer?.cancel();
-    this.#hasFlowedAtMs = this.#clock.steadyNow();
+    this.#lastDataAtMs = this.#clock.steadyNow();
     endpoint.isThrottling = false;
     if (answer.status < 300) {
       // Only an answer proves it: an error may name the field although the fault lies elsewhere.
-      if (history.undoing?.isGeneral) endpoint.tolerance = history.undoing.tolerance;
+      if (history.rollback?.isGeneral) endpoint.tolerance = history.rollback.tolerance;
       if (destination.member) destination.member.calls++;
       noteKey(this.#call, this.#option, undefined);
     }
@@ -348,16 +357,16 @@ export class Attempt implements Receiver {
   }
 
   #failWithoutKey(detail: string | undefined): void {
-    if (this.#stage !== 'keying') return;
+    if (this.#stage !== 'awaitingKey') return;
     noteKey(this.#call, this.#option, 'keyUnavailable', detail);
     const refusal = {
       status: 502,
       code: 'UPSTREAM_KEY_UNAVAILABLE',
       message: "The upstream's key could not be read.",
     };
-    const setback = { keyCause: 'keyUnavailable', undoing: undefined, pausedMs: 0 } as const;
+    const facts = { keyCause: 'keyUnavailable', rollback: undefined, pausedMs: 0 } as const;
     this.#end(
-      { kind: 'failed', ...setback, outcome: undefined, refusal, isUnsent: true },
+      { kind: 'failed', ...facts, outcome: undefined, refusal, isUnsent: true },
       NOTHING_SPENT,
       'error',
     );
@@ -391,7 +400,7 @@ export class Attempt implements Receiver {
         answer,
         keyCause,
         mayRenewKey: keyCause === 'badKey' && this.#isKeyRenewable,
-        undoing: undoing(tolerance, this.#changes, outcome),
+        rollback: rollbackFor(tolerance, this.#changes, outcome),
         pausedMs,
       },
       this.#spend('failed'),
@@ -435,7 +444,7 @@ export class Attempt implements Receiver {
       status: this.#answer?.status,
       tap,
       latencyMs: this.#latencyMs ?? 0,
-      lastDataMs: this.#hasFlowedAtMs > 0 ? this.#hasFlowedAtMs - this.#sentAtMs : undefined,
+      lastDataMs: this.#lastDataAtMs > 0 ? this.#lastDataAtMs - this.#sentAtMs : undefined,
       elapsedMs: this.#clock.steadyNow() - this.#sentAtMs,
     });
   }

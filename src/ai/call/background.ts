@@ -18,15 +18,14 @@ interface EstimateNote {
 export interface BackgroundHold {
   /** What it is charged if its usage is never seen. */
   readonly likely: Spend;
-  /** Replaces the hold by this charge. */
-  /** Returns the store's writes. */
+  /** Replaces the hold by this charge, and returns the store's writes. */
   settle(spend: Spend): Awaitable<void>[];
   /** Hears that `likely` has been charged, which no call's record shows. */
   onEstimated(): void;
 }
 
 /** After this long with no poll, an answer is charged an estimate. */
-const PATIENCE_MS = HOUR_MS;
+const LONGEST_UNPOLLED_MS = HOUR_MS;
 /** How often the process with the hold looks whether another has charged the answer. */
 const CHECK_EVERY_MS = 5000;
 /** Providers keep an answer for 30 days, and it can be polled for as long. */
@@ -55,13 +54,13 @@ export class BackgroundAnswers {
     this.#checkLater(id, held);
     await Promise.all([
       this.#noteEstimate(id, { likelyUsd: hold.likely.usd }),
-      this.#write('polled', id, '', PATIENCE_MS),
+      this.#write('polled', id, '', LONGEST_UNPOLLED_MS),
     ]);
   }
 
   /** Hears a poll that shows the model still at work. */
   noteRunning(id: string): void {
-    void this.#write('polled', id, '', PATIENCE_MS);
+    void this.#write('polled', id, '', LONGEST_UNPOLLED_MS);
   }
 
   /** Hears a poll that shows the answer over, but not its usage. Its holder then charges the estimate. */

@@ -62,7 +62,7 @@ export class Call implements Linked {
   readonly newState: CallSpec['newState'];
   readonly isOwnPoll: boolean;
   readonly ignoresShouldRetry: boolean;
-  /** Whether such a client is repeating a call that we have just given up. */
+  /** Whether a client that ignores `x-should-retry` is repeating a call that we have just given up. */
   readonly isRepeat: boolean;
   readonly repeatability: Repeatability;
   readonly placeAgain: CallSpec['placeAgain'];
@@ -73,7 +73,7 @@ export class Call implements Linked {
   throttled = 0;
   waitedMs = 0;
   spent = NOTHING_SPENT;
-  /** For the leases that span all attempts: the first trouble, if there was any. */
+  /** For the leases that span all attempts: the first attempt that went badly, or else the latest. */
   feedback: Feedback | undefined;
   upstream: string | undefined;
   /** The cap that we wrote into its latest attempt, and whether that cut the answer short. */

@@ -4,7 +4,7 @@ import { KeyGate } from '../schedule/endpoint-gate.js';
 import type { Scheduler } from '../schedule/scheduler.js';
 import type { Outage } from '../upstream/health.js';
 import type { CachedPrompt } from '../upstream/prompt-cache.js';
-import { behind, type Option } from './option.js';
+import { type Option, withGates } from './option.js';
 
 export interface Choice {
   /** None while the call backs off from every destination that is left. */
@@ -13,7 +13,7 @@ export interface Choice {
   readonly narrowed?: { readonly by: 'cache' | 'fallback'; readonly untilMs: number } | undefined;
   /** When to choose again, in steady time. */
   readonly recheckAtMs: number;
-  /** Set if every destination is down, and a call's patience should run out. */
+  /** Set if every destination is down, so that the call will give up in time. */
   readonly outage?: Outage | undefined;
 }
 
@@ -36,7 +36,7 @@ const LONGEST_COLD_START_MS = 15_000;
 const LONGEST_STAY_MS = 30_000;
 const PROBE_OVERDUE_MS = 2000;
 /** How long a backlog waits for an endpoint that is down. */
-export const BACKLOG_PATIENCE_MS = LONG_WAIT_MS;
+export const LONGEST_BACKLOG_WAIT_MS = LONG_WAIT_MS;
 
 function hasKey({ destination }: Option): boolean {
   return destination.member?.keyHealth?.cause === undefined;
@@ -65,20 +65,20 @@ export function choose(
   const backoffs = open.map(({ history }) => history.notBeforeMs).filter((atMs) => atMs > nowMs);
   const isDown = !open.some(isUp);
   const outage = isDown ? latestOutage(open) : undefined;
-  // A verdict that nobody is probing may be out of date. It is looked at again when a call has been the probe.
+  // An endpoint that nobody has probed lately may be up again, so the choice is made again after this call's probe.
   const isInDoubt = isDown && !outage && open.some(({ health }) => health.outage && health.probeInMs < 0);
   const recheckAtMs = Math.min(isInDoubt ? nowMs + PROBE_OVERDUE_MS : Infinity, ...backoffs);
   const atCache = ready.length > 1 ? stayAtCache(ready, preferences, scheduler, nowMs) : undefined;
   if (atCache) return atCache;
   // With no other member to wait for, calls are sent with a bad key all the same, and get the provider's own answer.
   const options = open.some((each) => hasKey(each) && each.health.outage?.cause !== 'statedWait')
-    ? ready.map(behindKeyGate)
+    ? ready.map(withKeyGate)
     : ready;
   const narrowed = mayFallBack ? ({ by: 'fallback', untilMs: preferences.fallbackAtMs } as const) : undefined;
   return { options, recheckAtMs, outage, narrowed };
 }
 
-/** A wait that the provider stated is no outage to be patient with: its length is known. */
+/** A wait that the provider stated is left out: its length is known, so a call need not give up on it. */
 function latestOutage(options: readonly Option[]): Outage | undefined {
   const outages = options.flatMap(({ health: { outage, probeInMs } }) =>
     outage && outage.cause !== 'statedWait' && probeInMs > -PROBE_OVERDUE_MS ? outage : [],
@@ -86,11 +86,11 @@ function latestOutage(options: readonly Option[]): Outage | undefined {
   return outages.sort((a, b) => b.sinceMs - a.sinceMs)[0];
 }
 
-function behindKeyGate(option: Option): Option {
+function withKeyGate(option: Option): Option {
   const health = option.destination.member?.keyHealth;
   if (!health?.cause) return option;
   const preference = (): number => (health.probeInMs > 0 ? 0 : Infinity);
-  return behind(option, [new KeyGate(health), ...option.gates], preference);
+  return withGates(option, [new KeyGate(health), ...option.gates], preference);
 }
 
 /**

@@ -44,7 +44,7 @@ export function noteKey(call: Call, option: Option, cause: KeyCause | undefined,
 export function noteOutage(call: Call, option: Option): void {
   const { health } = option;
   const cause = health.outage?.cause;
-  // A verdict also ends when it lapses, so an endpoint is only said to be back once it has answered.
+  // An outage also ends by growing old, so an endpoint is only said to be back once it has answered.
   if (cause === health.reportedCause || (!cause && health.isFailing)) return;
   health.reportedCause = cause;
   tell(call, option, cause);

@@ -4,10 +4,10 @@ import { decode, join, NO_BYTES } from '../protocol/bytes.js';
 import type { HeaderRecord } from '../protocol/types.js';
 import type { Receiver } from './types.js';
 
-/** A shorter key could be part of an innocent header. */
-export const LEAST_TELLING_KEY_LENGTH = 8;
-/** A shorter key, such as `ollama`, could be part of an innocent answer. */
-const LEAST_UNIQUE_KEY_LENGTH = 16;
+/** A shorter key is not looked for in headers, since it could be there by chance. */
+export const SHORTEST_SOUGHT_KEY = 8;
+/** A shorter key, such as `ollama`, could be in an answer by chance. */
+const SHORTEST_UNIQUE_KEY = 16;
 /** Blanking these out would spoil an error's own type, or its message about them. */
 const NO_SECRET = /^(?:accept|content-type|user-agent)$|-(?:version|beta)$/i;
 /** The quotes of JSON inside a string are escaped, so nothing that a model wrote can match. */
@@ -46,8 +46,8 @@ function secretsOf(key: string | undefined, headers: ReadonlyMap<string, string>
   const keys = key === undefined ? [] : [key.replace(/^Bearer /, '')];
   const words = [...headers]
     .flatMap(([name, value]) => (NO_SECRET.test(name) ? [] : value.split(/\s+/)))
-    .filter((word) => word.length >= LEAST_TELLING_KEY_LENGTH);
-  const unique = keys.filter(({ length }) => length >= LEAST_UNIQUE_KEY_LENGTH);
+    .filter((word) => word.length >= SHORTEST_SOUGHT_KEY);
+  const unique = keys.filter(({ length }) => length >= SHORTEST_UNIQUE_KEY);
   return { key, everywhere: spellingsOf(unique), inErrors: spellingsOf([...keys, ...words]) };
 }
 

@@ -1,6 +1,6 @@
 import { CostEstimate, type Fit } from '../cost/estimate.js';
 import type { Refusal } from '../protocol/refusal.js';
-import type { Tolerance, Undoing } from '../protocol/tolerance.js';
+import type { Rollback, Tolerance } from '../protocol/tolerance.js';
 import type { AiRequest } from '../protocol/types.js';
 import { EndpointGate, HealthGate } from '../schedule/endpoint-gate.js';
 import { isLate } from '../schedule/forecast.js';
@@ -26,13 +26,13 @@ export interface Option extends Candidate {
   /** The request as it would be sent there. */
   readonly request: AiRequest;
   readonly health: Health;
-  readonly history: History;
+  readonly history: DestinationHistory;
   /** Which changes may be made to the request. */
   readonly tolerance: Tolerance;
 }
 
 /** What one call has met with at one destination. */
-export interface History {
+export interface DestinationHistory {
   retries: number;
   /** In steady time: when its backoff ends. */
   notBeforeMs: number;
@@ -41,8 +41,8 @@ export interface History {
   isRuledOut: boolean;
   /** How its hold was made to fit a budget. */
   fit?: Fit;
-  /** What it goes without, since a change of ours was refused. */
-  undoing?: Undoing | undefined;
+  /** Which of our changes to the request are left out, since the provider refused them. */
+  rollback?: Rollback | undefined;
 }
 
 /** A fallback is preferred only to a member that cannot take the call. */
@@ -67,8 +67,8 @@ export function optionAt(
   const endpoint = services.endpoints.hold(account, names?.deployment, payload.request);
   const health = endpoint.healthAt(account.origin);
   if (member && !isPoll) member.endpoint = endpoint;
-  const { fit, undoing } = history;
-  const tolerance = undoing?.tolerance ?? endpoint.tolerance;
+  const { fit, rollback } = history;
+  const tolerance = rollback?.tolerance ?? endpoint.tolerance;
   const cap = fit?.outputCap ?? placement.policy.defaultMaxTokens ?? Infinity;
   const request = payload.requestFor(destination, cap < tolerance.capsBelow ? cap : undefined);
   const isPriced = request.metering === 'metered' || isPoll;
@@ -111,8 +111,8 @@ function asFallback(this: Option): number {
   return Math.min(FALLBACK_PREFERENCE, asMember.call(this));
 }
 
-/** The same option behind other gates. */
-export function behind(option: Option, gates: readonly Gate[], preference = option.preference): Option {
+/** A copy of the option that must pass these gates instead of its own. */
+export function withGates(option: Option, gates: readonly Gate[], preference = option.preference): Option {
   return { ...option, gates, preference };
 }
 

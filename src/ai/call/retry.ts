@@ -1,5 +1,5 @@
 import { LONG_WAIT_MS } from '../protocol/outcome.js';
-import type { Undoing } from '../protocol/tolerance.js';
+import type { Rollback } from '../protocol/tolerance.js';
 import type { Outcome } from '../protocol/types.js';
 import type { KeyCause } from '../upstream/health.js';
 import type { RetryPolicy } from './types.js';
@@ -26,14 +26,14 @@ export function totalBackoffMs(policy: RetryPolicy): number {
 }
 
 /** What is known when an attempt has failed before anything was relayed. */
-export interface Setback {
+export interface FailureFacts {
   /** `undefined` if no answer came. */
   readonly outcome: Outcome | undefined;
   readonly keyCause: KeyCause | undefined;
   /** Whether the key was refused, and its source has yet to be asked for a new one. */
   readonly mayRenewKey?: boolean;
   /** Set if the error may be the fault of a change that we made to the request. */
-  readonly undoing: Undoing | undefined;
+  readonly rollback: Rollback | undefined;
   /** For how long this failure has paused the endpoint for every call. */
   readonly pausedMs: number;
 }
@@ -47,7 +47,7 @@ export interface RetryContext {
   /** For a backlog's call whose endpoint is down: until the next probe. */
   readonly probeInMs: number | undefined;
   /** Whether other calls have drawn 429s since this one's last, and none has been answered. */
-  readonly isWindowShut: boolean;
+  readonly isStillThrottled: boolean;
 }
 
 export type RetryDecision =
@@ -58,13 +58,13 @@ export type RetryDecision =
   /** This one may, after the delay. Another may meanwhile. A retry that `isFree` is not counted. */
   | { readonly kind: 'again'; readonly delayMs: number; readonly isFree: boolean };
 
-export function decideRetry(setback: Setback, context: RetryContext): RetryDecision {
-  const { outcome, keyCause, undoing, pausedMs } = setback;
-  const { policy, retries, leftMs, probeInMs, isWindowShut } = context;
-  if (setback.mayRenewKey && retries < policy.retries) return { kind: 'again', delayMs: 0, isFree: false };
+export function decideRetry(facts: FailureFacts, context: RetryContext): RetryDecision {
+  const { outcome, keyCause, rollback, pausedMs } = facts;
+  const { policy, retries, leftMs, probeInMs, isStillThrottled } = context;
+  if (facts.mayRenewKey && retries < policy.retries) return { kind: 'again', delayMs: 0, isFree: false };
   if (keyCause) return { kind: 'elsewhere' };
   const { kind = 'retryable', status = 0, waitMs = 0, tooLarge } = outcome ?? {};
-  if (undoing) return { kind: 'again', delayMs: 0, isFree: true };
+  if (rollback) return { kind: 'again', delayMs: 0, isFree: true };
   if (kind !== 'retryable' && kind !== 'throttled' && kind !== 'longWait')
     return { kind: status === 403 || status === 429 || status >= 500 || tooLarge ? 'elsewhere' : 'final' };
 
@@ -76,7 +76,7 @@ export function decideRetry(setback: Setback, context: RetryContext): RetryDecis
   if (probeInMs !== undefined)
     return { kind: 'again', delayMs: Math.max(waitMs, probeInMs + backoffMs(policy, 1)), isFree: true };
   // The usual retries end after 31 s, so one more is needed to outlast a minute's window.
-  const hasExtra = isWindowShut && !waitMs && policy.retries >= DEFAULT_RETRY.retries;
+  const hasExtra = isStillThrottled && !waitMs && policy.retries >= DEFAULT_RETRY.retries;
   if (retries >= policy.retries + Number(hasExtra)) return { kind: 'elsewhere' };
   // A pause holds the call in its place in line, so it needs no delay of its own.
   const delayMs = pausedMs > 0 ? 0 : waitMs || backoffMs(policy, retries + 1);

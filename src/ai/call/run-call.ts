@@ -110,14 +110,14 @@ function planRetry(
     retries: history.retries,
     leftMs: maxWaitMs - call.waitedMs,
     probeInMs: outage && admission.isBacklog(outage) ? Math.max(0, probeInMs) : undefined,
-    isWindowShut: endpoint.isThrottling && endpoint.throttled > call.throttled,
+    isStillThrottled: endpoint.isThrottling && endpoint.throttled > call.throttled,
   });
   if (decision.kind === 'final') return false;
   admission.noteFailure();
   const status = failure.outcome ? failure.outcome.status : failure.refusal.status;
   history.hasFailed =
     status >= 500 || status === 408 || (decision.kind === 'elsewhere' && !failure.outcome?.tooLarge);
-  history.undoing = failure.undoing ?? history.undoing;
+  history.rollback = failure.rollback ?? history.rollback;
   history.isRuledOut = decision.kind === 'elsewhere';
   if (decision.kind === 'again') {
     history.retries += Number(!decision.isFree);

@@ -9,7 +9,7 @@ import {
   outputCapThatFits,
   STORED_ALLOWANCE_TOKENS,
 } from './hold.js';
-import { type Evidence, type Foreknowledge, likelyUsage, NO_EVIDENCE } from './likely.js';
+import { type Evidence, likelyUsage, NO_EVIDENCE, type PriorKnowledge } from './likely.js';
 import type { Price } from './types.js';
 
 export const UNITS = ['requests', 'inputTokens', 'outputTokens', 'tokens', 'usd'] as const;
@@ -51,7 +51,7 @@ export interface Fit {
   readonly storedTokens?: number | undefined;
 }
 
-export interface EstimateOptions extends Foreknowledge {
+export interface EstimateOptions extends PriorKnowledge {
   /** The most that the model writes when the request sets no cap, where the user has said. */
   readonly maxOutputTokens: number | undefined;
   readonly fit: Fit | undefined;

@@ -23,7 +23,7 @@ export interface Evidence {
 }
 
 /** What is known of a call before it is sent. */
-export interface Foreknowledge {
+export interface PriorKnowledge {
   readonly history: BillingHistory;
   /** The part of the estimated input that will probably be read from a cache. */
   readonly cachedTokens: number;
@@ -46,7 +46,7 @@ const MARGIN = 1.05;
 /** `undefined` if nothing was billed. `most` is the usage that was held for the attempt. */
 export function likelyUsage(
   request: AiRequest,
-  known: Foreknowledge,
+  known: PriorKnowledge,
   evidence: Evidence,
   most: Usage,
 ): Usage | undefined {
@@ -110,7 +110,7 @@ function likelyUnits({ extras }: AiRequest, output: OutputSeen | undefined): Par
 
 function likelyInput(
   { estimate, extras }: AiRequest,
-  known: Foreknowledge,
+  known: PriorKnowledge,
   most: Usage,
   units: Partial<Usage> | undefined,
 ): Partial<Usage> {

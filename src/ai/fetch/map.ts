@@ -67,8 +67,8 @@ class Wakeup {
 }
 
 /**
- * There is no concurrency to choose, because each call that is sent makes room for one more item. So the line never runs
- * dry, however fast or slow the provider is. A result that nobody reads keeps its room, so a slow reader slows the job.
+ * There is no concurrency to choose, because each call that is sent makes room for one more item. So the line is never
+ * empty, however fast or slow the provider is. A result that nobody reads keeps its room, so a slow reader slows the job.
  */
 export function pacedMap(openCalls: OpenCalls, clock: Clock): PacedMap {
   return (items, callback, options = {}) => {

@@ -25,12 +25,12 @@ import {
   type TenantOptions,
 } from './options.js';
 import { formOf, type Outgoing, readOutgoing } from './outgoing.js';
-import { patientFetch } from './patient-fetch.js';
 import { Placer } from './placer.js';
 import { outgoingOf, type PlannedCall } from './planned-call.js';
 import { type PacedStats, StatsTally } from './stats.js';
 import type { AnyStatuses, StatusesOf } from './statuses.js';
 import { TenantLookup } from './tenant-lookup.js';
+import { untimedFetch } from './untimed-fetch.js';
 
 export interface PacedFetch<OwnStatuses = AnyStatuses, TenantStatuses = AnyStatuses>
   extends Fetch,
@@ -88,7 +88,7 @@ export function pacedFetch<Own extends Limits = Limits, Tenant extends TenantAns
 ): FetchWith<Own, Tenant>;
 export function pacedFetch(options: PacedOptions = {}): PacedFetch {
   const policy = readPolicy(options);
-  const { clock = systemClock, fetch = patientFetch() } = options;
+  const { clock = systemClock, fetch = untimedFetch() } = options;
   const engine = engineFor(options.store, clock);
   const placer = new Placer(engine, options, policy);
   const { routing } = placer;

@@ -3,7 +3,7 @@ import type { Clock, Timer } from '../../time/clock.js';
 
 const HIGH_WATER_BYTES = 64 * 1024;
 /** A model's answer is of bounded size. If nobody has begun to read it by now, it is taken in whole to free its slot. */
-const UNREAD_PATIENCE_MS = 5000;
+const LONGEST_UNREAD_MS = 5000;
 /** More than any model writes. A body that goes on past this waits for its reader, or for the attempt's timeout. */
 const MAX_UNREAD_BYTES = 64 * 1024 * 1024;
 
@@ -19,7 +19,7 @@ export class RelayedBody {
   #isAbandoned = false;
   #isDropped = false;
   #onRoom: (() => void) | undefined;
-  #patience: Timer | undefined;
+  #unreadTimer: Timer | undefined;
 
   constructor(onCancel: (reason: unknown) => Promise<void>) {
     const source: UnderlyingSource<Uint8Array> = {
@@ -70,10 +70,10 @@ export class RelayedBody {
     const isTakenIn = this.#isAbandoned && !this.#wasRead;
     if (this.#bytes < (isTakenIn ? MAX_UNREAD_BYTES : HIGH_WATER_BYTES)) return undefined;
     if (!this.#wasRead && !isTakenIn) {
-      this.#patience = clock?.setTimer(() => {
+      this.#unreadTimer = clock?.setTimer(() => {
         this.#isAbandoned = true;
         this.#makeRoom();
-      }, UNREAD_PATIENCE_MS);
+      }, LONGEST_UNREAD_MS);
     }
     return new Promise((resolve) => {
       this.#onRoom = resolve;
@@ -100,7 +100,7 @@ export class RelayedBody {
   }
 
   #makeRoom(): void {
-    this.#patience?.cancel();
+    this.#unreadTimer?.cancel();
     this.#onRoom?.();
   }
 }

@@ -18,13 +18,13 @@ const PAGE_ERROR = '{"error":{"code":502,"message":"The answer is an HTML page"}
 
 export function serverSentEvents(onEvent: OnEvent): Framing {
   const decoder = new TextDecoder();
-  let overflowed = false;
+  let hasOverflowed = false;
   let bareJson: JsonSkimmer | undefined;
   const parser = createParser({
     maxBufferSize: MAX_EVENT_LENGTH,
     onEvent: ({ event, data }) => onEvent(event === 'error' ? asError(data) : data),
     onError({ type, line }) {
-      if (type === 'max-buffer-size-exceeded') overflowed = true;
+      if (type === 'max-buffer-size-exceeded') hasOverflowed = true;
       // Some services answer with a bare JSON error, on one line or many, after they have promised a stream.
       else if (/^\s*[{[]/.test(line ?? '')) bareJson ??= new JsonSkimmer(onEvent);
       bareJson?.push(line ?? '');
@@ -32,8 +32,8 @@ export function serverSentEvents(onEvent: OnEvent): Framing {
   });
   function feed(text: string): void {
     parser.feed(text);
-    if (overflowed) parser.reset();
-    overflowed = false;
+    if (hasOverflowed) parser.reset();
+    hasOverflowed = false;
   }
   return { push: (chunk) => feed(decoder.decode(chunk, { stream: true })), end: () => feed('\n\n') };
 }

@@ -56,7 +56,9 @@ const meaningOf = memoized((key): { anthropic: boolean; name: string; field: Fie
   return groups && { anthropic, name: groups.name ?? '', field: groups.field as Field };
 });
 
-const unitAndPeriodIn = memoized((name) => ({ unit: name === '' ? 'requests' : unitIn(name), periodMs: periodMsIn(name) }) as const);
+const unitAndPeriodIn = memoized(
+  (name) => ({ unit: name === '' ? 'requests' : unitIn(name), periodMs: periodMsIn(name) }) as const,
+);
 
 function groupFields(headers: HeaderRecord): Map<string, Fields> {
   const byName = new Map<string, Fields>();
@@ -97,9 +99,7 @@ function readFields(name: string, fields: Fields, headers: HeaderRecord, nowMs: 
     limit: fields.limit === undefined ? undefined : (decimal(fields.limit) ?? Number.NaN),
     remaining: fields.remaining === undefined ? undefined : (decimal(fields.remaining) ?? Number.NaN),
     rounding: fields.anthropic && unit !== 'requests' ? ANTHROPIC_TOKEN_ROUNDING : 1,
-    windowMs: fields.anthropic
-      ? MINUTE_MS
-      : (periodMs ?? (decimal(fields.renewalperiod) ?? 0) * 1000),
+    windowMs: fields.anthropic ? MINUTE_MS : (periodMs ?? (decimal(fields.renewalperiod) ?? 0) * 1000),
     refill: fields.anthropic ? 'continuous' : 'unknown',
     charged: unit === 'tokens' ? decimal(header(headers, 'x-ratelimit-tokens-query-cost')) : undefined,
   });

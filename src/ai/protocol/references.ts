@@ -10,7 +10,7 @@ import type { AiRequest, JsonObject } from './types.js';
 export type ReferenceKind = 'holder' | 'sure' | 'possible';
 
 /** This much of an id, or of encrypted content, tells it from any other. */
-export const TELLING_LENGTH = 512;
+export const ID_PREFIX_LENGTH = 512;
 /** Only one more than this is collected, which shows that there were too many. */
 export const MAX_REFERENCES = 10_000;
 const LONGEST_FIELD_NAME = 64;
@@ -90,7 +90,7 @@ export class References extends Map<string, ReferenceKind> {
   add(written: unknown, kind: ReferenceKind): void {
     if (Array.isArray(written)) for (const each of written) this.add(each, kind);
     if (typeof written !== 'string' || written === '' || this.size > MAX_REFERENCES) return;
-    const id = written.slice(0, TELLING_LENGTH);
+    const id = written.slice(0, ID_PREFIX_LENGTH);
     for (const each of idsInName(id) ?? (id.includes('://') ? [] : [id]))
       if (kind === 'holder' || (this.get(each) ?? 'possible') === 'possible') this.set(each, kind);
   }
@@ -145,7 +145,7 @@ export class References extends Map<string, ReferenceKind> {
     if (objectKind)
       for (const item of [value].flat()) if (isObject(item)) this.add(item.id ?? item.token, objectKind);
     if (typeof value !== 'string' || !NAMING_FIELDS.has(bareName)) return;
-    if (isFineTune(value) || idsInName(value.slice(0, TELLING_LENGTH))) this.add(value, 'possible');
+    if (isFineTune(value) || idsInName(value.slice(0, ID_PREFIX_LENGTH))) this.add(value, 'possible');
   }
 }
 

@@ -34,7 +34,7 @@ export function usesOf(maxUses: unknown, allowance = TOOL_USES): number {
   return typeof maxUses === 'number' && maxUses >= 1 ? Math.min(Math.ceil(maxUses), 1e6) : allowance;
 }
 
-/** Adds up the input of one request. */
+/** Adds up the input of one request. An allowance is the size that is assumed for what the request does not show. */
 export class Tally {
   readonly extras: Extras = {
     hiddenInputTokens: 0,

@@ -1,4 +1,5 @@
-import type { EventNews } from './apis/api.js';
+// A tap watches an answer's body go by, and reads its usage and any error from it without holding it up.
+import type { EventSummary } from './apis/api.js';
 import { apiNamed } from './apis/apis.js';
 import { NO_BYTES } from './bytes.js';
 import { type Framing, jsonBody, jsonStream, orPage, serverSentEvents } from './framing.js';
@@ -13,10 +14,10 @@ export interface TapOptions {
   hideUsage?: boolean | undefined;
 }
 
-/** A caller holds the bytes while the opening is pending, so it cannot stay so for ever. */
+/** The answer is held back while `opening` is pending, so after this many bytes it counts as content. */
 const MAX_PENDING_BYTES = 256 * 1024;
 /** Once content has begun, only an event with one of these is worth parsing. */
-const NEWSWORTHY =
+const WORTH_PARSING =
   /"(?:usage"\s*:\s*[{"]|error"(?!\s*:\s*[^{"\s])|(?:usageMetadata|finishReason|eval_count|response\.failed|fallback)")/;
 
 /** Starts watching the 2xx body that answers `request`. */
@@ -31,11 +32,11 @@ class Tap implements BodyTap {
   id: string | undefined;
   running = false;
   readonly output = new ShownOutput();
-  #complete = false;
+  #isUsageComplete = false;
   /** No output has come since `usage`. Some services report the input's usage first, and then nothing. */
-  #current = false;
+  #isUsageCurrent = false;
   #bytes = 0;
-  readonly #read: (event: JsonObject) => EventNews;
+  readonly #read: (event: JsonObject) => EventSummary;
   /** `undefined` for a body that has no events, such as a recording. */
   readonly #framing: Framing | undefined;
   readonly #streamed: boolean;
@@ -62,7 +63,7 @@ class Tap implements BodyTap {
   }
 
   get final(): boolean {
-    return this.#complete && this.#current;
+    return this.#isUsageComplete && this.#isUsageCurrent;
   }
 
   push(chunk: Uint8Array): Uint8Array {
@@ -87,18 +88,18 @@ class Tap implements BodyTap {
   }
 
   #onEvent(data: string): void {
-    if (data === '[DONE]') this.#complete = true;
+    if (data === '[DONE]') this.#isUsageComplete = true;
     const isMidStream = this.#streamed && this.opening !== 'pending';
-    if (isMidStream && this.output.read(data)) this.#current = false;
-    if (isMidStream && !NEWSWORTHY.test(data)) return;
+    if (isMidStream && this.output.read(data)) this.#isUsageCurrent = false;
+    if (isMidStream && !WORTH_PARSING.test(data)) return;
     const parsed = parseJson(data);
     if (parsed === undefined && data !== '') this.#open('content');
-    for (const event of listOf(parsed)) if (isObject(event)) this.#hear(this.#read(event));
+    for (const event of listOf(parsed)) if (isObject(event)) this.#apply(this.#read(event));
     // Events before the content may repeat the request, and a whole body with its usage needs no measuring.
     if (!isMidStream && this.opening === 'content' && (this.#streamed || !this.final)) this.output.read(data);
   }
 
-  #hear({ preamble, error, usage, final = false, id, running }: EventNews): void {
+  #apply({ preamble, error, usage, final = false, id, running }: EventSummary): void {
     this.id ??= id;
     this.running = running ?? this.running;
     this.error ??= error;
@@ -106,8 +107,8 @@ class Tap implements BodyTap {
     else if (!preamble || !this.#streamed || this.#isPoll) this.#open('content');
     if (usage === undefined) return;
     this.usage = usage;
-    this.#current = true;
-    this.#complete = final;
+    this.#isUsageCurrent = true;
+    this.#isUsageComplete = final;
   }
 
   #open(opening: 'content' | 'error'): void {

@@ -56,7 +56,8 @@ const STEPS_BY_KIND = ASCII_COSTS.map((costs, previous) =>
 );
 /** The same for each pair of characters, at `previous << 7 | code`. Any character outside ASCII is `0x80`. */
 const STEPS = new Uint16Array((ASCII + 1) * ASCII);
-for (const [code, kind] of [...ASCII_KINDS, OTHER].entries()) STEPS.set(STEPS_BY_KIND[kind] as Uint16Array, code << 7);
+for (const [code, kind] of [...ASCII_KINDS, OTHER].entries())
+  STEPS.set(STEPS_BY_KIND[kind] as Uint16Array, code << 7);
 
 /** Hundredths of a token for a character outside ASCII, by the script that its first two bytes show. */
 function scriptCost(first: number, second: number): number {

@@ -23,7 +23,7 @@ export interface Changes {
 
 export const NO_CHANGES: Changes = { streamUsage: false, capName: undefined, addedCap: undefined };
 
-export interface Undoing {
+export interface Rollback {
   readonly tolerance: Tolerance;
   /** Whether it holds for other calls too, if this one is then answered. */
   readonly isGeneral: boolean;
@@ -33,12 +33,12 @@ const ABOUT_THE_CAP = /max_?(?:completion_|output_?)?tokens|num_predict/i;
 const ABOUT_THE_NAME =
   /unsupported|not supported|unrecogni[sz]ed|unknown|not (?:permitted|allowed)|extra_forbidden|use .* instead/i;
 
-/** What to go without, if this error may be the fault of a change of ours. */
-export function undoing(
+/** Which change to leave out of the next attempt, if this error may be the fault of a change of ours. */
+export function rollbackFor(
   tolerance: Tolerance,
   changes: Changes,
   { kind, status, message }: Outcome,
-): Undoing | undefined {
+): Rollback | undefined {
   const { streamUsage, capName, addedCap } = changes;
   if (kind === 'streamOptionsRefused' && streamUsage)
     return { tolerance: { ...tolerance, streamUsage: false }, isGeneral: true };

@@ -5,7 +5,7 @@ import type { Ledger } from '../../stores/store.js';
 import { DAY_MS } from '../../time/duration.js';
 import { decode } from '../protocol/bytes.js';
 import { isGiven } from '../protocol/json.js';
-import { idsInName, type ReferredIds, soleIdIn, TELLING_LENGTH } from '../protocol/references.js';
+import { ID_PREFIX_LENGTH, idsInName, type ReferredIds, soleIdIn } from '../protocol/references.js';
 import type { AiRequest } from '../protocol/types.js';
 import { shortHash } from './account.js';
 
@@ -72,14 +72,14 @@ const ID_FIELD = [
   'fine_tuned_model\\w{0,20}',
 ].join('|');
 /** A string with no escapes, or the start of a long one. */
-const ID_VALUE = `[^"\\\\]{${TELLING_LENGTH}}|[^"\\\\]+(?=")`;
+const ID_VALUE = `[^"\\\\]{${ID_PREFIX_LENGTH}}|[^"\\\\]+(?=")`;
 /** The start of an object that only repeats the caller's or the model's words, whose ids are not the provider's. */
 const ECHO = `"(?:metadata|attributes|input|args|arguments)"\\s*:\\s*\\{[^{}]{0,${LONGEST_ECHO}}`;
 /** The quotes of JSON inside a string are escaped, so no text can match. */
 const ID_IN_ANSWER = new RegExp(`"(${ID_FIELD})"\\s*:[\\s[]*"(${ID_VALUE})|${ECHO}`, 'g');
 /** A shorter `token` is a piece of the model's text, among its `logprobs`. */
 const SHORTEST_TOKEN = 24;
-const LONGEST_FIELD = TELLING_LENGTH + 100;
+const LONGEST_FIELD = ID_PREFIX_LENGTH + 100;
 const FILE_FIELD = /file/i;
 
 /** A sure reference counts before a possible one, and a later before an earlier. */
@@ -93,7 +93,7 @@ export function homeOf(state: StoredState | undefined): Home | undefined {
 
 /** The maker of the background answer that a request polls, if that was made through us. */
 export function polledMaker({ polls }: AiRequest, state: StoredState | undefined): Maker | undefined {
-  const maker = polls === undefined ? undefined : state?.makers.get(polls.slice(0, TELLING_LENGTH));
+  const maker = polls === undefined ? undefined : state?.makers.get(polls.slice(0, ID_PREFIX_LENGTH));
   return maker?.background && maker;
 }
 

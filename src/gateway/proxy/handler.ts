@@ -40,12 +40,12 @@ import {
   parseCostOf,
   type Received,
   readReceived,
-} from './reading.js';
+} from './read-body.js';
 import { sendRefusal } from './refuse.js';
 import { type Caller, Relay } from './relay.js';
 import { readUpload } from './upload.js';
 
-/** The gateway answers a request for its list of models by itself. */
+/** The engine has `started` the call, or it `asksForModels`, a list that the gateway gives by itself. */
 type Admitted = 'started' | 'asksForModels';
 
 /** Takes each request for a provider: finds whose it is and where it may go, and hands it to the engine. */
@@ -98,7 +98,7 @@ export class ProxyHandler {
         hold,
         tenantKeys: key ? [key, ...tenant.config.key] : tenant.config.key,
       };
-      if ((await this.#read(incoming, target, caller, entry)) === 'started') return;
+      if ((await this.#readAndAdmit(incoming, target, caller, entry)) === 'started') return;
       hold.set('body', 0);
       const list = await this.#models.forTenant(registry, tenant, target.via);
       response.writeHead(200, addOwnHeaders({ 'content-type': 'application/json' }, own));
@@ -113,7 +113,7 @@ export class ProxyHandler {
   }
 
   /** Takes the body, and has it read and placed: at once, or in its turn if that would block other calls. */
-  async #read(
+  async #readAndAdmit(
     incoming: IncomingMessage,
     target: Target,
     caller: Caller,
@@ -138,7 +138,7 @@ export class ProxyHandler {
       : admit());
   }
 
-  /** The body's parsed copy lasts only as long as this does. */
+  /** Parses the body, checks that the call is allowed, and starts it. The parsed body is let go when this returns. */
   async #admit(
     received: Received,
     signedBody: Buffer | undefined,
@@ -217,7 +217,7 @@ export class ProxyHandler {
     if (references.size === 0) return undefined;
     hold.set('ids', 2 * [...references.keys()].join().length);
     const mayGuess = policy.allowsInOutage && !config.hasTenants && request.polls === undefined;
-    // The copy holds no slice of the body.
+    // In V8 a slice of a string keeps the whole string in memory, and the copy has no slices of the body.
     return this.#engine.storedStateOf(structuredClone(references), mayGuess);
   }
 

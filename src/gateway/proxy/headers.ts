@@ -1,6 +1,11 @@
 import type { OutgoingHttpHeaders } from 'node:http';
-import type { AiRequest, HeaderRecord } from '../../ai/gateway.js';
-import { CREDENTIAL_HEADERS, LEAST_TELLING_KEY_LENGTH, signedHeaders } from '../../ai/gateway.js';
+import {
+  type AiRequest,
+  CREDENTIAL_HEADERS,
+  type HeaderRecord,
+  SHORTEST_SOUGHT_KEY,
+  signedHeaders,
+} from '../../ai/gateway.js';
 import { memoized } from '../../memo.js';
 import { matchesPattern } from '../../pattern.js';
 
@@ -113,7 +118,7 @@ export function requestHeaders(
       // A body is sent on decompressed, unless a signature covers it.
       (name === 'content-encoding' && !signed) ||
       (name.startsWith('x-tokenweir-') && !signed?.includes(name)) ||
-      tenantKeys.some((key) => key.length >= LEAST_TELLING_KEY_LENGTH && value.includes(key)),
+      tenantKeys.some((key) => key.length >= SHORTEST_SOUGHT_KEY && value.includes(key)),
   );
   if (!signed?.includes('accept-encoding')) sent['accept-encoding'] = 'identity';
   if (!shared) return sent;

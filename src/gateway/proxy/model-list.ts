@@ -13,7 +13,7 @@ import {
 import type { Registry } from '../registry/registry.js';
 import type { Tenant } from '../registry/tenant.js';
 import { requestHeaders } from './headers.js';
-import { isStrangers } from './ownership.js';
+import { belongsToAnother } from './ownership.js';
 import { mayUse } from './permission.js';
 
 const KEEP_MS = 300_000;
@@ -69,7 +69,7 @@ export class ModelList {
     const fineTunes = new Map([...entries.keys()].filter(isFineTune).map((id) => [id, 'possible' as const]));
     const state = await this.#engine.storedStateOf(fineTunes, false);
     for (const [id, maker] of state?.makers ?? [])
-      if (config.hasTenants && isStrangers(maker.tenant, tenant)) entries.delete(id);
+      if (config.hasTenants && belongsToAnother(maker.tenant, tenant)) entries.delete(id);
     const data = [...entries.values()];
     return {
       object: 'list',

@@ -14,7 +14,7 @@ import {
 import type { Registry } from '../registry/registry.js';
 import type { Tenant } from '../registry/tenant.js';
 import type { Inbound } from './permission.js';
-import { isMultipart, type Received } from './reading.js';
+import { isMultipart, type Received } from './read-body.js';
 
 const LONGEST_URL_ENCODED_BYTES = 64 * 1024;
 /**
@@ -69,8 +69,8 @@ function addUnparsed(
     references.addFields(new URLSearchParams(text.slice(0, LONGEST_URL_ENCODED_BYTES)));
 }
 
-/** An id with no owner is anyone's. */
-export function isStrangers(owner: string | undefined, tenant: Tenant): boolean {
+/** Whether another tenant made a stored id. An id with no owner is anyone's. */
+export function belongsToAnother(owner: string | undefined, tenant: Tenant): boolean {
   return owner !== undefined && owner !== tenant.storedName;
 }
 
@@ -82,7 +82,7 @@ export function ownershipObjection(
   { member }: Destination,
 ): RefusalError | undefined {
   if (!registry.config.hasTenants) return undefined;
-  if (owners.some((owner) => isStrangers(owner, tenant)))
+  if (owners.some((owner) => belongsToAnother(owner, tenant)))
     return new RefusalError(403, 'ID_NOT_ALLOWED', 'The request refers to an id that another tenant made');
   const isList = request.metering === 'unmetered' && asksForList(method, target.path, target.query);
   if (!isList || !sharesAccount(registry, tenant, member?.upstream as Upstream)) return undefined;

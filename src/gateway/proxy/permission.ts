@@ -76,9 +76,9 @@ export function objectionTo(
     );
   // Callers that send their own keys may do with them what they like.
   if (member?.passesKeysOn) return undefined;
-  const isStrangersPoll = request.polls !== undefined && !inbound.isOwnPoll;
-  if ((request.metering === 'unmetered' || isStrangersPoll) && !allowsUnmetered) {
-    const what = isStrangersPoll
+  const isForeignPoll = request.polls !== undefined && !inbound.isOwnPoll;
+  if ((request.metering === 'unmetered' || isForeignPoll) && !allowsUnmetered) {
+    const what = isForeignPoll
       ? 'is no background answer of this tenant'
       : `is not metered${request.api ? ' unless its body names one model' : ''}`;
     const message = `${method} ${target.path.slice(0, 200)} ${what}, and is not in the upstream's allowUnmetered`;

@@ -21,7 +21,9 @@ import { addAdmissionHeaders, addOwnHeaders, type OwnHeaders } from './own-heade
 import type { Inbound } from './permission.js';
 import { UpstreamExchange } from './upstream-exchange.js';
 
+/** When an answer breaks, its caller has this long to read what came before. */
 const LAST_BYTES_MS = 10_000;
+/** A larger body is sent as a stream, in pieces. */
 const LARGE_BODY_BYTES = 8192;
 const PIECE_BYTES = 1024 * 1024;
 /** deploy/nginx.conf sends this, to say that it has a location named `@next_gateway`. */

@@ -76,7 +76,15 @@ export function countsOf(charge: Charge, requests: number): Counts {
   const { usage, usd, estimatedUsd, unpriced = false } = charge;
   const { inputTokens, outputTokens } = limitTokens(usage);
   const { round } = Math;
-  return [requests, round(inputTokens), round(outputTokens), round(usage.cacheReadTokens), round(usd * NANOS), round(estimatedUsd * NANOS), Number(unpriced)];
+  return [
+    requests,
+    round(inputTokens),
+    round(outputTokens),
+    round(usage.cacheReadTokens),
+    round(usd * NANOS),
+    round(estimatedUsd * NANOS),
+    Number(unpriced),
+  ];
 }
 
 export function addCounts(sum: Counts, counts: Counts, sign: 1 | -1 = 1): void {

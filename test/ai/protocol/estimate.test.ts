@@ -1,6 +1,7 @@
 import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
 import { estimate } from '../../../src/ai/protocol/estimate.js';
+import { addText } from '../../../src/ai/protocol/text-size.js';
 import { chat, claude, GENERATE, HELLO, post, RESPONSES } from './support.js';
 import { SAMPLE_TEXTS } from './texts.js';
 
@@ -22,6 +23,19 @@ it("charges OpenAI's rate limit a quarter of the bytes and one a message, and no
   expect(
     chat({ messages, tools }).estimate.inputTokens - chat({ messages }).estimate.inputTokens,
   ).toBeGreaterThan(500);
+});
+
+it('counts a long text as the sum of its lines, wherever its pieces are cut', () => {
+  const line = 'A supercalifragilistic ไทย 😀 é, 12\n';
+  const sizeOf = (text) => {
+    const size = { likelyTokens: 0, utf8Bytes: 0, maxTokens: 0 };
+    addText(size, text);
+    return size;
+  };
+  const [one, all] = [sizeOf(line), sizeOf(line.repeat(50_000))];
+  expect(all.utf8Bytes).toBe(50_000 * Buffer.byteLength(line));
+  expect(all.maxTokens).toBe(50_000 * one.maxTokens);
+  expect(all.likelyTokens).toBeCloseTo(50_000 * one.likelyTokens, 2);
 });
 
 it('bounds any text by its bytes, less one for each space before a letter', () => {

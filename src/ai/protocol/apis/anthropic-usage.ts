@@ -1,13 +1,13 @@
 import { amountOf, isGiven, isObject, listOf, objectOf, textOf } from '../json.js';
 import type { JsonObject, Usage, UsagePart } from '../types.js';
 import { addUsage, promptTokens, usageOf } from '../usage.js';
-import type { EventNews } from './api.js';
+import type { EventSummary } from './api.js';
 import { errorOf } from './openai-common.js';
 
 const INPUT_FIELDS = ['input_tokens', 'cache_read_input_tokens', 'cache_creation_input_tokens'];
 
 /** Reads the answer of Anthropic's Messages API. */
-export function messageReader(): (event: JsonObject) => EventNews {
+export function messageReader(): (event: JsonObject) => EventSummary {
   let known: JsonObject = {};
   /** The category of each refusal in turn: those that led to a fallback, and then the answer's own. */
   const refusals: string[] = [];
@@ -15,16 +15,20 @@ export function messageReader(): (event: JsonObject) => EventNews {
     const opens = event.type === 'message_start';
     const message = opens ? objectOf(event.message) : event;
     refusals.push(...refusalsIn(event));
-    const news = { preamble: opens || event.type === 'ping', error: errorOf(event), id: textOf(message.id) };
+    const summary = {
+      preamble: opens || event.type === 'ping',
+      error: errorOf(event),
+      id: textOf(message.id),
+    };
     const reported = message.usage;
-    if (!isObject(reported)) return news;
+    if (!isObject(reported)) return summary;
     // Counts are cumulative, and a later event leaves out, or gives as null, those that have not changed.
     // Some compatible services give all of the input as 0 instead.
     const changed = Object.entries(reported).filter(
       ([field, value]) => isGiven(value) && (hasInput(reported) || !INPUT_FIELDS.includes(field)),
     );
     known = { ...known, ...Object.fromEntries(changed) };
-    return { ...news, usage: readUsage(known, refusals), final: !opens };
+    return { ...summary, usage: readUsage(known, refusals), final: !opens };
   };
 }
 

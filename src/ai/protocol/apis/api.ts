@@ -27,7 +27,7 @@ export interface Api {
   /** The patch, as `patchJson` takes it, that caps the output. `name` is for an API that has two names for its cap. */
   capOutput?(body: JsonObject, tokens: number, name: CapName): JsonObject;
   /** Makes the reader for one response. It is given a whole body, or a stream's events in order. */
-  responseReader(request: AiRequest, streamed: boolean): (event: JsonObject) => EventNews;
+  responseReader(request: AiRequest, streamed: boolean): (event: JsonObject) => EventSummary;
 }
 
 export interface OutputAsked {
@@ -38,8 +38,8 @@ export interface OutputAsked {
   stream?: boolean;
 }
 
-/** What one event says. */
-export interface EventNews {
+/** What one event, or a whole body, says of its answer. */
+export interface EventSummary {
   /** The event comes before any content, so the call could still be retried unseen. */
   preamble?: boolean;
   error?: JsonObject | undefined;

@@ -2,7 +2,7 @@ import { amountOf, isGiven, isObject, listOf, objectOf, textOf } from '../json.j
 import type { Media } from '../media.js';
 import type { Tally } from '../tally.js';
 import type { AiRequest, JsonObject, Usage } from '../types.js';
-import type { Api, EventNews, OutputAsked } from './api.js';
+import type { Api, EventSummary, OutputAsked } from './api.js';
 import { billedSearches, readGeminiUsage } from './gemini-usage.js';
 import { errorOf } from './openai-common.js';
 import { onlyCap, readOutputCap } from './output-cap.js';
@@ -46,7 +46,7 @@ export const interactions: Api = {
   }),
 };
 
-function readEvent(event: JsonObject, request: AiRequest): EventNews {
+function readEvent(event: JsonObject, request: AiRequest): EventSummary {
   const interaction = isObject(event.interaction) ? event.interaction : event;
   const status = textOf(interaction.status);
   const running = status === 'queued' || status === 'in_progress';

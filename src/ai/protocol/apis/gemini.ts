@@ -2,7 +2,7 @@ import { isGiven, isObject, listOf, objectOf, textOf } from '../json.js';
 import type { Media } from '../media.js';
 import type { Tally } from '../tally.js';
 import type { AiRequest, JsonObject } from '../types.js';
-import type { Api, EventNews, OutputAsked } from './api.js';
+import type { Api, EventSummary, OutputAsked } from './api.js';
 import { billedSearches, readGeminiUsage } from './gemini-usage.js';
 import { errorOf } from './openai-common.js';
 import { onlyCap, readChoices, readOutputCap } from './output-cap.js';
@@ -70,7 +70,7 @@ export const embed: Api = {
   capOutput: undefined,
 };
 
-function responseReader(request: AiRequest, streamed: boolean): (event: JsonObject) => EventNews {
+function responseReader(request: AiRequest, streamed: boolean): (event: JsonObject) => EventSummary {
   let known: JsonObject = {};
   let searches = 0;
   let usedMaps = false;

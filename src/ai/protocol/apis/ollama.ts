@@ -3,7 +3,7 @@ import type { Media } from '../media.js';
 import type { Tally } from '../tally.js';
 import type { JsonObject } from '../types.js';
 import { usageOf } from '../usage.js';
-import type { Api, EventNews, OutputAsked } from './api.js';
+import type { Api, EventSummary, OutputAsked } from './api.js';
 import { errorOf, MAX_TEMPLATE_TOKENS } from './openai-common.js';
 import { isCount } from './output-cap.js';
 
@@ -42,7 +42,7 @@ export const ollamaEmbed: Api = {
   responseReader: () => (body) => readEvent(body, true),
 };
 
-function readEvent(event: JsonObject, isLast: boolean): EventNews {
+function readEvent(event: JsonObject, isLast: boolean): EventSummary {
   const inputTokens = amountOf(event.prompt_eval_count);
   const outputTokens = amountOf(event.eval_count);
   const hasCounts = inputTokens !== undefined || outputTokens !== undefined;

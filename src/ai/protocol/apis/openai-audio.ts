@@ -2,7 +2,7 @@ import { amountOf, objectOf, textOf } from '../json.js';
 import type { Tally } from '../tally.js';
 import type { AiRequest, JsonObject, Usage } from '../types.js';
 import { usageOf } from '../usage.js';
-import type { Api, EventNews, OutputAsked } from './api.js';
+import type { Api, EventSummary, OutputAsked } from './api.js';
 import { errorOf, readOpenAiUsage } from './openai-common.js';
 
 /** Allowances of tokens: of audio for each character that is read out, and of audio and text for each second heard. */
@@ -64,7 +64,7 @@ export const transcription: Api = {
   },
 };
 
-function readSpeech(event: JsonObject, { extras }: AiRequest): EventNews {
+function readSpeech(event: JsonObject, { extras }: AiRequest): EventSummary {
   const tokens = readOpenAiUsage(event.usage, undefined);
   const characters = extras.units?.most.characters ?? 0;
   const usage = tokens && { ...tokens, outputAudioTokens: tokens.outputTokens, characters };

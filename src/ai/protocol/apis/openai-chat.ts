@@ -2,7 +2,7 @@ import { amountOf, isGiven, isObject, listOf, objectOf, textOf } from '../json.j
 import type { Tally } from '../tally.js';
 import { addText } from '../text-size.js';
 import type { AiRequest, CapName, JsonObject } from '../types.js';
-import type { Api, EventNews, OutputAsked } from './api.js';
+import type { Api, EventSummary, OutputAsked } from './api.js';
 import { errorOf, MAX_TEMPLATE_TOKENS, readOpenAiMedia, readOpenAiUsage } from './openai-common.js';
 import { onlyCap, readChoices, readOutputCap, uncappedReasoningTokens } from './output-cap.js';
 
@@ -85,7 +85,7 @@ function usesServerTools(body: JsonObject): boolean {
   );
 }
 
-function responseReader(request: AiRequest, streamed: boolean): (event: JsonObject) => EventNews {
+function responseReader(request: AiRequest, streamed: boolean): (event: JsonObject) => EventSummary {
   // A model that always searches bills one search a call, which its usage does not show.
   const searches = /-search(?:-|$)/i.test(request.model ?? '') ? 1 : 0;
   let known: JsonObject = {};

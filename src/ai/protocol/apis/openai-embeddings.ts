@@ -1,5 +1,5 @@
 import type { JsonObject } from '../types.js';
-import type { Api, EventNews, OutputAsked } from './api.js';
+import type { Api, EventSummary, OutputAsked } from './api.js';
 import { errorOf, readOpenAiMedia, readOpenAiUsage } from './openai-common.js';
 
 export const embeddings: Api = {
@@ -13,6 +13,6 @@ export const embeddings: Api = {
   responseReader: () => readBody,
 };
 
-function readBody(body: JsonObject): EventNews {
+function readBody(body: JsonObject): EventSummary {
   return { error: errorOf(body), usage: readOpenAiUsage(body.usage, undefined, false), final: true };
 }

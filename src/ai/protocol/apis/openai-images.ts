@@ -2,7 +2,7 @@ import { amountOf, isGiven, objectOf, textOf } from '../json.js';
 import type { Tally } from '../tally.js';
 import type { AiRequest, JsonObject, Usage, UsagePart } from '../types.js';
 import { usageOf } from '../usage.js';
-import type { Api, EventNews, OutputAsked } from './api.js';
+import type { Api, EventSummary, OutputAsked } from './api.js';
 import { errorOf, readOpenAiUsage } from './openai-common.js';
 import { readChoices } from './output-cap.js';
 
@@ -55,7 +55,7 @@ export function readImageUsage(reported: unknown): Usage | undefined {
   return { ...usage, outputImageTokens: Math.max(0, usage.outputTokens - textTokens) };
 }
 
-function readEvent(event: JsonObject, { extras }: AiRequest): EventNews {
+function readEvent(event: JsonObject, { extras }: AiRequest): EventSummary {
   const drawn = readImageUsage(event.usage);
   const usage = drawn && { ...drawn, images: extras.units?.most.images ?? 0 };
   const svg = readOpenAiUsage(event.svg_usage, undefined);

@@ -2,7 +2,7 @@ import { amountOf, isGiven, isObject, listOf, objectOf, textOf } from '../json.j
 import { Tally, usesOf } from '../tally.js';
 import type { AiRequest, Extras, JsonObject, Usage, UsagePart } from '../types.js';
 import { usageOf } from '../usage.js';
-import type { Api, EventNews, OutputAsked } from './api.js';
+import type { Api, EventSummary, OutputAsked } from './api.js';
 import { errorOf, MAX_TEMPLATE_TOKENS, readOpenAiMedia, readOpenAiUsage } from './openai-common.js';
 import { pictureTokens, readImageUsage } from './openai-images.js';
 import { onlyCap, readOutputCap, uncappedReasoningTokens } from './output-cap.js';
@@ -75,7 +75,7 @@ function readTools(body: JsonObject, tally: Tally): void {
   }
 }
 
-function readEvent(event: JsonObject, request: AiRequest): EventNews {
+function readEvent(event: JsonObject, request: AiRequest): EventSummary {
   const response = isObject(event.response) ? event.response : event;
   const usage = readOpenAiUsage(response.usage, response.service_tier);
   if (usage !== undefined) addToolUsage(usage, response, extrasOf(request, response));

@@ -2,7 +2,7 @@ import { amountOf, listOf, objectOf } from '../json.js';
 import type { Tally } from '../tally.js';
 import type { JsonObject } from '../types.js';
 import { usageOf } from '../usage.js';
-import type { Api, EventNews, OutputAsked } from './api.js';
+import type { Api, EventSummary, OutputAsked } from './api.js';
 import { errorOf, readOpenAiUsage } from './openai-common.js';
 
 /** Cohere bills a unit for each 100 documents, and counts one of over 500 tokens as several. */
@@ -31,7 +31,7 @@ export const rerank: Api = {
   },
 };
 
-function readBody(body: JsonObject): EventNews {
+function readBody(body: JsonObject): EventSummary {
   const searchUnits = amountOf(objectOf(objectOf(body.meta).billed_units ?? body.usage).search_units);
   const tokens = readOpenAiUsage(body.usage, undefined, false);
   const usage =

@@ -1,7 +1,7 @@
 import { amountOf, listOf, objectOf } from '../json.js';
 import type { AiRequest, JsonObject } from '../types.js';
 import { usageOf } from '../usage.js';
-import type { Api, EventNews, OutputAsked } from './api.js';
+import type { Api, EventSummary, OutputAsked } from './api.js';
 import { errorOf } from './openai-common.js';
 
 /** Vertex's `:predict` serves many kinds of model. Only those that embed text report tokens. */
@@ -17,7 +17,7 @@ export const vertexEmbeddings: Api = {
   }),
 };
 
-function readBody(body: JsonObject, { choices }: AiRequest): EventNews {
+function readBody(body: JsonObject, { choices }: AiRequest): EventSummary {
   const counts = listOf(body.predictions).flatMap(
     (prediction) =>
       amountOf(objectOf(objectOf(objectOf(prediction).embeddings).statistics).token_count) ?? [],

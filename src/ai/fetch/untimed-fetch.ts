@@ -23,19 +23,19 @@ function withoutTimeouts(current: () => Dispatcher): Dispatcher {
   };
 }
 
-const patientGlobal = withoutTimeouts(globalDispatcher);
+const untimedGlobal = withoutTimeouts(globalDispatcher);
 
 /**
  * The global `fetch` without Node's own limit of 300 s on a silence, which a reasoning model can pass.
  * It is the one of this moment, so that a paced fetch can itself be made the global one.
  */
-export function patientFetch(): Fetch {
+export function untimedFetch(): Fetch {
   const { fetch } = globalThis;
   if (!undiciVersion) return (input, init) => fetch(input, init);
   return (input, init) => {
     // The SDKs take a proxy as `fetchOptions.dispatcher`.
     const given = init?.dispatcher as Dispatcher | undefined;
-    const dispatcher = given ? withoutTimeouts(() => given) : patientGlobal;
+    const dispatcher = given ? withoutTimeouts(() => given) : untimedGlobal;
     return fetch(input, { ...init, dispatcher } as RequestInit);
   };
 }
