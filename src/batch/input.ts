@@ -86,8 +86,8 @@ export class Input {
     this.columns = [this.idColumn];
     // The body of a request to Anthropic's batch API has the same lines in a list.
     for await (const lines of jsonLinesOf(file.bodyFrom(0), 'requests')) {
-      yield lines.map(({ line, text, record }) => {
-        if (!isObject(record)) return { line, problem: 'it is not one whole JSON object' };
+      yield lines.map(({ line, text, record, problem }) => {
+        if (!record) return { line, problem };
         const request = batchRequest(record, text);
         if (typeof request === 'string') return { line, problem: request };
         const id = fieldText(record, text, 'custom_id');
@@ -100,8 +100,8 @@ export class Input {
     const known = new Set(this.columns);
     let count = 0;
     for await (const lines of jsonLinesOf(file.bodyFrom(0))) {
-      yield lines.map(({ line, text, record }) => {
-        if (!isObject(record)) return { line, problem: 'it is not one whole JSON object' };
+      yield lines.map(({ line, text, record, problem }) => {
+        if (!record) return { line, problem };
         const names = Object.keys(record);
         if (count++ === 0) this.#chooseIdColumn(names);
         for (const name of names)
@@ -142,7 +142,7 @@ export class Input {
       yield rows
         .filter(({ cells }) => !isHeader(cells))
         .map(({ line, cells, problem }) => {
-          if (problem) return { line, problem: problem };
+          if (problem) return { line, problem };
           if (cells.length < width)
             return {
               line,

@@ -45,7 +45,10 @@ const UNAVAILABLE_STATUSES = [503, 529];
 const TEMPORARY_STATUSES = [502, ...UNAVAILABLE_STATUSES];
 /** When this many rows in a row fail, the provider is more likely at fault than the rows. */
 const OUTAGE_ROWS = 20;
-/** How long rows wait for a provider that answers with errors, counted from its last good answer. A daily quota takes 24 hours. */
+/**
+ * How long rows wait for a provider that answers with errors, counted from its last good answer. A daily quota
+ * takes 24 hours.
+ */
 const OUTAGE_WAIT_MS = 25 * HOUR_MS;
 const FEW_ROWS_WAIT_MS = 5 * MINUTE_MS;
 const RESENDS_OF_BROKEN_ANSWER = 2;
@@ -70,7 +73,10 @@ export class Job {
   readonly #stopping = new AbortController();
   #rowsInProgress = 0;
   #untriedRows: number;
-  /** How many rows were untried when the latest call that succeeded was sent. If they fail, nothing shows that the provider is up. */
+  /**
+   * How many rows were untried when the latest call that succeeded was sent. If they fail, nothing shows that the
+   * provider is up.
+   */
   #rowsAfterLastAnswer: number;
   #lastAnswerAtMs: number;
   /** The estimate for the rows that have no answer. */

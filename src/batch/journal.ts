@@ -45,7 +45,10 @@ export class Journal {
   #chargedNanos: number;
   #heldNanos = 0;
 
-  /** Opens and locks the journal beside a file of results. If that file is gone, the job starts anew. `addresses` is a fingerprint of the upstreams' URLs. */
+  /**
+   * Opens and locks the journal beside a file of results. If that file is gone, the job starts anew. `addresses` is
+   * a fingerprint of the upstreams' URLs.
+   */
   constructor(resultsPath: string, addresses: string) {
     const path = journalPathOf(resultsPath);
     if (!existsSync(path) && statSync(resultsPath, { throwIfNoEntry: false })?.size)
@@ -89,7 +92,10 @@ export class Journal {
     return this.#chargedNanos / NANOS_PER_USD;
   }
 
-  /** Returns the hold in billionths of a dollar, to be given to `charge` when the call ends. If it throws, the call must not be sent. */
+  /**
+   * Returns the hold in billionths of a dollar, to be given to `charge` when the call ends. If it throws, the call
+   * must not be sent.
+   */
   hold(usd: number): number {
     const nanos = Math.ceil(usd * NANOS_PER_USD);
     this.#heldNanos += nanos;

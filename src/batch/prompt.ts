@@ -10,7 +10,10 @@ import { type BatchOptions, DEFAULT_MAX_TOKENS } from './options.js';
 export interface BatchRequest {
   readonly path: string;
   readonly body: string;
-  /** What the row asks, without the job's settings or its upstream. If this changes between runs, the row's old answer no longer fits. */
+  /**
+   * What the row asks, without the job's settings or its upstream. If this changes between runs, the row's old
+   * answer no longer fits.
+   */
   readonly content: string;
 }
 
@@ -29,7 +32,10 @@ export class Prompt {
   readonly columns: readonly string[];
   /** The model, the templates, the cap and the schema, as one text. A job cannot be resumed with other settings. */
   readonly settings: string;
-  /** `Rate {{text}}.` is kept as `['Rate ', 'text', '.']`. It is split only once, so braces in a cell are never read as a placeholder. */
+  /**
+   * `Rate {{text}}.` is kept as `['Rate ', 'text', '.']`. It is split only once, so braces in a cell are never read
+   * as a placeholder.
+   */
   readonly #user: readonly string[];
   readonly #system: readonly string[];
   readonly #path: string;

@@ -54,7 +54,10 @@ export function withKeys(
   return { ...config, upstreams };
 }
 
-/** The variable that holds the key for a known provider, or for a server on this machine. Any other host must not be sent a key unasked. */
+/**
+ * The variable that holds the key for a known provider, or for a server on this machine. Any other host must not
+ * be sent a key unasked.
+ */
 function usualVariable({ url, type }: UpstreamConfig, dialect: Dialect): string | undefined {
   const known = upstreamType({ url, type });
   const provider = known === 'compatible' ? (isThisMachine(url) ? dialect : providerAt(url.origin)) : known;

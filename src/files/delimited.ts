@@ -24,7 +24,10 @@ export interface DelimitedRow {
   readonly problem: string | undefined;
 }
 
-/** Reads each of a file's first lines as if it were the header, once for each delimiter. The caller picks the one with the names that it expects. */
+/**
+ * Reads each of a file's first lines as if it were the header, once for each delimiter. The caller picks the one
+ * with the names that it expects.
+ */
 export function* possibleHeaders(lines: readonly string[]): Iterable<Header[]> {
   for (const [index, line] of lines.slice(0, MAX_LINES_ABOVE_HEADER).entries()) {
     if (line.length > LONGEST_HEADER) continue;
@@ -41,14 +44,20 @@ function cellsOf(line: string, delimiter: string): string[] {
   }
 }
 
-/** The index of the first line below the header that is not blank. If csv-parse began on a blank one, it would be slow on every wider row. */
+/**
+ * The index of the first line below the header that is not blank. If csv-parse began on a blank one, it would be
+ * slow on every wider row.
+ */
 export function startOfRows(lines: readonly string[], header: Header): number {
   let start = header.index + 1;
   while (start < lines.length - 2 && lines[start] === '') start++;
   return start;
 }
 
-/** The rows that are not blank, in batches. Spaces around a cell are removed. So are those inside its quotes, unless `keepsQuotedSpaces`. */
+/**
+ * The rows that are not blank, in batches. Spaces around a cell are removed. So are those inside its quotes,
+ * unless `keepsQuotedSpaces`.
+ */
 export async function* delimitedRowsOf(
   header: Header,
   body: TextBody,

@@ -1,20 +1,28 @@
 import { badInput } from '../errors.js';
+import { printable } from '../wording.js';
 import { LONGEST_ROW, linesOf, type TextBody, type TextFile } from './text.js';
 
-export interface JsonLine {
+export type JsonLine = {
   /** Where it starts in the file, from 1. */
   readonly line: number;
   readonly text: string;
-  /** `undefined` if the text is not one whole JSON object. */
-  readonly record: object | undefined;
-}
+} & (
+  | { readonly record: Record<string, unknown>; readonly problem?: undefined }
+  | { readonly record?: undefined; readonly problem: string }
+);
+
+const NOT_AN_OBJECT = 'it is not one whole JSON object';
+const LONGEST_CAUSE = 100;
 
 /** An array of objects, or objects that are printed over many lines. */
 const DOCUMENT = /^\s*(\[\s*[{[]|\{\s*\n)/;
 /** The start of an object whose first field is a list. */
 const WRAPPER = /^\s*\{\s*"(\w+)"\s*:\s*\[/;
 
-/** The index of the first line of JSON, which may have a title above it. It is -1 for a table, even if some of its cells hold JSON. */
+/**
+ * The index of the first line of JSON, which may have a title above it. It is -1 for a table, even if some of its
+ * cells hold JSON.
+ */
 export function startOfJsonLines({ opening, lines }: TextFile): number {
   if (DOCUMENT.test(opening)) return 0;
   const first = lines.findIndex((line) => /^\s*\{/.test(line));
@@ -41,7 +49,7 @@ async function* recordLinesOf({ texts, firstLine }: TextBody): AsyncIterable<Jso
     for (const padded of lines) {
       line++;
       const text = padded.trim();
-      if (text !== '') batch.push({ line, text, record: objectIn(text) });
+      if (text !== '') batch.push(parseLine(line, text));
     }
     yield batch;
   }
@@ -74,8 +82,7 @@ async function* objectsOf({ texts, firstLine }: TextBody, wrapperLength = 0): As
       else if (place === 'inString') place = character === '\\' ? 'afterBackslash' : place;
       else if (character === '{') depth++;
       else if (character === '}' ? --depth <= 0 : character === '\n' && depth === 0) {
-        const text = open.text + piece.slice(from, at + 1);
-        batch.push({ line: open.line, text, record: objectIn(text) });
+        batch.push(parseLine(open.line, open.text + piece.slice(from, at + 1)));
         [open, depth] = [undefined, 0];
       }
     }
@@ -84,13 +91,15 @@ async function* objectsOf({ texts, firstLine }: TextBody, wrapperLength = 0): As
       throw badInput(`The object on line ${open.line} is not closed, or is longer than 16 MB`);
     yield batch;
   }
-  if (open) yield [{ ...open, record: undefined }];
+  if (open) yield [{ ...open, problem: NOT_AN_OBJECT }];
 }
 
-function objectIn(text: string): object | undefined {
+/** A comma may follow the object, as it does in an array that has one on each line. */
+function parseLine(line: number, text: string): JsonLine {
+  if (!text.startsWith('{')) return { line, text, problem: NOT_AN_OBJECT };
   try {
-    return text.startsWith('{') ? JSON.parse(text.endsWith(',') ? text.slice(0, -1) : text) : undefined;
-  } catch {
-    return undefined;
+    return { line, text, record: JSON.parse(text.endsWith(',') ? text.slice(0, -1) : text) };
+  } catch (error) {
+    return { line, text, problem: `${NOT_AN_OBJECT} (${printable((error as Error).message, LONGEST_CAUSE)})` };
   }
 }

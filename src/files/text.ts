@@ -72,7 +72,10 @@ export async function* linesOf(texts: AsyncIterable<string>): AsyncIterable<stri
   yield [rest];
 }
 
-/** Reads the first pieces, until their lengths add up to `length`. The caller may then read `rest` or `all`, but not both. */
+/**
+ * Reads the first pieces, until their lengths add up to `length`. The caller may then read `rest` or `all`, but
+ * not both.
+ */
 export async function peek<Piece extends { length: number }>(
   pieces: AsyncIterable<Piece>,
   length: number,

@@ -57,9 +57,12 @@ export function replayRefusing(traffic: Traffic, limit: Limit): Replay {
   return replay;
 }
 
-/** What `acquire` does, with no timeout and no bound on the line: every call goes, unless it can never fit. */
-export function replayWaiting(traffic: Traffic, limit: Limit): Replay {
-  const front = new LineFront(traffic, limit);
+/**
+ * What `acquire` does, with no timeout and no bound on the line: every call goes, unless it can never fit.
+ * `stopsAt` hears each call's wait, and can end the replay early by returning true.
+ */
+export function replayWaiting(traffic: Traffic, limit: Limit, stopsAt?: (waitMs: number) => boolean): Replay {
+  const front = new LineFront(traffic, limit, stopsAt);
   if (traffic.tenants && traffic.tenants.names.length > 1) serveFairly(traffic, traffic.tenants, front);
   else serveInOrder(traffic, front);
   return front.replay;
@@ -72,12 +75,18 @@ class LineFront {
   readonly replay: Replay;
   /** When to ask again for the call that was last denied: a whole number of milliseconds after it was. */
   wakeAtMs = 0;
-  /** When that call fits, exactly. The store is told how late the wake-up was, so that a leaky bucket keeps its full rate. */
+  isStopped = false;
+  /**
+   * When that call fits, exactly. The store is told how late the wake-up was, so that a leaky bucket keeps its full
+   * rate.
+   */
   #dueAtMs = Infinity;
   readonly #traffic: Traffic;
   readonly #ledger = new MemoryLedger(this.clock);
+  readonly #stopsAt: ((waitMs: number) => boolean) | undefined;
 
-  constructor(traffic: Traffic, limit: Limit) {
+  constructor(traffic: Traffic, limit: Limit, stopsAt?: (waitMs: number) => boolean) {
+    this.#stopsAt = stopsAt;
     this.plan = new Plan({ limit });
     this.replay = new Replay(traffic);
     this.#traffic = traffic;
@@ -98,6 +107,7 @@ class LineFront {
     const decision = this.#ledger.takeSync(KEY, this.plan, this.amountsOf(index), false, lateMs);
     if (decision.allowed) {
       this.replay.record(index, nowMs);
+      if (this.#stopsAt?.(this.replay.waitsMs[index] as number)) this.isStopped = true;
     } else {
       this.#dueAtMs = nowMs + decision.wakeInMs;
       // A tiny limit can push the clock so far that adding a millisecond no longer changes it.
@@ -109,7 +119,7 @@ class LineFront {
 
 /** With one tenant, a call has only to wait for the one before it, so no queue need be kept. */
 function serveInOrder({ timesMs }: Traffic, front: LineFront): void {
-  for (let index = 0; index < timesMs.length; index++) {
+  for (let index = 0; index < timesMs.length && !front.isStopped; index++) {
     if (front.neverFits(index)) continue;
     moveTo(front.clock, timesMs[index] as number);
     while (!front.admits(index)) moveTo(front.clock, front.wakeAtMs);
@@ -126,15 +136,14 @@ function serveFairly({ timesMs }: Traffic, tenants: NonNullable<Traffic['tenants
       queue.serve(denied);
   };
   const moveUntil = (untilMs: number): void => {
-    while (denied && front.wakeAtMs <= untilMs) {
+    while (denied && !front.isStopped && front.wakeAtMs <= untilMs) {
       moveTo(clock, front.wakeAtMs);
       move();
     }
   };
 
-  for (let order = 0; order < timesMs.length; order++) {
+  for (let order = 0; order < timesMs.length && !front.isStopped; order++) {
     const arrivalMs = timesMs[order] as number;
-
     moveUntil(arrivalMs);
     moveTo(clock, arrivalMs);
     if (front.neverFits(order) || (!denied && front.admits(order))) continue;

@@ -28,9 +28,11 @@ export function isShortWait(waitMs: number, maxWaitMs: number): boolean {
 export function smallestLimit(traffic: Traffic, { limitOf, maxWaitMs, stepsPerUnit, guess }: Search): number {
   const calls = traffic.timesMs.length;
   const isEnough = (steps: number): boolean => {
-    const { waitsMs, series } = replayWaiting(traffic, limitOf(steps / stepsPerUnit));
-    const short = waitsMs.reduce((count, waitMs) => count + Number(isShortWait(waitMs, maxWaitMs)), 0);
-    return short >= rankOf(99, calls) && series.timesMs.length === calls;
+    // A limit that is too low makes long lines, which are slow to replay. So the replay stops once the p99 is lost.
+    let longWaitsLeft = calls - rankOf(99, calls);
+    const stopsAt = (waitMs: number): boolean => !isShortWait(waitMs, maxWaitMs) && --longWaitsLeft < 0;
+    const { series } = replayWaiting(traffic, limitOf(steps / stepsPerUnit), stopsAt);
+    return longWaitsLeft >= 0 && series.timesMs.length === calls;
   };
 
   let tooFew = 0;

@@ -69,7 +69,7 @@ describe('batch lines', () => {
     )}`;
     expect((await job.run(input)).refusal.split('\n')).toEqual([
       'Nothing was sent, because 7 rows cannot be used.',
-      'in, line 1: it is not one whole JSON object',
+      expect.stringMatching(/^in, line 1: it is not one whole JSON object/),
       'in, line 3: its id "a" is also that of line 2',
       'in, line 4: it has no custom_id',
       expect.stringMatching(/^in, line 5: it asks for a stream/),
@@ -115,6 +115,7 @@ describe('rows', () => {
     ['id,text\n1,a\n1,b\n', 'in, line 3: its id "1" is also that of line 2. Choose another --id-column'],
     ['id,text\n1,"a\n2,"b"\n', 'in: Line 2 has a quote that is not closed'],
     ['{"text": "a"}\n{"body": "b"}\n', 'in, line 2: it has no field "text", only "body"'],
+    ['{"text": "a"}\n{"text": NaN}\n', "in, line 2: it is not one whole JSON object (Unexpected token 'N'"],
     ['id,text\n', 'in has no rows'],
     [Buffer.from('text\né\n', 'latin1'), 'give its --encoding'],
   ])('refuses %j', async (input, message) => {

@@ -16,7 +16,10 @@ import { SEND_TIMEOUT_MS, type SendFailure } from './webhook.js';
 export interface Alert {
   /** What it is about, such as one budget. */
   readonly subject: string;
-  /** The threshold that was passed. The alert is sent only if this is above the `levelReached` of the last one on its subject. */
+  /**
+   * The threshold that was passed. The alert is sent only if this is above the `levelReached` of the last one on its
+   * subject.
+   */
   readonly level: number;
   /** How far things had gone by then, such as the dollars spent. */
   readonly levelReached: number;

@@ -166,7 +166,10 @@ export class ConfigDocument {
   }
 }
 
-/** As in `tenants.search.key`. A typo can turn a secret into a field's name, so a name is cut short where a secret could begin. */
+/**
+ * As in `tenants.search.key`. A typo can turn a secret into a field's name, so a name is cut short where a secret
+ * could begin.
+ */
 export function fieldName(path: FieldPath): string {
   const steps = path.map((step) =>
     typeof step === 'number'

@@ -90,7 +90,10 @@ export function ifGiven<Value>(kind: Field<Value>): z.ZodOptional<Field<Value>> 
   return z.unknown().pipe(kind).optional();
 }
 
-/** For a list or a map that restricts nothing when it is left out. An empty one is an error, since its last line may have been deleted by mistake. */
+/**
+ * For a list or a map that restricts nothing when it is left out. An empty one is an error, since its last line
+ * may have been deleted by mistake.
+ */
 export function notEmpty<Value>(kind: Field<Value>, advice: string): Field<Value> {
   const hasEntries = (given: unknown): boolean =>
     (given instanceof Map ? given.size : [given ?? []].flat().length) > 0;

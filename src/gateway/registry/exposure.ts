@@ -65,7 +65,10 @@ export function guessableKeysWarning(config: Config, host: string): string | und
   return `Other machines can call, and could guess ${fields.join(', ')}. Use at least ${SHORTEST_KEY} random characters, such as those from \`openssl rand -hex 24\``;
 }
 
-/** What is unsafe but does not stop a gateway from starting, since a file that worked before an upgrade must go on working. */
+/**
+ * What is unsafe but does not stop a gateway from starting, since a file that worked before an upgrade must go on
+ * working.
+ */
 export function exposureWarnings(config: Config, host: string): string[] {
   const isOpenBehindProxy = lendsKeysToAnyone(config) && config.allowedHosts?.length;
   return [

@@ -70,7 +70,10 @@ export class RequestGuard {
     return origin && this.#origins.some((pattern) => matchesPattern(pattern, origin)) ? origin : undefined;
   }
 
-  /** Guards against DNS rebinding, in which a site points its own name at our address. No site can own an IP address or a name with no dot. */
+  /**
+   * Guards against DNS rebinding, in which a site points its own name at our address. No site can own an IP address
+   * or a name with no dot.
+   */
   #answersTo(host: string): boolean {
     const [, address, name = address] = /^(?:\[([\da-f:.]+)\]|([\w.-]+))(?::\d+)?$/i.exec(host) ?? [];
     if (name === undefined) return false;

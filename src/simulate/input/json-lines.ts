@@ -32,13 +32,13 @@ export function jsonLinesTable(body: TextBody, notes: Notes): Table {
   async function* batches(): AsyncIterable<Row[]> {
     for await (const lines of jsonLinesOf(body)) {
       const rows: Row[] = [];
-      for (const { line, text, record } of lines) {
+      for (const { line, text, record, problem } of lines) {
         if (record ? isLogMessage(record, hasCalls) : /^(#|\/\/|```|tokenweir\b)/.test(text)) {
           notes.add('Lines that are not calls skipped', line);
         } else if (record) {
           for (const each of recordsIn(record)) rows.push({ line, cells: fields.flatten(each) });
         } else {
-          rows.push({ line, cells: [], problem: 'it is not one whole JSON object' });
+          rows.push({ line, cells: [], problem });
         }
       }
       yield rows;

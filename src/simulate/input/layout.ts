@@ -91,7 +91,10 @@ export function layoutOf(names: readonly string[], sample: readonly Row[], optio
   return layout;
 }
 
-/** Picks the column that holds a date and time, or a pair with one each. The name is not enough, since `time` may be a latency. */
+/**
+ * Picks the column that holds a date and time, or a pair with one each. The name is not enough, since `time` may
+ * be a latency.
+ */
 function timeColumns(
   candidates: readonly number[],
   names: readonly string[],

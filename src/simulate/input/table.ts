@@ -25,7 +25,10 @@ export class Fields {
   readonly names: string[] = [];
   readonly #columns = new Map<string, number>();
 
-  /** Puts a record's values into `cells`, by column. Arrays are skipped, since they hold messages and never a call's own figures. */
+  /**
+   * Puts a record's values into `cells`, by column. Arrays are skipped, since they hold messages and never a call's
+   * own figures.
+   */
   flatten(record: object, cells: Cell[] = [], prefix = '', depth = 1): Cell[] {
     for (const key in record) {
       const value = (record as Record<string, unknown>)[key];
@@ -65,7 +68,10 @@ export function tryRead<Value>(read: () => Value): Value | undefined {
 
 const NO_VALUE = /^(--?|–|null|nil|none|nan|#?n\/?a|\\N|undefined)?$/i;
 
-/** The cell without padding, and without the `'` or `="…"` that keeps a spreadsheet from reformatting it. `undefined` if it holds no value. */
+/**
+ * The cell without padding, and without the `'` or `="…"` that keeps a spreadsheet from reformatting it.
+ * `undefined` if it holds no value.
+ */
 export function contentOf(cell: Cell | undefined): Cell | undefined {
   if (typeof cell !== 'string') return cell;
   const text = cell.trim();
