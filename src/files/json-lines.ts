@@ -100,6 +100,10 @@ function parseLine(line: number, text: string): JsonLine {
   try {
     return { line, text, record: JSON.parse(text.endsWith(',') ? text.slice(0, -1) : text) };
   } catch (error) {
-    return { line, text, problem: `${NOT_AN_OBJECT} (${printable((error as Error).message, LONGEST_CAUSE)})` };
+    return {
+      line,
+      text,
+      problem: `${NOT_AN_OBJECT} (${printable((error as Error).message, LONGEST_CAUSE)})`,
+    };
   }
 }
