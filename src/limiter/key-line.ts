@@ -174,8 +174,8 @@ export class KeyLine implements Gate<QueuedAcquire, Charge> {
     }
   }
 
-  admit(call: QueuedAcquire, charge: Charge): void {
-    const waitedMs = this.clock.steadyNow() - call.joinedAtMs;
+  admit(call: QueuedAcquire, charge: Charge, nowMs: number): void {
+    const waitedMs = nowMs - call.joinedAtMs;
     this.isStoreDown = isUnrecorded(charge);
     this.waits.add(waitedMs);
     this.waiting.waits.add(waitedMs);

@@ -30,7 +30,7 @@ export class Lease<Named extends Limits = Limits> {
   readonly #key: string;
   readonly #plan: Plan;
   readonly #charge: Charge;
-  #stage: 'open' | 'released' | 'settled' = 'open';
+  #stage: 'open' | 'released' | 'settled';
   #keepAlive: KeepAlive | undefined;
   /** How long the call stood in line. */
   readonly waitedMs: number;
@@ -48,6 +48,7 @@ export class Lease<Named extends Limits = Limits> {
     this.#key = key;
     this.#plan = plan;
     this.#charge = charge;
+    this.#stage = charge.released ? 'released' : 'open';
     this.waitedMs = waitedMs;
     if (issuer.clock.keepAlive) this.#endWithRequest(keepAlive);
   }

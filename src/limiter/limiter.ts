@@ -1,7 +1,7 @@
 import { invalid } from '../errors.js';
 import { type GrantOptions, readGrants } from '../limits/grant.js';
 import type { Amounts, ByUnit, CheckedUnits, Cost, Limits, Plan, Statuses } from '../limits/plan.js';
-import type { Decision, Denial, Inspection } from '../stores/store.js';
+import type { Decision, Denial, Inspection, Ledger } from '../stores/store.js';
 import { type Duration, parseDuration } from '../time/duration.js';
 import { KeyLine, Waiting } from './key-line.js';
 import { Lease } from './lease.js';
@@ -38,11 +38,12 @@ export class Limiter<Named extends Limits = Limits> {
     cost?: number | CheckedUnits<Given, Named>,
     options?: TryOptions,
   ): Promise<Lease<Named> | Refusal> {
-    if (this.state.ledger.takeSync === undefined) return this.tryShared(key, cost, options);
-    const result = this.tryAcquireSync<Given>(key, cost, options);
-    // Reading a field shows V8 the result's shape, which spares it a search for `then`.
-    if (result.allowed) return result;
-    return result;
+    const plan = this.state.planOf(key);
+    const amounts = plan.amounts(cost);
+    const decision = this.isInMemory
+      ? this.decideInMemory(key, plan, amounts, options?.status === true)
+      : await this.decideInStore(key, plan, amounts, options);
+    return this.answer(key, plan, decision);
   }
 
   /** `tryAcquire` without the promise, on the memory store alone. */
@@ -51,52 +52,33 @@ export class Limiter<Named extends Limits = Limits> {
     cost?: number | CheckedUnits<Given, Named>,
     options?: TryOptions,
   ): Lease<Named> | Refusal {
-    const { state } = this;
-    if (state.ledger.takeSync === undefined)
-      throw invalid("tryAcquireSync's store", 'the memory store', 'shared');
-    const plan = state.planOf(key);
-    const amounts = plan.amounts(cost);
-    const withStatus = options?.status === true;
-    const behind =
-      this.waiting.lines.size > 0 ? this.refuseBehindNow(key, plan, amounts, withStatus) : undefined;
-    return this.answer(key, plan, behind ?? state.ledger.takeSync(key, plan, amounts, withStatus));
+    if (!this.isInMemory) throw invalid("tryAcquireSync's store", 'the memory store', 'shared');
+    const plan = this.state.planOf(key);
+    return this.answer(key, plan, this.decideInMemory(key, plan, plan.amounts(cost), options?.status === true));
   }
 
-  private refuseBehindNow(
-    key: string,
-    plan: Plan,
-    amounts: Amounts,
-    withStatus: boolean,
-  ): Denial | undefined {
+  private decideInMemory(key: string, plan: Plan, amounts: Amounts, withStatus: boolean): Decision {
+    const ledger = this.state.ledger as Required<Ledger>;
     const keyLine = this.waiting.lineOf(key);
     // A line whose timer is late may be able to move, and may then be gone.
     keyLine?.line.wake();
-    return (
-      keyLine &&
-      refuseBehind(keyLine, this.state.ledger.inspect(key, plan, amounts) as Inspection, withStatus)
-    );
+    const behind = keyLine && refuseBehind(keyLine, ledger.inspect(key, plan, amounts) as Inspection, withStatus);
+    return behind ?? ledger.takeSync(key, plan, amounts, withStatus);
   }
 
-  private async tryShared(
-    key: string,
-    cost: Cost | undefined,
-    options: TryOptions | undefined,
-  ): Promise<Lease<Named> | Refusal> {
+  private async decideInStore(key: string, plan: Plan, amounts: Amounts, options: TryOptions | undefined): Promise<Decision> {
     const { state } = this;
-    const plan = state.planOf(key);
-    const amounts = plan.amounts(cost);
-    const withStatus = options?.status === true;
+    const ask = { amounts, lateMs: 0, withStatus: options?.status === true, mayRelease: options?.mayRelease };
     const keyLine = this.waiting.lineOf(key);
     if (keyLine) await keyLine.caughtUp();
     let behind: Decision | undefined;
     try {
       if (keyLine?.line.denial)
-        behind = refuseBehind(keyLine, await state.ledger.inspect(key, plan, amounts), withStatus);
+        behind = refuseBehind(keyLine, await state.ledger.inspect(key, plan, amounts), ask.withStatus);
     } catch (error) {
       behind = state.allowInOutage(error, plan, amounts);
     }
-    const decision = behind ?? (await state.take(key, plan, [{ amounts, lateMs: 0, withStatus }]))[0];
-    return this.answer(key, plan, decision as Decision);
+    return behind ?? ((await state.take(key, plan, [ask]))[0] as Decision);
   }
 
   private answer(key: string, plan: Plan, decision: Decision): Lease<Named> | Refusal {

@@ -25,9 +25,11 @@ export interface LimiterOptions<Named extends Limits = Limits> {
 export interface TryOptions {
   /** Fills in `status` on the lease or refusal, at no extra round trip. */
   status?: boolean | undefined;
+  /** @internal As in `Ask`. */
+  mayRelease?: boolean | undefined;
 }
 
-export interface AcquireOptions extends TryOptions {
+export interface AcquireOptions extends Pick<TryOptions, 'status'> {
   /** Higher goes first, strictly; 0 by default. */
   priority?: number | undefined;
   /** Waiting tenants share the key's capacity in proportion to `weight`, which is 1 by default. */

@@ -31,11 +31,13 @@ const PAST_HELD_NANOS = FIRST_COUNTER + 3;
 export const PAST_LEFT_NANOS = FIRST_COUNTER + 4;
 /** A copy of the key's credit, which credit.ts keeps up to date. */
 export const CREDIT_NANOS = FIRST_COUNTER + 5;
+/** The fields from here on let a shared store recover from a loss of data. */
+export const FIRST_SHARED_ONLY = FIRST_COUNTER + 6;
 /**
  * What the leases that a store has lost were holding. Each gives its part back when it settles, but those of a dead
  * process never will. So from `LOST_UNTIL_MS` on, what is left counts as spent, as it does when a lease lapses.
  */
-export const LOST_HELD_NANOS = FIRST_COUNTER + 6;
+export const LOST_HELD_NANOS = FIRST_SHARED_ONLY;
 export const LOST_UNTIL_MS = FIRST_COUNTER + 7;
 export const LOST_HOLD_MS = 20_000;
 /** Rises with each change, so that a shared store can tell when it has lost some. */

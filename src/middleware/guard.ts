@@ -7,7 +7,7 @@ import type { Awaitable } from '../stores/store.js';
 import type { HeaderChoice } from './headers.js';
 import { addressKey, userKey } from './keys.js';
 import { checkLimiter, type GuardOptions, PER_REQUEST } from './options.js';
-import { type Policy, policiesOf } from './policy.js';
+import { type Policy, policiesOf, staysOpen } from './policy.js';
 import { type Problem, problemOf, type RefusalCause } from './problem.js';
 import type { RequestState } from './request-state.js';
 
@@ -78,8 +78,8 @@ export class Guard<Args extends unknown[]> {
     if (client.hasLeft) return turnAway(requestState, 'left');
     const limiter = checkLimiter(resolved.limiter);
     const key = userKey(resolved.key) ?? addressKey(this.addressOf(...args));
-    const answer = this.ask(limiter, key, resolved, client);
     const policies = policiesOf(limiter.limits(key));
+    const answer = this.ask(limiter, key, resolved, policies, client);
     if (!(answer instanceof Promise)) return this.record(answer, policies, requestState);
     return answer
       .catch((error) => refusalFrom(error, limiter, key))
@@ -93,6 +93,7 @@ export class Guard<Args extends unknown[]> {
     limiter: Limiter,
     key: string,
     resolved: ResolvedOptions,
+    policies: readonly Policy[],
     client: Client,
   ): Awaitable<Lease | RefusalWithStatus> {
     const { cost, wait, priority, tenant } = resolved;
@@ -103,7 +104,7 @@ export class Guard<Args extends unknown[]> {
     }
     return limiter.isInMemory
       ? limiter.tryAcquireSync(key, cost, { status })
-      : limiter.tryAcquire(key, cost, { status });
+      : limiter.tryAcquire(key, cost, { status, mayRelease: !staysOpen(policies) });
   }
 
   private record(

@@ -99,6 +99,14 @@ export function policiesOf(limits: Limits): readonly Policy[] {
   return policies;
 }
 
+/**
+ * Whether a lease under these limits stays open until its response ends. Slots and holds last until then, `adaptive`
+ * learns from the response, and units other than requests may yet be refunded.
+ */
+export function staysOpen(policies: readonly Policy[]): boolean {
+  return policies.some(({ limit: { kind, unit } }) => unit !== 'requests' || kind === 'budget' || kind === 'adaptive');
+}
+
 /** A time, rounded up past all but rounding dust. */
 function whole(time: number): number {
   return Math.min(LARGEST_INTEGER, Math.ceil(time - 1e-6));

@@ -2,7 +2,7 @@ import type { Lease } from '../limiter/lease.js';
 import type { Cost } from '../limits/plan.js';
 import type { Feedback, Outcome } from '../limits/rule.js';
 import { LimitHeaders } from './headers.js';
-import type { Policy } from './policy.js';
+import { type Policy, staysOpen } from './policy.js';
 
 /**
  * A request's leases, from every limiter that it passed. The first `settle` or `cancel` counts,
@@ -41,7 +41,7 @@ export class RequestState implements RequestLease {
   /** A lease that nothing holds open is released at once, so that its response needs no watching. */
   add(lease: Lease, policies: readonly Policy[]): void {
     this.#leases.push(lease);
-    if (policies.some(awaitsTheEnd)) this.#admittedAtMs = performance.now();
+    if (staysOpen(policies)) this.#admittedAtMs = performance.now();
     else void lease.release();
   }
 
@@ -67,11 +67,6 @@ export class RequestState implements RequestLease {
   #latencyMs(): number | undefined {
     return this.#admittedAtMs && performance.now() - this.#admittedAtMs;
   }
-}
-
-/** Slots and holds last until the end, `adaptive` learns from it, and other units may yet be refunded. */
-function awaitsTheEnd({ limit: { kind, unit } }: Policy): boolean {
-  return unit !== 'requests' || kind === 'budget' || kind === 'adaptive';
 }
 
 /** How a response's status counts for `adaptive`. */

@@ -56,7 +56,7 @@ export interface Gate<Entry extends Waiter, Grant extends { allowed: true }> {
   attempt(calls: readonly Entry[], dueAtMs: number, hasTurn: boolean): Awaitable<Answers<Grant>>;
   /** Where other processes wait for the same gate, if any can. */
   readonly shared?: Omit<FleetLineOptions, 'wake'> | undefined;
-  admit(call: Entry, grant: Grant): void;
+  admit(call: Entry, grant: Grant, nowMs: number): void;
   turnAway(call: Entry, reason: unknown): void;
   /** Returns a grant whose call left while it was being tried. */
   giveBack(grant: Grant, call: Entry): void;
@@ -159,7 +159,7 @@ export class Line<Entry extends Waiter, Grant extends { allowed: true }> {
         return;
       }
       this.attemptSize = 1;
-      if (!this.apply(calls, answers, askedAtMs)) break;
+      if (!this.apply(calls, answers, askedAtMs, askedAtMs)) break;
     }
     this.rest();
   }
@@ -177,7 +177,7 @@ export class Line<Entry extends Waiter, Grant extends { allowed: true }> {
       return;
     }
     this.tellFleet(answers);
-    const isWorthTrying = this.apply(calls, answers, askedAtMs);
+    const isWorthTrying = this.apply(calls, answers, askedAtMs, this.clock.steadyNow());
     const fellShort = this.denial !== undefined || answers.length < calls.length;
     this.attemptSize = fellShort ? 1 : Math.min(LARGEST_ATTEMPT, 2 * this.attemptSize);
     if (isWorthTrying) this.move();
@@ -204,32 +204,31 @@ export class Line<Entry extends Waiter, Grant extends { allowed: true }> {
   }
 
   /** Returns whether the front is worth trying again at once. */
-  private apply(calls: readonly Entry[], answers: Answers<Grant>, askedAtMs: number): boolean {
+  private apply(calls: readonly Entry[], answers: Answers<Grant>, askedAtMs: number, nowMs: number): boolean {
     this.denial = this.denied = undefined;
     for (let index = 0; index < calls.length; index++) {
       const call = calls[index] as Entry;
       const answer = answers[index];
-      if (answer?.allowed) this.admit(call, answer);
-      else if (call.stage === 'trying') this.holdBack(call, answer, askedAtMs);
+      if (answer?.allowed) this.admit(call, answer, nowMs);
+      else if (call.stage === 'trying') this.holdBack(call, answer, askedAtMs, nowMs);
     }
-    if (this.denial) this.expire(this.denial);
+    if (this.denial) this.expire(this.denial, nowMs);
     return !this.denial || this.wasWoken || this.queue.first() !== this.denied;
   }
 
-  private admit(call: Entry, grant: Grant): void {
+  private admit(call: Entry, grant: Grant, nowMs: number): void {
     if (call.stage === 'gone') {
       this.gate.giveBack(grant, call);
     } else {
       this.queue.serve(call);
       this.forget(call);
-      this.gate.admit(call, grant);
+      this.gate.admit(call, grant, nowMs);
     }
   }
 
-  private holdBack(call: Entry, denial: Denial | undefined, askedAtMs: number): void {
+  private holdBack(call: Entry, denial: Denial | undefined, askedAtMs: number, nowMs: number): void {
     call.stage = 'queued';
     if (!denial) return;
-    const nowMs = this.clock.steadyNow();
     if (isHopeless(denial, call.deadlineMs - nowMs)) {
       this.turnAway(call, this.gate.errorFor(call, denial));
     } else if (!this.denial) {
@@ -242,9 +241,7 @@ export class Line<Entry extends Waiter, Grant extends { allowed: true }> {
   }
 
   /** Only a blocked line times calls out, so that a call which fits is never lost to the store's round trip. */
-  private expire(denial: Denial): void {
-    if (this.deadlines.size === 0) return;
-    const nowMs = this.clock.steadyNow();
+  private expire(denial: Denial, nowMs: number): void {
     for (let next = this.deadlines.first; next && next.rank <= nowMs; next = this.deadlines.first) {
       this.turnAway(next.call, this.gate.errorFor(next.call, denial));
     }

@@ -26,6 +26,11 @@ export interface Ask {
   readonly lateMs: number;
   /** Whether the decision should carry each limit's status after it. */
   readonly withStatus: boolean;
+  /**
+   * The caller will release the lease as soon as it has it, and the plan holds no slot or money. A shared store then
+   * releases it in the same step, which saves a round trip, and sets the charge's `released`.
+   */
+  readonly mayRelease?: boolean | undefined;
 }
 
 /** A store's record of a grant. It comes back in `settle`, so a store may add fields of its own. */
@@ -37,7 +42,7 @@ export interface Charge {
   /** Which life of the key took it. After a reset or a sweep, nothing is left to release or refund. */
   readonly generation: number;
   /** Set when it was already settled as charged, so that only a correction is left to make. */
-  readonly released?: boolean;
+  readonly released?: boolean | undefined;
   readonly statuses: readonly LimitStatus[] | undefined;
 }
 

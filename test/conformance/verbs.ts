@@ -24,6 +24,17 @@ export function verbs(rig: Rig) {
     },
   );
 
+  it('closes a lease that may be released as it is granted, and still corrects it once', async () => {
+    const { limiter } = await rig.manual({ rpm: perMinute(10) });
+    const tryFive = () => limiter.tryAcquire('k', 5, { mayRelease: true });
+    const [first, second] = [await tryFive(), await tryFive()];
+    await Promise.all([first.release(), second.release()]);
+    // No open lease could make room, so waiting is known to be no use.
+    await expect(limiter.acquire('k', 5, { timeout: '1s' })).rejects.toMatchObject({ code: 'WAIT_TIMEOUT' });
+    await Promise.all([first.settle(2), first.cancel()]);
+    expect((await limiter.peek('k')).rpm.remaining).toBe(3);
+  });
+
   it('settles a lease once, and leaves a unit that it is not given as charged', async () => {
     const { limiter } = await rig.manual({
       rpm: perMinute(10),

@@ -18,6 +18,7 @@ import type { Problem, RequestLease } from 'tokenweir/express';
 import { redisStore } from 'tokenweir/redis';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { Lease } from '../../src/limiter/lease.js';
+import { SharedLedger } from '../../src/stores/shared/ledger.js';
 import { describeRedis, startRedis } from '../support/redis.js';
 import { until } from '../support/until.js';
 import { type App, frameworks, listen, type Seen } from './apps.js';
@@ -392,6 +393,17 @@ describeRedis('on Redis', () => {
   });
 
   describe.each(Object.keys(frameworks))('%s', (framework) => adapterSuite(framework, () => store));
+
+  test('a request under a rate alone takes one step in the store', async () => {
+    const limiter = createLimiter({ name: 'one step', store, limits: { rph: hourly(5) } });
+    const url = await listen(await frameworks.web({ guards: [{ limiter }] }));
+    await limiter.peek(ME);
+    const settle = vi.spyOn(SharedLedger.prototype, 'settle');
+    onTestFinished(() => settle.mockRestore());
+    await (await fetch(url)).text();
+    expect(await remaining(limiter)).toEqual({ rph: 4 });
+    expect(settle).not.toHaveBeenCalled();
+  });
 
   test('a response that outlives its store ends well', async () => {
     const [closing, stream] = [redisStore({ url: redis.url, timeout: '20s' }), openStream()];

@@ -1,3 +1,4 @@
+import { FIRST_SHARED_ONLY } from '../../limits/budget.js';
 import type { State } from '../../limits/state.js';
 
 const PAGE_BITS = 8;
@@ -77,5 +78,20 @@ export class Column implements State {
     const pages = Math.ceil(rows / PAGE_ROWS);
     this.pages.length = Math.min(pages, this.pages.length);
     this.logPages.length = Math.min(pages, this.logPages.length);
+  }
+}
+
+/** A budget's or a credit's column. The fields that only a shared store needs take no room here, and stay zero. */
+export class MoneyColumn extends Column {
+  constructor() {
+    super(FIRST_SHARED_ONLY);
+  }
+
+  override get(field: number): number {
+    return field < FIRST_SHARED_ONLY ? super.get(field) : 0;
+  }
+
+  override set(field: number, value: number): void {
+    if (field < FIRST_SHARED_ONLY) super.set(field, value);
   }
 }

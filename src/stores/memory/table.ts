@@ -1,9 +1,8 @@
-import { BUDGET_WIDTH } from '../../limits/budget.js';
 import { ENDS_MS } from '../../limits/periodic.js';
 import type { Plan } from '../../limits/plan.js';
 import type { Rule } from '../../limits/rule.js';
 import { inherit, isUnused, type Moment, timeOf } from '../steps.js';
-import { Column } from './column.js';
+import { Column, MoneyColumn } from './column.js';
 import type { Sweepable } from './sweeper.js';
 
 /** No key has this row, so it shows what a key that was never used looks like. */
@@ -70,7 +69,7 @@ export class Table implements Sweepable<number> {
   creditColumn(unit: string): Column {
     let column = this.credits.get(unit);
     if (!column) {
-      column = new Column(BUDGET_WIDTH);
+      column = new MoneyColumn();
       this.credits.set(unit, column);
       this.columns.push(column);
     }
@@ -122,7 +121,7 @@ export class Table implements Sweepable<number> {
     const known = this.series.get(stateId);
     if (known) return known.column;
     const rule = plan.rules[index] as Rule;
-    const column = new Column(rule.width);
+    const column = rule.kind === 'budget' ? new MoneyColumn() : new Column(rule.width);
     this.series.set(stateId, { column, rule });
     this.columns.push(column);
     const family = this.families.get(familyId) ?? [];

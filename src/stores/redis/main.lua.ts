@@ -37,15 +37,16 @@ end
 function steps.take(serial, askCount)
   if serverMs >= nextExpiryMs then dropAllExpired() end
   local size, isBehindLine = #plan, isPosted(readNumber())
-  local endsAt = cursor + askCount * 8 * (size + 2 + (plan.hasBudget and size or 0))
+  local endsAt = cursor + askCount * 8 * (size + 3 + (plan.hasBudget and size or 0))
   write(generation)
   for ask = 1, askCount do
-    local amounts = { unpackBytes(DOUBLES[size + 2], input, cursor) }
-    local lateMs, withStatus = amounts[size + 1], amounts[size + 2]
-    cursor = amounts[size + 3]
+    local amounts = { unpackBytes(DOUBLES[size + 3], input, cursor) }
+    local lateMs, withStatus, mayRelease = amounts[size + 1], amounts[size + 2], amounts[size + 3]
+    cursor = amounts[size + 4]
     local reclaimRefunds = plan.hasBudget and readAmounts()
     local isGranted = decide(amounts, lateMs, isBehindLine)
     if isGranted and plan.recordsLeases then openLease(serial + ask - 1, amounts, reclaimRefunds) end
+    if isGranted and mayRelease == 1 then release(amounts, {}) end
     if withStatus == 1 then writeStatuses() end
     if not isGranted then break end
   end

@@ -71,7 +71,7 @@ export class ScriptReply {
     const decisions: (SharedCharge | Denial)[] = [];
     while (decisions.length < asks.length) {
       const ask = asks[decisions.length] as Ask;
-      const { amounts, withStatus } = ask;
+      const { amounts, withStatus, mayRelease: released } = ask;
       const isGranted = this.number() === 1;
       if (!isGranted) {
         const denial = this.#denial(plan, amounts) ?? behindLine();
@@ -83,7 +83,7 @@ export class ScriptReply {
       const lease = recordsLeases(plan) ? serial + decisions.length : 0;
       const statuses = withStatus ? this.#statuses(plan) : undefined;
       const reclaimRefunds = reclaimRefundsOf(plan, ask);
-      decisions.push({ allowed: true, amounts, marks, generation, lease, reclaimRefunds, statuses });
+      decisions.push({ allowed: true, amounts, marks, generation, lease, released, reclaimRefunds, statuses });
     }
     return decisions;
   }

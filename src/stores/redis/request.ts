@@ -50,7 +50,7 @@ export class ScriptRequest {
       case 'take':
         numbers.push(step.asks.length, step.line);
         for (const ask of step.asks) {
-          numbers.push(...ask.amounts, ask.lateMs, Number(ask.withStatus));
+          numbers.push(...ask.amounts, ask.lateMs, Number(ask.withStatus), ask.mayRelease ? 1 : 0);
           this.#addRefunds(step.plan, reclaimRefundsOf(step.plan, ask));
         }
         break;

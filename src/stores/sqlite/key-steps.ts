@@ -98,11 +98,13 @@ function take(key: KeyStates, { plan, asks, line }: Step<'take'>, serial: number
       marks: charge(plan, states, amounts, key.moment, lateMs),
       generation,
       lease: recordsLeases(plan) ? serial + decisions.length : 0,
+      released: ask.mayRelease,
       reclaimed,
       reclaimRefunds: reclaimRefundsOf(plan, ask),
       statuses: withStatus ? statuses(plan, states, key.moment) : undefined,
     };
     if (granted.lease) openLease(key, plan, granted);
+    if (granted.released) release(plan, states, granted);
     decisions.push(granted);
   }
   key.keep(plan, states);
