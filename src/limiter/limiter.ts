@@ -54,7 +54,11 @@ export class Limiter<Named extends Limits = Limits> {
   ): Lease<Named> | Refusal {
     if (!this.isInMemory) throw invalid("tryAcquireSync's store", 'the memory store', 'shared');
     const plan = this.state.planOf(key);
-    return this.answer(key, plan, this.decideInMemory(key, plan, plan.amounts(cost), options?.status === true));
+    return this.answer(
+      key,
+      plan,
+      this.decideInMemory(key, plan, plan.amounts(cost), options?.status === true),
+    );
   }
 
   private decideInMemory(key: string, plan: Plan, amounts: Amounts, withStatus: boolean): Decision {
@@ -62,11 +66,17 @@ export class Limiter<Named extends Limits = Limits> {
     const keyLine = this.waiting.lineOf(key);
     // A line whose timer is late may be able to move, and may then be gone.
     keyLine?.line.wake();
-    const behind = keyLine && refuseBehind(keyLine, ledger.inspect(key, plan, amounts) as Inspection, withStatus);
+    const behind =
+      keyLine && refuseBehind(keyLine, ledger.inspect(key, plan, amounts) as Inspection, withStatus);
     return behind ?? ledger.takeSync(key, plan, amounts, withStatus);
   }
 
-  private async decideInStore(key: string, plan: Plan, amounts: Amounts, options: TryOptions | undefined): Promise<Decision> {
+  private async decideInStore(
+    key: string,
+    plan: Plan,
+    amounts: Amounts,
+    options: TryOptions | undefined,
+  ): Promise<Decision> {
     const { state } = this;
     const ask = { amounts, lateMs: 0, withStatus: options?.status === true, mayRelease: options?.mayRelease };
     const keyLine = this.waiting.lineOf(key);

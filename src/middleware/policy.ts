@@ -104,7 +104,9 @@ export function policiesOf(limits: Limits): readonly Policy[] {
  * learns from the response, and units other than requests may yet be refunded.
  */
 export function staysOpen(policies: readonly Policy[]): boolean {
-  return policies.some(({ limit: { kind, unit } }) => unit !== 'requests' || kind === 'budget' || kind === 'adaptive');
+  return policies.some(
+    ({ limit: { kind, unit } }) => unit !== 'requests' || kind === 'budget' || kind === 'adaptive',
+  );
 }
 
 /** A time, rounded up past all but rounding dust. */

@@ -83,7 +83,16 @@ export class ScriptReply {
       const lease = recordsLeases(plan) ? serial + decisions.length : 0;
       const statuses = withStatus ? this.#statuses(plan) : undefined;
       const reclaimRefunds = reclaimRefundsOf(plan, ask);
-      decisions.push({ allowed: true, amounts, marks, generation, lease, released, reclaimRefunds, statuses });
+      decisions.push({
+        allowed: true,
+        amounts,
+        marks,
+        generation,
+        lease,
+        released,
+        reclaimRefunds,
+        statuses,
+      });
     }
     return decisions;
   }
