@@ -21,7 +21,7 @@ const USUAL_CALL_USD = 0.0013;
 export const TENANTS = [
   { name: 'support', share: 0.3, weight: 3, affords: 2 },
   { name: 'search', share: 0.25, weight: 2, affords: 100 },
-  { name: 'research', share: 0.2, weight: 1, affords: 0.25 },
+  { name: 'research', share: 0.2, weight: 1, affords: 0.15 },
   { name: 'trial', share: 0.15, weight: 1, affords: 0.1 },
   { name: 'audit', share: 0.1, weight: 1, affords: 2 },
 ] as const;

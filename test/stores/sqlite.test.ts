@@ -1,4 +1,4 @@
-import { chmodSync, readFileSync, writeFileSync } from 'node:fs';
+import { chmodSync, readFileSync, statSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import Database from 'libsql';
 import { budget, createLimiter, type Limits, slidingWindow, tokenBucket } from 'tokenweir';
@@ -166,6 +166,25 @@ describe('what is stored', () => {
       CREATE TRIGGER note AFTER UPDATE ON log_pages BEGIN INSERT INTO writes VALUES (new.page); END`);
     await take();
     expect([value('SELECT count(*) FROM log_pages'), value('SELECT count(*) FROM writes')]).toEqual([16, 1]);
+  });
+
+  it('copies its log into the file as it goes, and then uses the log again', async () => {
+    vi.useFakeTimers({ toFake: ['performance'] });
+    onTestFinished(() => void vi.useRealTimers());
+    const path = newPath();
+    const limiter = limiterAt(path);
+    const write = async () => (await limiter.acquire('key', { usd: 0.001 })).settle();
+    const sizeOf = (ending: string) => statSync(path + ending).size;
+    for (let count = 0; count < 50; count++) await write();
+    const fileBytes = sizeOf('');
+    vi.advanceTimersByTime(3000);
+    await write();
+    await eventually(async () => expect(sizeOf('')).toBeGreaterThan(fileBytes));
+    await eventually(async () => {
+      const logBytes = sizeOf('-wal');
+      await write();
+      expect(sizeOf('-wal')).toBe(logBytes);
+    });
   });
 
   it('remembers nothing of a transaction that failed', async () => {

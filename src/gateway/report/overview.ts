@@ -27,7 +27,7 @@ import type {
   View,
   WaitingGroup,
 } from './snapshot.js';
-import { addCounts, monthOf, noCounts, type UsageBook, usageTotals } from './usage.js';
+import { addCounts, INPUT_TOKENS, OUTPUT_TOKENS, USD, monthOf, noCounts, type UsageBook, usageTotals } from './usage.js';
 import { shownNames } from './usage-report.js';
 import { WaitingCalls } from './waiting.js';
 
@@ -197,7 +197,6 @@ export class Overview {
     const { activity, fleet } = this.#sources;
     const { peers } = fleet;
     const registry = this.#sources.registry();
-    const usageOf = (name: string): TenantView['usage'] => usageTotals(stored?.tenants.get(name));
     const callsOf = (name: string): Activity => {
       const calls = activity.report(live.waiting.of(name), name);
       for (const { tenants } of peers) {
@@ -206,12 +205,14 @@ export class Overview {
       }
       return calls;
     };
-    const rankOf = (name: string, by: TenantSort): number => {
-      if (by === 'name') return 0;
+    const rankOf = (name: string, by: Exclude<TenantSort, 'name'>): number => {
       if (by !== 'usd' && by !== 'tokens') return callsOf(name)[by];
-      const { usd, inputTokens, outputTokens } = usageOf(name);
-      return by === 'usd' ? usd : inputTokens + outputTokens;
+      const counts = stored?.tenants.get(name);
+      if (!counts) return 0;
+      return by === 'usd' ? counts[USD] : counts[INPUT_TOKENS] + counts[OUTPUT_TOKENS];
     };
+    const inOrder = ({ name: a }: ListedTenant, { name: b }: ListedTenant): number =>
+      sort === 'name' ? byName(a, b) : rankOf(b, sort) - rankOf(a, sort);
 
     const sought = search.trim().toLowerCase();
     const found: ListedTenant[] = [];
@@ -220,19 +221,10 @@ export class Overview {
         if (tenant.name.toLowerCase().includes(sought)) found.push(tenant);
       });
     }
-    function* ranked(): Generator<{ tenant: ListedTenant; rank: number }> {
-      for (const tenant of found) yield { tenant, rank: rankOf(tenant.name, sort) };
-    }
-    const first = await firstInOrder(
-      ranked(),
-      (a, b) => (sort === 'name' ? byName(a.tenant.name, b.tenant.name) : b.rank - a.rank),
-      most,
-    );
     const views: TenantView[] = [];
-    await eachInSlices(first, ({ tenant }) => {
-      const { name, config, isRemoved } = tenant;
+    await eachInSlices(await firstInOrder(found, inOrder, most), ({ name, config, isRemoved }) => {
       const { weight, priority } = config;
-      views.push({ name, weight, priority, isRemoved, usage: usageOf(name), ...callsOf(name) });
+      views.push({ name, weight, priority, isRemoved, usage: usageTotals(stored?.tenants.get(name)), ...callsOf(name) });
     });
     return [views, found.length];
   }

@@ -3,7 +3,7 @@ import type { Ledger } from '../../stores/store.js';
 import { DAY_MS } from '../../time/duration.js';
 import type { Registry } from '../registry/registry.js';
 import type { Member } from '../registry/tenant.js';
-import { giveWay, type Pause, slices, sortInSlices, withPauses } from './slices.js';
+import { shortRest, type Pause, slices, sortInSlices, withPauses } from './slices.js';
 import { fullness, type LimitView } from './snapshot.js';
 import { monthOf } from './usage.js';
 
@@ -65,7 +65,7 @@ export class OwnLimits {
   }
 
   /** Rejects if the store cannot keep them. */
-  async read(registry: Registry, pause: Pause = giveWay): Promise<LimitLists> {
+  async read(registry: Registry, pause: Pause = shortRest): Promise<LimitLists> {
     const subjects = await this.#subjects(pause);
     const [budgets, rates]: [LimitView[], LimitView[]] = [[], []];
     for await (const slice of slices(inspections(registry, subjects), INSPECTIONS_PER_SLICE, pause)) {

@@ -26,10 +26,10 @@ function takingTurns(leave: () => Promise<unknown>): Pause {
   };
 }
 
-/** One turn of the event loop. A call takes about ten turns, and meets a slice in each. */
+/** One turn of the event loop, for a report that someone is waiting for. A call takes about ten turns, and meets a slice in each. */
 export const giveWay = takingTurns(() => setImmediate());
 
-/** For long work that is in no hurry. A call meets only one or two of its slices. */
+/** The usual pause. A call meets only one or two of the slices. */
 export const shortRest = takingTurns(() => sleep(1));
 
 /** For work that uses the store over and over, and must leave it to the calls. */
@@ -38,7 +38,7 @@ export const rest: Pause = () => sleep(REST_MS, undefined, { ref: false });
 export async function* slices<Item>(
   items: Iterable<Item>,
   size = SLICE_SIZE,
-  pause: Pause = giveWay,
+  pause = shortRest,
 ): AsyncGenerator<Item[]> {
   let slice: Item[] = [];
   for (const item of items) {
@@ -66,7 +66,7 @@ export async function* withPauses<Page>(pages: AsyncIterable<Page>, pause: Pause
 export async function eachInSlices<Item>(
   items: Iterable<Item>,
   visit: (item: Item) => void,
-  pause = giveWay,
+  pause = shortRest,
 ): Promise<void> {
   let visited = 0;
   for (const item of items) {
@@ -78,18 +78,18 @@ export async function eachInSlices<Item>(
 type Compare<Item> = (a: Item, b: Item) => number;
 
 /** A merge sort. Equal items keep their order. */
-export async function sortInSlices<Item>(items: readonly Item[], compare: Compare<Item>): Promise<Item[]> {
+export async function sortInSlices<Item>(items: readonly Item[], compare: Compare<Item>, pause = shortRest): Promise<Item[]> {
   if (items.length <= SLICE_SIZE) return items.toSorted(compare);
   const middle = items.length >> 1;
-  const left = await sortInSlices(items.slice(0, middle), compare);
-  await giveWay();
-  const right = await sortInSlices(items.slice(middle), compare);
+  const left = await sortInSlices(items.slice(0, middle), compare, pause);
+  await pause();
+  const right = await sortInSlices(items.slice(middle), compare, pause);
   if (compare(left.at(-1) as Item, right[0] as Item) <= 0) return left.concat(right);
   const merged: Item[] = [];
   for (let [l, r] = [0, 0]; merged.length < items.length; ) {
     const isLeftNext =
       r === right.length || (l < left.length && compare(left[l] as Item, right[r] as Item) <= 0);
-    if (merged.push((isLeftNext ? left[l++] : right[r++]) as Item) % (4 * SLICE_SIZE) === 0) await giveWay();
+    if (merged.push((isLeftNext ? left[l++] : right[r++]) as Item) % (4 * SLICE_SIZE) === 0) await pause();
   }
   return merged;
 }

@@ -1,5 +1,5 @@
 import { csvCell } from '../../files/csv-cell.js';
-import { eachInSlices, jsonInSlices, slices, sortInSlices } from './slices.js';
+import { giveWay, SLICE_SIZE, eachInSlices, jsonInSlices, slices, sortInSlices } from './slices.js';
 import {
   addCounts,
   byText,
@@ -81,7 +81,7 @@ export class UsageReport {
       yield `,"${field}":`;
       yield* jsonInSlices(
         '{}',
-        slices(totals),
+        slices(totals, SLICE_SIZE, giveWay),
         ([name, counts]) => `${JSON.stringify(name)}:${JSON.stringify(usageTotals(counts))}`,
       );
     }
@@ -130,10 +130,10 @@ export class UsageReport {
     for (const stored of this.#days) {
       const { day } = stored;
       if (!formatOne || day.endsWith('-01')) formatOne = await this.#book.formatOneRows(day.slice(0, 7));
-      await eachInSlices(formatOne.get(day) ?? [], add);
-      await eachInSlices(await this.#book.rows(stored), add);
+      await eachInSlices(formatOne.get(day) ?? [], add, giveWay);
+      await eachInSlices(await this.#book.rows(stored), add, giveWay);
       if (!by.includes('day') && stored !== this.#days.at(-1)) continue;
-      for await (const ids of slices(await sortInSlices([...groups.keys()], byText)))
+      for await (const ids of slices(await sortInSlices([...groups.keys()], byText, giveWay), SLICE_SIZE, giveWay))
         yield ids.map((id) => groups.get(id) as Group);
       groups.clear();
     }

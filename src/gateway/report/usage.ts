@@ -24,6 +24,9 @@ export const COUNTERS = [
   'unpricedCalls',
 ] as const;
 
+/** Places in `Counts`. */
+export const [INPUT_TOKENS, OUTPUT_TOKENS, USD] = [1, 2, 4] as const;
+
 export type Column = (typeof COLUMNS)[number];
 /** Whose usage it is, and of what. */
 export type Names = Record<Exclude<Column, 'day'>, string>;
@@ -144,9 +147,9 @@ class DayRows {
   }
 
   /** Lists of rows, as JSON. They are sorted, so that two gateways that pack a day at once write the same notes. */
-  async *packed(): AsyncGenerator<string> {
+  async *packed(pause: Pause): AsyncGenerator<string> {
     const jsonOf = (id: string): string => `[${id},[${this.#countsAt(this.#starts.get(id) as number)}]]`;
-    for await (const ids of slices(await sortInSlices([...this.#starts.keys()], byText), ROWS_PER_NOTE))
+    for await (const ids of slices(await sortInSlices([...this.#starts.keys()], byText, pause), ROWS_PER_NOTE, pause))
       yield `[${ids.map(jsonOf)}]`;
   }
 
@@ -248,7 +251,7 @@ export class UsageBook {
   async #writePacked(stored: StoredDay, rows: DayRows, pause: Pause): Promise<void> {
     const count = Math.ceil(rows.size / ROWS_PER_NOTE);
     let index = 0;
-    for await (const json of withPauses(rows.packed(), pause))
+    for await (const json of rows.packed(pause))
       await this.#ledger.writeNote(noteKey(stored, index++), count + json, PACKED_KEPT_MS);
   }
 

@@ -101,7 +101,7 @@ export interface Backend {
   watch(id: string): void;
   unwatch(id: string): void;
   risks?(): Promise<string[]>;
-  close(): void;
+  close(): void | Promise<void>;
 }
 
 export interface BackendContext {

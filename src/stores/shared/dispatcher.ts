@@ -218,7 +218,7 @@ export class Dispatcher {
     clearTimeout(this.#retry?.timer);
     const jobs = [...this.#queues.values()].flatMap((queue) => [...queue.steps, ...queue.waiting]);
     for (const job of jobs) job.end(this.#closed.error);
-    this.#backend.close();
+    await this.#backend.close();
     return jobs.filter(({ step }) => step.op === 'settle' || step.op === 'count').length;
   }
 }

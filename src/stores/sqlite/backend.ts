@@ -134,9 +134,9 @@ export class SqliteBackend implements Backend {
     this.#freedLog.unwatch(id);
   }
 
-  close(): void {
+  async close(): Promise<void> {
     clearInterval(this.#checks);
     this.#freedLog.stop();
-    this.#file?.close();
+    await this.#file?.close();
   }
 }

@@ -120,8 +120,8 @@ export class SqliteContents implements Contents {
     return state.record;
   }
 
-  close(): void {
-    this.#file.close();
+  close(): Promise<void> {
+    return this.#file.close();
   }
 }
 

@@ -2,6 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { accessSync, constants, linkSync, rmSync, statSync } from 'node:fs';
 import { dirname } from 'node:path';
 import Database from 'libsql';
+import BackgroundDatabase from 'libsql/promise';
 import { checkVersion, FORMAT_VERSION } from '../shared/format.js';
 
 export const IN_MEMORY = ':memory:';
@@ -34,6 +35,9 @@ const MIGRATIONS = [
   CREATE INDEX notes_by_expiry ON notes (expires_ms);`,
 ];
 
+const CHECKPOINT = 'PRAGMA wal_checkpoint(PASSIVE)';
+const CHECKPOINT_EVERY_MS = 2000;
+
 type Value = string | number;
 
 /** libsql reports a file that it cannot open by a bare number, and opens a read-only one without a word. */
@@ -56,6 +60,10 @@ export class StoreFile {
   readonly #inodes = new Map<string, number | undefined>();
   readonly #database: Database.Database;
   readonly #statements = new Map<string, Database.Statement<Value[]>>();
+  /** A second connection, whose statements run on another thread. */
+  #background: BackgroundDatabase | undefined;
+  #checkpointing: Promise<void> | undefined;
+  #checkpointAtMs = performance.now() + CHECKPOINT_EVERY_MS;
 
   constructor(path: string, fsync: boolean) {
     checkWritable(path);
@@ -65,7 +73,7 @@ export class StoreFile {
       // Another program's file must be left as it is, so this comes before any change of mode.
       const version = this.#version();
       this.#database.exec(`PRAGMA page_size = 2048; PRAGMA journal_mode = WAL;
-        PRAGMA synchronous = ${fsync ? 'FULL' : 'NORMAL'}; PRAGMA wal_autocheckpoint = 10000; PRAGMA cache_size = -16000`);
+        PRAGMA synchronous = ${fsync ? 'FULL' : 'NORMAL'}; PRAGMA wal_autocheckpoint = 20000; PRAGMA cache_size = -16000`);
       if (version < FORMAT_VERSION) this.transact(() => this.#migrate());
       for (const name of [path, `${path}-wal`, `${path}-shm`]) this.#inodes.set(name, inodeOf(name));
     } catch (error) {
@@ -123,11 +131,30 @@ export class StoreFile {
     try {
       const result = work();
       this.#database.exec('COMMIT');
+      if (performance.now() > this.#checkpointAtMs) this.#checkpointing = this.#checkpoint();
       return result;
     } catch (error) {
       if (this.#database.inTransaction) this.#database.exec('ROLLBACK');
       throw error;
     }
+  }
+
+  /**
+   * Copies SQLite's log into the file, which would stop the event loop for tens of milliseconds if it were left to a commit.
+   * Another thread does it, and then what was written meanwhile. The log starts over only if it is copied to its end with
+   * no write in between, so the last few pages are copied here.
+   */
+  async #checkpoint(): Promise<void> {
+    this.#checkpointAtMs = Infinity;
+    try {
+      if (this.#path.startsWith(IN_MEMORY) || this.isGone) return;
+      this.#background ??= new BackgroundDatabase(this.#path, {});
+      await this.#background.exec(`${CHECKPOINT}; ${CHECKPOINT}; ${CHECKPOINT}`);
+      if (this.#database.open) this.#database.exec(CHECKPOINT);
+    } catch {
+      // The log keeps it all until the next checkpoint, and a step that meets the fault reports it.
+    }
+    this.#checkpointAtMs = performance.now() + CHECKPOINT_EVERY_MS;
   }
 
   /** A deleted file stays open, and would take writes that no other process and no restart will see. */
@@ -151,17 +178,22 @@ export class StoreFile {
     } finally {
       rmSync(copy, { force: true });
     }
-    this.#statements.clear();
-    this.#database.close();
+    this.#disconnect();
   }
 
-  close(): void {
+  async close(): Promise<void> {
+    await this.#checkpointing;
     // libsql lets go of the file only when its statements are collected, so the log is folded in now.
     try {
       this.#database.exec('PRAGMA wal_checkpoint(TRUNCATE)');
     } finally {
-      this.#statements.clear();
-      this.#database.close();
+      this.#disconnect();
     }
+  }
+
+  #disconnect(): void {
+    this.#statements.clear();
+    this.#database.close();
+    this.#background?.close();
   }
 }

@@ -11,7 +11,7 @@ const MAX_REMEMBERED = 64;
 
 /** The table of keys. What this connection last wrote is not read back, unless another has written since. */
 export class KeyRows {
-  readonly #remembered = new Map<string, KeyRecord>();
+  #remembered = new Map<string, KeyRecord>();
   #dataVersion: unknown;
 
   /** Comes first in a transaction. The caller changes the records in place, and gives them to `write`. */
@@ -54,6 +54,7 @@ export class KeyRows {
 
   /** For when rows are deleted or a transaction fails. */
   forget(): void {
-    this.#remembered.clear();
+    // After `clear`, V8 would keep the old records until its next full collection.
+    this.#remembered = new Map();
   }
 }
