@@ -66,10 +66,10 @@ async function issue(tenant: string, member: string, options: IssueFlags & Gatew
 
 /** A line as in the file. The braces may be left out, and so may the space after a colon, as people do in a shell. */
 async function readLimit(line: string): Promise<unknown> {
-  const { parse } = await import('yaml');
+  const { default: yaml } = await import('yaml');
   const fields = line.trim().replace(/^\{(.*)\}$/s, '$1');
   try {
-    return parse(`{${fields.replace(/(^|,)(\s*\w+):/g, '$1$2: ')}}`, { schema: 'failsafe' });
+    return yaml.parse(`{${fields.replace(/(^|,)(\s*\w+):/g, '$1$2: ')}}`, { schema: 'failsafe' });
   } catch {
     throw new Error(`--limit must be like "usd: 50, per: month", and not ${JSON.stringify(line)}`);
   }

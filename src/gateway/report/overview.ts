@@ -27,7 +27,16 @@ import type {
   View,
   WaitingGroup,
 } from './snapshot.js';
-import { addCounts, INPUT_TOKENS, OUTPUT_TOKENS, USD, monthOf, noCounts, type UsageBook, usageTotals } from './usage.js';
+import {
+  addCounts,
+  INPUT_TOKENS,
+  monthOf,
+  noCounts,
+  OUTPUT_TOKENS,
+  USD,
+  type UsageBook,
+  usageTotals,
+} from './usage.js';
 import { shownNames } from './usage-report.js';
 import { WaitingCalls } from './waiting.js';
 
@@ -224,7 +233,14 @@ export class Overview {
     const views: TenantView[] = [];
     await eachInSlices(await firstInOrder(found, inOrder, most), ({ name, config, isRemoved }) => {
       const { weight, priority } = config;
-      views.push({ name, weight, priority, isRemoved, usage: usageTotals(stored?.tenants.get(name)), ...callsOf(name) });
+      views.push({
+        name,
+        weight,
+        priority,
+        isRemoved,
+        usage: usageTotals(stored?.tenants.get(name)),
+        ...callsOf(name),
+      });
     });
     return [views, found.length];
   }

@@ -3,7 +3,7 @@ import type { Ledger } from '../../stores/store.js';
 import { DAY_MS } from '../../time/duration.js';
 import type { Registry } from '../registry/registry.js';
 import type { Member } from '../registry/tenant.js';
-import { shortRest, type Pause, slices, sortInSlices, withPauses } from './slices.js';
+import { type Pause, shortRest, slices, sortInSlices, withPauses } from './slices.js';
 import { fullness, type LimitView } from './snapshot.js';
 import { monthOf } from './usage.js';
 

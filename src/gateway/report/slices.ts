@@ -78,7 +78,11 @@ export async function eachInSlices<Item>(
 type Compare<Item> = (a: Item, b: Item) => number;
 
 /** A merge sort. Equal items keep their order. */
-export async function sortInSlices<Item>(items: readonly Item[], compare: Compare<Item>, pause = shortRest): Promise<Item[]> {
+export async function sortInSlices<Item>(
+  items: readonly Item[],
+  compare: Compare<Item>,
+  pause = shortRest,
+): Promise<Item[]> {
   if (items.length <= SLICE_SIZE) return items.toSorted(compare);
   const middle = items.length >> 1;
   const left = await sortInSlices(items.slice(0, middle), compare, pause);

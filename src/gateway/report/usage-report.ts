@@ -1,5 +1,5 @@
 import { csvCell } from '../../files/csv-cell.js';
-import { giveWay, SLICE_SIZE, eachInSlices, jsonInSlices, slices, sortInSlices } from './slices.js';
+import { eachInSlices, giveWay, jsonInSlices, SLICE_SIZE, slices, sortInSlices } from './slices.js';
 import {
   addCounts,
   byText,
@@ -133,7 +133,11 @@ export class UsageReport {
       await eachInSlices(formatOne.get(day) ?? [], add, giveWay);
       await eachInSlices(await this.#book.rows(stored), add, giveWay);
       if (!by.includes('day') && stored !== this.#days.at(-1)) continue;
-      for await (const ids of slices(await sortInSlices([...groups.keys()], byText, giveWay), SLICE_SIZE, giveWay))
+      for await (const ids of slices(
+        await sortInSlices([...groups.keys()], byText, giveWay),
+        SLICE_SIZE,
+        giveWay,
+      ))
         yield ids.map((id) => groups.get(id) as Group);
       groups.clear();
     }

@@ -149,7 +149,11 @@ class DayRows {
   /** Lists of rows, as JSON. They are sorted, so that two gateways that pack a day at once write the same notes. */
   async *packed(pause: Pause): AsyncGenerator<string> {
     const jsonOf = (id: string): string => `[${id},[${this.#countsAt(this.#starts.get(id) as number)}]]`;
-    for await (const ids of slices(await sortInSlices([...this.#starts.keys()], byText, pause), ROWS_PER_NOTE, pause))
+    for await (const ids of slices(
+      await sortInSlices([...this.#starts.keys()], byText, pause),
+      ROWS_PER_NOTE,
+      pause,
+    ))
       yield `[${ids.map(jsonOf)}]`;
   }
 
