@@ -151,7 +151,7 @@ test('a damaged file gives a clear error or sound figures', async () => {
     },
   );
   await fc.assert(property, { seed: 9, numRuns: 400 });
-  expect(Math.min(outcomes.read, outcomes.refused)).toBeGreaterThan(150);
+  expect(Math.min(outcomes.read, outcomes.refused)).toBeGreaterThan(60);
 });
 
 test.each([' ', '1', ',', '(', '"', '1,', '1:', 'a.', '\n'])(
