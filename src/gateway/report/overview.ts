@@ -77,8 +77,14 @@ const MAX_VIEWS = 20;
 
 const byName = new Intl.Collator('en', { numeric: true }).compare;
 
-/** All who ask during a reading get that one. So do those who ask soon after it, if it had many rows. */
-function shared<Value>(read: () => Promise<Value>, rowsOf: (value: Value) => number): () => Promise<Value> {
+/** A reading of few rows is cheap, so it is never reused. */
+const reuseMs = (rows: number): number => (rows > MAX_ROWS ? REUSED_FOR_MS : 0);
+
+/** All who ask during a reading get that one. So do those who ask while it is reused. */
+function shared<Value>(
+  read: () => Promise<Value>,
+  reusedForMs: (value: Value) => number,
+): () => Promise<Value> {
   let reading: Promise<Value> | undefined;
   const forget = (): void => {
     reading = undefined;
@@ -86,10 +92,10 @@ function shared<Value>(read: () => Promise<Value>, rowsOf: (value: Value) => num
   return () => {
     if (reading) return reading;
     reading = read();
-    reading.then(
-      (value) => (rowsOf(value) > MAX_ROWS ? setTimeout(forget, REUSED_FOR_MS).unref() : forget()),
-      forget,
-    );
+    reading.then((value) => {
+      const forMs = reusedForMs(value);
+      return forMs > 0 ? setTimeout(forget, forMs).unref() : forget();
+    }, forget);
     return reading;
   };
 }
@@ -118,7 +124,7 @@ export class Overview {
       this.#views.get(id) ??
       shared(
         () => this.#snapshot(view),
-        ({ counts }) => Math.max(...Object.values(counts)),
+        ({ counts }) => reuseMs(Math.max(...Object.values(counts))),
       );
     this.#views.set(id, read);
     return read();
@@ -262,12 +268,12 @@ export class Overview {
       ]);
       return { storeIsUp, pools: poolViews(routing), providers, waiting };
     },
-    ({ providers, waiting }) => providers.length + waiting.groups.length,
+    ({ providers, waiting }) => reuseMs(providers.length + waiting.groups.length),
   );
 
   readonly #readFleet = shared(
     () => this.#sources.fleet.readLists().catch(ifStoreFailed),
-    () => Math.max(0, ...this.#sources.fleet.peers.map(({ tenants }) => tenants.size)),
+    () => reuseMs(Math.max(0, ...this.#sources.fleet.peers.map(({ tenants }) => tenants.size))),
   );
 
   readonly #stored = shared(
@@ -277,7 +283,12 @@ export class Overview {
       this.#latest = await this.#readStored().catch(ifStoreFailed);
       return this.#latest;
     },
-    (stored) => (stored ? stored.tenants.size + stored.budgets.length + stored.rates.length : 0),
+    // A long reading is reused for as long as it took, so watchers use the store for at most half of the time.
+    (stored) => {
+      if (!stored) return 0;
+      const forMs = reuseMs(stored.tenants.size + stored.budgets.length + stored.rates.length);
+      return forMs && Math.max(forMs, stored.tookMs);
+    },
   );
 
   async #readStored(): Promise<Stored> {
