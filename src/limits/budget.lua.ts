@@ -9,7 +9,8 @@ local _, SEEN_MS, SINCE_MS, ENDS_MS, SPENT_NANOS, HELD_NANOS, CREDITED_NANOS, PA
 local BACKED_UP = { REVISION, SPENT_NANOS, CREDITED_NANOS, LOST_HELD_NANOS }
 
 local function toNanos(amount)
-  return amount > 0 and max(1, round(amount * NANOS)) or 0
+  local nanos = amount * NANOS
+  return nanos > 1 and round(nanos) or nanos > 0 and 1 or 0
 end
 
 -- A budget of format 1 ends with what is held.
@@ -18,7 +19,8 @@ local function hasAllFields(state, at)
 end
 
 local function addNanos(state, at, field, nanos)
-  state[at + field] = max(0, state[at + field] + nanos)
+  local sum = state[at + field] + nanos
+  state[at + field] = sum > 0 and sum or 0
   if hasAllFields(state, at) then state[at + REVISION] = state[at + REVISION] + 1 end
 end
 
@@ -39,12 +41,13 @@ local function spend(state, at, nanos, mark)
 end
 
 local function releaseHold(state, at, amount, mark)
+  local nanos = toNanos(amount)
   if mark == state[at + SINCE_MS] then
-    addNanos(state, at, HELD_NANOS, -toNanos(amount))
+    addNanos(state, at, HELD_NANOS, -nanos)
   elseif hasAllFields(state, at) then
-    addNanos(state, at, PAST_HELD_NANOS, -toNanos(amount))
+    addNanos(state, at, PAST_HELD_NANOS, -nanos)
   end
-  spend(state, at, toNanos(amount), mark)
+  spend(state, at, nanos, mark)
 end
 
 function algorithms.budget(rule)

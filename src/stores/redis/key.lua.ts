@@ -78,12 +78,12 @@ local function keepUntil(atMs)
   if atMs > keptUntilMs then keptUntilMs = atMs end
 end
 
--- One command for many fields costs far less than one for each. Returns the items of the replies that are lists.
-local function callWithFields(command, list)
-  local MOST_ARGUMENTS, items = 4000, {}
-  for first = 1, #list, MOST_ARGUMENTS do
-    local answer = call(command, key, unpack(list, first, min(#list, first + MOST_ARGUMENTS - 1)))
-    for index = 1, type(answer) == 'table' and #answer or 0 do items[first + index - 1] = answer[index] end
+-- One command for many fields costs far less than one for each. Adds the items of the replies to the list of items.
+local function callWithFields(command, list, items)
+  local MOST_ARGUMENTS, size = 4000, #list
+  for first = 1, size, MOST_ARGUMENTS do
+    local answer = call(command, key, unpack(list, first, min(size, first + MOST_ARGUMENTS - 1)))
+    for index = 1, items and #answer or 0 do items[first + index - 1] = answer[index] end
   end
   return items
 end
@@ -99,7 +99,7 @@ end
 -- Reads these together, ahead of a get of each.
 function fields.load(names)
   knownFields = knownFields or {}
-  for index, value in ipairs(wasReset and {} or callWithFields('HMGET', names)) do
+  for index, value in ipairs(wasReset and {} or callWithFields('HMGET', names, {})) do
     if knownFields[names[index]] == nil then knownFields[names[index]] = value end
   end
 end

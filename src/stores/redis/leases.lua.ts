@@ -16,27 +16,36 @@ local function leaseField(lease)
   return string.format('lease:%d', lease)
 end
 
-local function keepLease(lease, charge)
+-- Keeps the key for a lease's whole term from now, and returns when that ends.
+local function startTerm()
   local expiresMs = serverMs + leaseMs
-  fields.set(leaseField(lease), pack('<d', expiresMs) .. charge)
   expectExpiryAt(expiresMs)
   keepUntil(expiresMs)
+  return expiresMs
 end
 
 -- A lease names its states, because the process that reclaims it may have other limits. Its marks were just written.
+local leaseNumbers = {}
 local function openLease(lease, amounts, reclaimRefunds)
-  local charge, refunds, marksAt = '', '', outputSize - #plan
-  for index, rule in ipairs(plan) do
-    local mark, refund = output[marksAt + index], reclaimRefunds and reclaimRefunds[index] or 0
-    charge = charge .. pack(CHARGED, rule.label, rule.isBudget and HOLD or CHARGE, amounts[index], mark)
-    if refund > 0 then refunds = refunds .. pack(CHARGED, rule.label, REFUND, refund, mark) end
+  local numbers, size, marksAt = leaseNumbers, 1, outputSize - #plan
+  numbers[1] = startTerm()
+  for index = 1, #plan do
+    local rule = plan[index]
+    numbers[size + 1], numbers[size + 2] = rule.label, rule.isBudget and HOLD or CHARGE
+    numbers[size + 3], numbers[size + 4], size = amounts[index], output[marksAt + index], size + 4
   end
-  keepLease(lease, charge .. refunds)
+  for index = 1, reclaimRefunds and #plan or 0 do
+    if reclaimRefunds[index] > 0 then
+      numbers[size + 1], numbers[size + 2] = plan[index].label, REFUND
+      numbers[size + 3], numbers[size + 4], size = reclaimRefunds[index], output[marksAt + index], size + 4
+    end
+  end
+  fields.set(leaseField(lease), pack(DOUBLES[size], unpack(numbers, 1, size)))
 end
 
 local function renewLease(lease)
   local stored = fields.get(leaseField(lease))
-  if stored then keepLease(lease, stored:sub(9)) end
+  if stored then fields.set(leaseField(lease), pack('<d', startTerm()) .. stored:sub(9)) end
 end
 
 -- Returns what was stored, if it was still open.

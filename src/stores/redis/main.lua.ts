@@ -54,7 +54,8 @@ function steps.take(serial, askCount)
 end
 
 function steps.settle(serial, lease)
-  local chargedIn, wasReleased, outcome, latencyMs = unpack(readList(4))
+  local chargedIn, wasReleased, outcome, latencyMs
+  chargedIn, wasReleased, outcome, latencyMs, cursor = unpackBytes('<dddd', input, cursor)
   local amounts, marks, actual = readAmounts(), readAmounts(), readAmounts()
   local reclaimRefunds = plan.hasBudget and readAmounts()
   exists, wasFreed = true, true

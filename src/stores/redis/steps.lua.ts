@@ -36,7 +36,8 @@ local function writeWaits(amounts)
 end
 
 local function writeStatuses()
-  for index, rule in ipairs(plan) do
+  for index = 1, #plan do
+    local rule = plan[index]
     local limit, remaining, resetMs, spent, held, credit = rule.status(state, nowMs)
     write(limit)
     write(remaining)
@@ -74,10 +75,11 @@ local function decide(amounts, lateMs, isBehindLine)
 end
 
 local function release(amounts, marks)
-  for index, rule in ipairs(plan) do
+  for index = 1, #plan do
+    local rule, amount = plan[index], amounts[index]
     local OPEN = rule.at + 1
-    state[OPEN] = max(0, state[OPEN] - amounts[index])
-    if rule.release then rule.release(state, amounts[index], marks[index]) end
+    state[OPEN] = state[OPEN] > amount and state[OPEN] - amount or 0
+    if rule.release then rule.release(state, amount, marks[index]) end
   end
 end
 
@@ -90,8 +92,8 @@ end
 -- Returns whether it added debt.
 local function correct(amounts, marks, actual, refundable, outcome, latencyMs)
   local addedDebt = false
-  for index, rule in ipairs(plan) do
-    local charged, cost = amounts[index], actual[index] or 0
+  for index = 1, #plan do
+    local rule, charged, cost = plan[index], amounts[index], actual[index] or 0
     local overrun = rule.overrun and rule.overrun(charged, cost) or cost - charged
     if overrun > 0 then
       rule.addDebt(state, overrun, nowMs)
