@@ -15,7 +15,7 @@ interface AcquireRequest {
   readonly cost: Cost;
   readonly amounts: Amounts;
   readonly waitOptions: WaitOptions;
-  /** It takes a rejected promise for a failure, so a waiting call need not keep a second function. */
+  /** A failure is passed as a rejected promise, so that a waiting call need not keep a `reject` too. */
   resolve(lease: Lease | Promise<never>): void;
 }
 
@@ -68,6 +68,7 @@ export class KeyLine implements Gate<QueuedAcquire, Charge> {
   private readonly clock: Clock;
   private readonly key: string;
   private readonly quota: QueueQuota<QueuedAcquire> | undefined;
+  /** Roughly how long the rates need to let all of the line's calls through. */
   private drainMs = 0;
   private departures = 0;
   /** Once a call is let through an outage the rest follow, without each waiting out the store's deadline. */
@@ -93,7 +94,7 @@ export class KeyLine implements Gate<QueuedAcquire, Charge> {
     call.keepAlive = this.clock.keepAlive?.(() =>
       this.line.dismiss(call, new Error('The request has ended')),
     );
-    // Calls with no tenant count as their key's own.
+    // When the line is full, the tenant with the most calls loses one. A call with no tenant counts under its key.
     call.limiterEntry = this.waiting.quota.enter(waitOptions.tenant ?? this.key, call);
     call.keyEntry = this.quota?.enter(call.tenant, call);
     this.drainMs += plan.drainMs(amounts);
@@ -103,7 +104,7 @@ export class KeyLine implements Gate<QueuedAcquire, Charge> {
     this.shed();
   }
 
-  /** A call that is not at the front is not tried, so it is looked at alone. */
+  /** Only the front is ever tried, so a call behind it is inspected to find out whether its wait could succeed. */
   private dismissIfHopeless(call: QueuedAcquire): void {
     const check = ({ denial }: { denial: Denial | undefined }): void => {
       if (call.stage === 'queued' && denial && isHopeless(denial, call.deadlineMs - this.clock.steadyNow())) {
@@ -116,7 +117,10 @@ export class KeyLine implements Gate<QueuedAcquire, Charge> {
     else check(inspection);
   }
 
-  /** Calls that only await the store's answer are not waiting for room, so an unblocked line may hold more. */
+  /**
+   * Turns calls away while more wait than the options allow. Calls that only await the store's answer are not waiting
+   * for room, so a line that is not blocked may hold more.
+   */
   private shed(): void {
     const grace = this.line.denial ? 0 : 4 * LARGEST_ATTEMPT;
     if (this.quota) shed(this.quota, this.state.maxQueuePerKey, grace, 'maxQueuePerKey');
@@ -214,7 +218,7 @@ export class KeyLine implements Gate<QueuedAcquire, Charge> {
   onBlocked(): void {
     this.stopWatching ??= this.state.ledger.watch(this.key, () => this.line.wake());
     this.reportProgress();
-    // In memory a call is denied as it joins, and `wait` sheds once it has judged it.
+    // In memory this runs inside `wait`, which sheds only after it has dismissed a hopeless call.
     if (!this.state.ledger.takeSync) this.shed();
   }
 
@@ -226,7 +230,7 @@ export class KeyLine implements Gate<QueuedAcquire, Charge> {
 
 function shed(quota: QueueQuota<QueuedAcquire>, bound: number, grace: number, option: string): void {
   while (quota.size > bound + grace) {
-    const call = quota.lastToBeKept as QueuedAcquire;
+    const call = quota.nextToShed as QueuedAcquire;
     const { line, frontWaitMs } = call.line;
     const message = `The line is full: ${option} lets ${bound} calls wait`;
     const details = { limitedBy: line.denial?.limitedBy, retryAfterMs: frontWaitMs };

@@ -9,7 +9,7 @@ export function checkKey(key: string): void {
   if (typeof key !== 'string') throw invalid('A key', 'a string', key);
 }
 
-/** What one limiter's verbs, leases and lines have in common: its store, its settings and its plans. */
+/** What one limiter's methods, leases and lines have in common: its store, its settings and its plans. */
 export class LimiterState implements LeaseIssuer {
   readonly ledger: Ledger;
   readonly clock: Clock;
@@ -55,7 +55,7 @@ export class LimiterState implements LeaseIssuer {
     );
   }
 
-  /** A grant that nothing records, if `onStoreError` allows it for this error. Otherwise throws it. */
+  /** A charge that no store has recorded, if `onStoreError` allows it for this error. Otherwise throws it. */
   allowInOutage(error: unknown, plan: Plan, amounts: Amounts): Charge {
     const isOutage = error instanceof TokenweirError && error.code === 'STORE_UNAVAILABLE';
     if (isOutage && this.allowsInOutage && !plan.hasBudget) return unrecordedCharge(amounts);

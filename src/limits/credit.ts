@@ -15,7 +15,7 @@ const NEXT_EXPIRY_MS = PAST_LEFT_NANOS;
 /** The key's credit in a unit, if it was ever granted any. */
 export type CreditOf = (unit: string) => State | undefined;
 
-/** `nanos` is the most that can be left of the grant. A grant stays listed for good, so that its id is known. */
+/** One grant of credit. `nanos` is the most that can be left of it. A grant stays listed for good, so that its id is known. */
 type Lot = [idHash: number, expiresMs: number, nanos: number];
 
 function lotsIn(log: readonly number[] = []): Lot[] {

@@ -53,7 +53,7 @@ function largestProduct(amounts: Amounts, factors: readonly number[]): number {
   return largest;
 }
 
-/** The named limits that apply to a key, checked and put in order. */
+/** A key's named limits, checked and put in order. Whatever a store keeps for each limit is in this same order. */
 export class Plan {
   readonly limits: Limits;
   readonly names: readonly string[];

@@ -78,7 +78,7 @@ export class BoardShares implements FleetShares {
   }
 
   /** Counts a sharer that is first in another process's line, and returns its rank. */
-  meet(name: string, floor: number | undefined, totalWeight: number): number {
+  addRival(name: string, floor: number | undefined, totalWeight: number): number {
     const rank = Math.max(floor ?? this.virtualTime, this.ranks.get(name) ?? -Infinity);
     this.otherWeight += totalWeight;
     this.otherFirstRank = Math.min(this.otherFirstRank, rank);

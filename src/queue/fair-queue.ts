@@ -97,9 +97,9 @@ interface Sharer extends HeapNode {
 }
 
 /** However much credit there is, a call is charged this part of its share, so that others still get turns. */
-const LEAST_CHARGED = 0.01;
+const LEAST_CHARGED_PART = 0.01;
 
-/** How far a look ahead has gone in one sharer. */
+/** How far `upcoming` has read in one sharer's calls. */
 interface Cursor extends HeapNode {
   readonly sharer: Sharer;
   calls: Generator<Queued, undefined> | undefined;
@@ -183,8 +183,9 @@ export class SharedQueue implements Queue {
       sharer.rank = Math.max(sharer.rank, this.virtualTime, this.fleet?.ranks.get(sharer.name) ?? -Infinity);
       sharer.lastServedAt = sharer.rank;
     }
-    const namesMore = this.by === 'tenant' ? call.member || call.user : this.by === 'member' && call.user;
-    (namesMore ? this.split(call) : sharer.queue).add(call);
+    // A plain list serves until a call names a member or user.
+    const needsSplit = this.by === 'tenant' ? call.member || call.user : this.by === 'member' && call.user;
+    (needsSplit ? this.split(call) : sharer.queue).add(call);
     this.reorder(sharer);
   }
 
@@ -192,7 +193,7 @@ export class SharedQueue implements Queue {
     const sharer = this.sharers.get(this.nameOf(call)) as Sharer;
     sharer.queue.remove(call, used);
     if (used > 0) {
-      this.virtualTime = Math.max(this.virtualTime, sharer.rank) + used / this.weightBeside(sharer);
+      this.virtualTime = Math.max(this.virtualTime, sharer.rank) + used / this.competingWeight(sharer);
       this.advance(sharer, used);
     }
     if (sharer.rank <= this.virtualTime && used === 0 && !sharer.queue.first()) this.drop(sharer);
@@ -205,27 +206,28 @@ export class SharedQueue implements Queue {
     sharer.queue.charge?.(place, used);
     // A refund takes a sharer no further back than the one whose turn it is, or that one would wait out all of it.
     const firstRank = Math.min((this.turns.first as Sharer).rank, this.fleet?.otherFirstRank ?? Infinity);
-    const least = used > 0 ? LEAST_CHARGED * used : (firstRank - sharer.rank) * sharer.weight;
+    const least = used > 0 ? LEAST_CHARGED_PART * used : (firstRank - sharer.rank) * sharer.weight;
     const charged = Math.max(least, used - sharer.credit);
     sharer.credit += charged - used;
-    const step = charged / this.weightBeside(sharer);
+    const step = charged / this.competingWeight(sharer);
     this.virtualTime = Math.max(this.virtualTime + step, firstRank + Math.max(0, step));
     this.advance(sharer, charged);
     this.reorder(sharer);
   }
 
-  private weightBeside(sharer: Sharer): number {
+  /** The weight of all who wait, here and in other processes. Virtual time moves by a share divided by this. */
+  private competingWeight(sharer: Sharer): number {
     return Math.max(this.totalWeight, sharer.weight) + (this.fleet?.otherWeight ?? 0);
   }
 
   private advance(sharer: Sharer, used: number): void {
-    this.fleet?.record(sharer, used / sharer.weight, used / this.weightBeside(sharer));
+    this.fleet?.record(sharer, used / sharer.weight, used / this.competingWeight(sharer));
     this.virtualTime = this.fleet?.virtualTime ?? this.virtualTime;
     sharer.rank += used / sharer.weight;
     if (used > 0) sharer.lastServedAt = sharer.rank;
   }
 
-  /** A queue that has not been following starts level with the fleet, since its own virtual time means nothing there. */
+  /** Takes its ranks from the fleet. The first time, they are shifted to the fleet's virtual time, since its own means nothing there. */
   follow(fleet: FleetShares): void {
     if (fleet !== this.fleet) {
       const shift = fleet.virtualTime - this.virtualTime;

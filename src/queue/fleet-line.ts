@@ -43,8 +43,8 @@ interface Front {
   readonly isNew: boolean;
 }
 
-/** A post's status: how long the limits hold its first call up, as stated and for sure. It is empty if they do not. */
-type Waits = [statedMs?: number, sureMs?: number];
+/** A post's status: how long the limits hold its first call up, as stated and at the least. It is empty if they do not. */
+type Waits = [statedMs?: number, leastMs?: number];
 
 /** The best first call of the other lines. */
 interface Rival {
@@ -54,9 +54,9 @@ interface Rival {
   /** Whether its line has yet to pass a call. */
   readonly isNew: boolean;
   readonly limitedBy: string;
-  /** In steady time: until when the limits hold it up, as stated and for sure. */
+  /** In steady time: until when the limits hold it up, as stated and at the least. */
   readonly statedUntilMs: number;
-  readonly sureUntilMs: number;
+  readonly leastUntilMs: number;
 }
 
 export interface FleetLineOptions {
@@ -76,7 +76,7 @@ export class FleetLine<Call extends Queued> {
   readonly #clock: Clock;
   readonly #options: FleetLineOptions;
   readonly #id = Math.random().toString(36).slice(2);
-  /** By prefix. They are made anew whenever the line has been out of the fleet's, so that it comes back level. */
+  /** By prefix. They are made anew after the line has had no post, so that it comes back neither ahead nor behind. */
   readonly #shares = new Map<string, BoardShares>();
   #line: number;
   #totals: Board['totals'] | undefined;
@@ -86,7 +86,8 @@ export class FleetLine<Call extends Queued> {
   #deniedAtMs: number | undefined;
   /** How many calls have passed: in all, since the limits last denied one, and since the line last held back. */
   readonly #passed = { ever: 0, inStreak: 0, inTurn: 0 };
-  #isStuckHere = false;
+  /** Whether the first call waits for something in this process alone, so that it must hold no other process back. */
+  #isBlockedLocally = false;
   #postedText: string | undefined;
   #stage: 'idle' | 'posting' | 'postingAgain' | 'closed' = 'idle';
   #renewal: Timer | undefined;
@@ -109,7 +110,7 @@ export class FleetLine<Call extends Queued> {
     const turns = this.#totals ? this.#countTurns(calls) : 0;
     this.isHeld = turns === 0;
     if (this.isHeld) {
-      this.#isStuckHere = false;
+      this.#isBlockedLocally = false;
       this.#passed.inTurn = 0;
     }
     if (this.#totals || this.#stage === 'idle') this.#post();
@@ -143,25 +144,25 @@ export class FleetLine<Call extends Queued> {
   /** What a call waits for while it is another process's turn, or the board has yet to be read. */
   get denial(): Denial {
     if (!this.#rival) return { ...this.#lastDenial, wakeInMs: Infinity };
-    const { limitedBy, statedUntilMs, sureUntilMs } = this.#rival;
+    const { limitedBy, statedUntilMs, leastUntilMs } = this.#rival;
     const nowMs = this.#clock.steadyNow();
     const statedMs = Math.max(TURN_HINT_MS, statedUntilMs - nowMs);
-    return denialBy(limitedBy, undefined, statedMs, Infinity, Math.max(0, sureUntilMs - nowMs));
+    return denialBy(limitedBy, undefined, statedMs, Infinity, Math.max(0, leastUntilMs - nowMs));
   }
 
-  /** Hears how the calls that were tried fared: so many passed, and then one was perhaps denied. */
-  hear(passed: number, denial: Denial | undefined): void {
+  /** Takes in the result of an attempt: so many calls passed, and then one was perhaps denied. */
+  recordAttempt(passed: number, denial: Denial | undefined): void {
     this.#passed.ever += passed;
     this.#passed.inTurn += passed;
     this.#passed.inStreak = denial ? 0 : this.#passed.inStreak + passed;
     this.#deniedAtMs = undefined;
     if (denial?.limitedBy === 'line') this.isHeld = true;
     else if (denial) [this.#lastDenial, this.#deniedAtMs] = [denial, this.#clock.steadyNow()];
-    if (this.#isStuckHere) this.#shares.clear();
-    this.#isStuckHere = denial?.isLocal === true;
+    if (this.#isBlockedLocally) this.#shares.clear();
+    this.#isBlockedLocally = denial?.isLocal === true;
   }
 
-  /** Call when the queue has come to rest, so that the board tells of its first call. */
+  /** Call when the line has stopped moving, so that its post describes its first call. */
   update(): void {
     const hasNews =
       this.#text() !== this.#postedText || [...this.#shares.values()].some(({ hasNews }) => hasNews);
@@ -214,7 +215,7 @@ export class FleetLine<Call extends Queued> {
 
   #text(): string {
     const call = this.#first();
-    if (!call || this.#isStuckHere) return '';
+    if (!call || this.#isBlockedLocally) return '';
     const standings = this.#standingsOf(call);
     const front: Front = {
       priority: call.priority,
@@ -260,7 +261,7 @@ export class FleetLine<Call extends Queued> {
   #read(board: Board): void {
     if (this.#stage === 'closed') return;
     const mustPostAgain = this.#stage === 'postingAgain';
-    const [firstBefore, sureBeforeMs] = [this.#queue.first(), this.denial.leastWaitMs];
+    const [firstBefore, leastBeforeMs] = [this.#queue.first(), this.denial.leastWaitMs];
     this.#stage = 'idle';
     this.#totals = board.totals;
     for (const [prefix, shares] of this.#shares)
@@ -273,14 +274,14 @@ export class FleetLine<Call extends Queued> {
       this.#renewal = this.#clock.setTimer(() => this.#post(), POST_EVERY_MS, { background: true });
     }
     const first = this.#first();
-    const hasNewWait = Math.abs(this.denial.leastWaitMs - sureBeforeMs) > POST_KEPT_MS;
+    const hasNewWait = Math.abs(this.denial.leastWaitMs - leastBeforeMs) > POST_KEPT_MS;
     if (first && (first !== firstBefore || (this.isHeld && (hasNewWait || this.#countTurns([first]) > 0))))
       this.#options.wake();
     else if (mustPostAgain) this.#post();
     else if (this.#rival) this.update();
   }
 
-  /** It also tells the shares what waits elsewhere. */
+  /** The first of the other processes' first calls. It also counts each of them in the shares. */
   #bestOf(posts: Board['posts']): Rival | undefined {
     let best: Rival | undefined;
     const nowMs = this.#clock.steadyNow();
@@ -290,11 +291,11 @@ export class FleetLine<Call extends Queued> {
       const { priority, lastServedAt = Number.MAX_VALUE, limitedBy, isNew } = front;
       const sharers = front.sharers.map(({ name, floor, totalWeight }, level) => {
         const shares = this.#sharesAt(this.#prefixOf(priority, front.sharers.slice(0, level)));
-        return { name, rank: shares.meet(name, floor, totalWeight) };
+        return { name, rank: shares.addRival(name, floor, totalWeight) };
       });
-      const [statedMs = 0, sureMs = 0]: Waits = JSON.parse(status);
+      const [statedMs = 0, leastMs = 0]: Waits = JSON.parse(status);
       // Part of the wait may have passed since it was posted.
-      const [statedUntilMs, sureUntilMs] = [nowMs + statedMs, nowMs + sureMs - POST_KEPT_MS];
+      const [statedUntilMs, leastUntilMs] = [nowMs + statedMs, nowMs + leastMs - POST_KEPT_MS];
       const rival = {
         priority,
         sharers,
@@ -302,7 +303,7 @@ export class FleetLine<Call extends Queued> {
         isNew,
         limitedBy,
         statedUntilMs,
-        sureUntilMs,
+        leastUntilMs,
       };
       if (!best || compare(rival, best) < 0) best = rival;
     }

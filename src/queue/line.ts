@@ -9,7 +9,7 @@ interface Deadline<Entry> extends HeapNode {
   readonly call: Entry;
 }
 
-/** A call in a line. Subclasses add what it asks for. The fields that change are the line's, but for `share`. */
+/** A call in a line. Subclasses add what it asks for. Only the line changes its fields, except for `share`. */
 export class Waiter implements Queued {
   readonly priority: number;
   readonly tenant: string;
@@ -85,6 +85,7 @@ export class Line<Entry extends Waiter, Grant extends { allowed: true }> {
   private wasWoken = false;
   /** The call that `denial` was for. */
   private denied: Entry | undefined;
+  /** Exactly when the denied call will fit. The line wakes at `wakeAtMs`, which is rounded up to suit a timer. */
   private dueAtMs = Infinity;
   private wakeAtMs = Infinity;
   private timer: Timer | undefined;
@@ -132,13 +133,14 @@ export class Line<Entry extends Waiter, Grant extends { allowed: true }> {
     this.afterChange(false);
   }
 
+  /** Tries the front if it is due or is a different call now. Otherwise only the timer may need to change. */
   private afterChange(isDue: boolean): void {
     if (this.isMoving) return;
     if (isDue || this.size === 0 || this.queue.first() !== this.denied) this.move();
     else this.setTimer();
   }
 
-  /** Lets calls through until one is denied. With a gate that answers later, it carries on from there. */
+  /** Lets calls through until one is denied. If the gate answers with a promise, `awaitAnswers` takes over. */
   private move(): void {
     this.isMoving = true;
     for (let calls = this.nextCalls(); calls.length > 0; calls = this.nextCalls()) {
@@ -155,16 +157,16 @@ export class Line<Entry extends Waiter, Grant extends { allowed: true }> {
               this.fleet !== undefined,
             );
       if (answers instanceof Promise) {
-        void this.carryOn(calls, answers, askedAtMs);
+        void this.awaitAnswers(calls, answers, askedAtMs);
         return;
       }
       this.attemptSize = 1;
       if (!this.apply(calls, answers, askedAtMs, askedAtMs)) break;
     }
-    this.rest();
+    this.sleep();
   }
 
-  private async carryOn(
+  private async awaitAnswers(
     calls: readonly Entry[],
     pending: Promise<Answers<Grant>>,
     askedAtMs: number,
@@ -181,7 +183,7 @@ export class Line<Entry extends Waiter, Grant extends { allowed: true }> {
     const fellShort = this.denial !== undefined || answers.length < calls.length;
     this.attemptSize = fellShort ? 1 : Math.min(LARGEST_ATTEMPT, 2 * this.attemptSize);
     if (isWorthTrying) this.move();
-    else this.rest();
+    else this.sleep();
   }
 
   private tellFleet(answers: Answers<Grant>): void {
@@ -190,11 +192,11 @@ export class Line<Entry extends Waiter, Grant extends { allowed: true }> {
     const denial = last?.allowed ? undefined : last;
     if (shared && denial && !denial.code)
       this.fleet ??= new FleetLine(this.queue, this.clock, { ...shared, wake: () => this.wake() });
-    this.fleet?.hear(answers.length - (denial ? 1 : 0), denial);
+    this.fleet?.recordAttempt(answers.length - (denial ? 1 : 0), denial);
   }
 
   private nextCalls(): Entry[] {
-    // A signal tells its calls one by one, and the first to leave moves the line.
+    // An abort reaches its calls one by one, and the first to leave moves the line before the others have heard.
     for (let call = this.queue.first(); call?.signal?.aborted; call = this.queue.first()) {
       this.turnAway(call, call.signal.reason);
     }
@@ -234,6 +236,7 @@ export class Line<Entry extends Waiter, Grant extends { allowed: true }> {
     } else if (!this.denial) {
       this.denial = denial;
       this.denied = call;
+      // A call that waits for another process's turn was due already, and stays so.
       this.dueAtMs =
         askedAtMs + (this.fleet?.isHeld ? Math.min(0, this.dueAtMs - askedAtMs) : denial.wakeInMs);
       this.wakeAtMs = nowMs + Math.ceil(denial.wakeInMs);
@@ -265,7 +268,7 @@ export class Line<Entry extends Waiter, Grant extends { allowed: true }> {
     if (call.deadline) this.deadlines.remove(call.deadline);
   }
 
-  private rest(): void {
+  private sleep(): void {
     this.isMoving = false;
     if (this.size === 0) {
       this.denial = this.denied = undefined;

@@ -1,6 +1,7 @@
 import { Heap, type HeapNode } from './heap.js';
 import { type Linked, LinkedList } from './list.js';
 
+/** Its `rank` is minus its size, since a heap puts the lowest first. */
 interface Group<Member> extends HeapNode {
   readonly name: string;
   readonly entries: LinkedList<QuotaEntry<Member>>;
@@ -21,10 +22,10 @@ export class QueueQuota<Member> {
   private entered = 0;
 
   /**
-   * The newest member of the largest group, and of equal groups the one that grew last. A member of under half its
-   * group's average size is passed over, since turning it away would free little.
+   * The member to turn away first: the newest of the largest group, and of equal groups the one that grew last. A member
+   * of under half its group's average size is passed over, since turning it away would free little.
    */
-  get lastToBeKept(): Member | undefined {
+  get nextToShed(): Member | undefined {
     const group = this.largestFirst.first;
     if (!group) return undefined;
     const leastSize = -group.rank / group.entries.size / 2;

@@ -1,4 +1,4 @@
-import { boardOf, pin, type StoredBoard } from './shared/board.js';
+import { boardOf, putPost, type StoredBoard } from './shared/board.js';
 import type { Board, Ledger } from './store.js';
 
 /** Puts a post on a board, or with a `keepMs` of 0 removes it, and gives all the posts that are there. */
@@ -10,6 +10,6 @@ export function posterAt(ledger: Ledger, key: string): Poster {
   return async (id, text, keepMs) => {
     const post = { id, line: 0, text, status: '', keepMs };
     if (ledger.post) return (await ledger.post(key, post, [])).posts;
-    return boardOf(own, pin(own, post, [], Date.now()).wasPosted).posts;
+    return boardOf(own, putPost(own, post, [], Date.now()).wasPosted).posts;
   };
 }

@@ -15,6 +15,7 @@ export interface Store {
   risks?(): Promise<string[]>;
 }
 
+/** One call's request to be charged. */
 export interface Ask {
   readonly amounts: Amounts;
   /**
@@ -37,15 +38,16 @@ export interface Ask {
 export interface Charge {
   readonly allowed: true;
   readonly amounts: Amounts;
-  /** What each rule's `charge` returned. */
+  /** What each rule's `charge` returned, by which a refund finds the window or period that took the charge. */
   readonly marks: readonly number[];
-  /** Which life of the key took it. After a reset or a sweep, nothing is left to release or refund. */
+  /** The key's generation, which changes when it is reset or swept. Nothing of an earlier one is left to release or refund. */
   readonly generation: number;
   /** Set when it was already settled as charged, so that only a correction is left to make. */
   readonly released?: boolean | undefined;
   readonly statuses: readonly LimitStatus[] | undefined;
 }
 
+/** A store's answer that an ask cannot pass now. */
 export interface Denial {
   readonly allowed: false;
   /** The name of the limit with the longest wait, `'pause'`, or `'line'` behind other processes' waiting calls. */

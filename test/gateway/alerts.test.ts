@@ -8,7 +8,7 @@ import { type Alert, Outbox } from '../../src/gateway/alerts/outbox.js';
 import { summarize } from '../../src/gateway/config/summary.js';
 import { budget } from '../../src/limits/budget.js';
 import { readGrants } from '../../src/limits/grant.js';
-import { boardOf, pin } from '../../src/stores/shared/board.js';
+import { boardOf, putPost } from '../../src/stores/shared/board.js';
 import { DAY_MS, HOUR_MS } from '../../src/time/duration.js';
 import { answer, configOf, gatewayFor, mockFor, sharedStore, TEAM_KEY, teamFile, until } from './support.js';
 
@@ -138,7 +138,7 @@ function fleet() {
   const clock = manualClock();
   const engine = new Engine({ store: memoryStore(), clock });
   const board = { posts: [], totals: [] };
-  engine.ledger.post = async (_, post) => boardOf(board, pin(board, post, [], clock.now()).wasPosted);
+  engine.ledger.post = async (_, post) => boardOf(board, putPost(board, post, [], clock.now()).wasPosted);
   const sent: string[] = [];
   const outbox = (send = async (text: string): Promise<never | undefined> => void sent.push(text)) =>
     new Outbox(engine.ledger, 'url', { send, onQueued() {}, onFailure() {} });

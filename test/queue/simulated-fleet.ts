@@ -1,7 +1,7 @@
 // Processes that share a store, on the manual clock. The store is the memory store's arithmetic and the real board,
 // behind a network that takes time.
 import { memoryStore } from 'tokenweir';
-import { boardOf, hasPost, pin, type StoredBoard } from '../../src/stores/shared/board.js';
+import { boardOf, hasPost, putPost, type StoredBoard } from '../../src/stores/shared/board.js';
 import { behindLine } from '../../src/stores/steps.js';
 import { Watchers } from '../../src/stores/watchers.js';
 
@@ -65,7 +65,7 @@ export function simulatedFleet(clock, latencyMs: () => number) {
           send(key, () => {
             steps.post++;
             if (!boards.has(key)) boards.set(key, { posts: [], totals: [] });
-            const { wasPosted, isNews } = pin(boards.get(key), post, advances, clock.now());
+            const { wasPosted, isNews } = putPost(boards.get(key), post, advances, clock.now());
             if (isNews) posters.notify(key);
             return boardOf(boards.get(key), wasPosted);
           }),

@@ -314,7 +314,7 @@ export class Scheduler {
         (lease) => this.#queues.get(lease.gate.id)?.charge(route, call, lease) ?? lease,
       );
     }
-    route.queue.fleet?.hear(1, undefined);
+    route.queue.fleet?.recordAttempt(1, undefined);
     route.won.clear();
     call.reservation = reservation;
     this.end(call, { kind: 'granted', reservation });
@@ -345,7 +345,7 @@ export class Scheduler {
     const queue = this.#queueAt(gate);
     if (!deniedQueues.has(queue)) {
       deniedQueues.add(queue);
-      queue.fleet?.hear(0, denied?.denial);
+      queue.fleet?.recordAttempt(0, denied?.denial);
       const pollDenial = denialBy('outage', undefined, ASK_STORE_EVERY_MS, ASK_STORE_EVERY_MS, 0);
       this.#sleep(queue, call, failed || !denied ? pollDenial : denied.denial);
       queue.outage =

@@ -76,7 +76,7 @@ export class BodyMemory {
   onGrowth(): void {
     const { quota } = this;
     while (quota.size > this.#maxBytes()) {
-      const last = quota.lastToBeKept as BodyHold;
+      const last = quota.nextToShed as BodyHold;
       if (last.bytes === this.#startedBytes && !this.#waiting.has(last)) return;
       last.end(MEMORY_FULL);
     }

@@ -1,7 +1,7 @@
 import type { Clock, Timer } from '../../time/clock.js';
 
 const KEYS_PER_SLICE = 4096;
-const SHORTEST_REST_MS = 10_000;
+const SHORTEST_INTERVAL_MS = 10_000;
 
 export interface Sweepable<Row> {
   readonly rows: Map<string, Row>;
@@ -36,12 +36,12 @@ export class Sweeper<Row> {
   /** Call when a key may go idle sooner than the last pass found. */
   expectIdleKeys(): void {
     if (this.pass) this.nextIdleInMs = 0;
-    else if (!this.isDueSoon) this.rest(SHORTEST_REST_MS);
+    else if (!this.isDueSoon) this.sweepIn(SHORTEST_INTERVAL_MS);
   }
 
-  private rest(delayMs: number): void {
+  private sweepIn(delayMs: number): void {
     this.timer?.cancel();
-    this.isDueSoon = delayMs <= SHORTEST_REST_MS;
+    this.isDueSoon = delayMs <= SHORTEST_INTERVAL_MS;
     if (delayMs < Infinity) this.timer = Sweeper.sweepLater(weakly(this), this.clock, delayMs);
   }
 
@@ -66,12 +66,12 @@ export class Sweeper<Row> {
       if (liveForMs > 0) this.nextIdleInMs = Math.min(this.nextIdleInMs, liveForMs);
       else this.table.remove(...value);
     }
-    this.rest(1);
+    this.sweepIn(1);
   }
 
   private finishPass(): void {
     this.table.shrink?.();
-    this.rest(Math.max(SHORTEST_REST_MS, this.nextIdleInMs));
+    this.sweepIn(Math.max(SHORTEST_INTERVAL_MS, this.nextIdleInMs));
     this.pass = undefined;
     this.nextIdleInMs = Infinity;
   }

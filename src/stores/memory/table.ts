@@ -8,7 +8,7 @@ import type { Sweepable } from './sweeper.js';
 /** No key has this row, so it shows what a key that was never used looks like. */
 export const SCRATCH_ROW = 0;
 
-interface Series {
+interface LimitColumn {
   readonly column: Column;
   /** The first rule to use the column, which says when a row is idle. */
   readonly rule: Rule;
@@ -23,14 +23,14 @@ export class Table implements Sweepable<number> {
   /** By unit. */
   readonly credits = new Map<string, Column>();
   private readonly families = new Map<string, Column[]>();
-  private readonly series = new Map<string, Series>();
+  private readonly limitColumns = new Map<string, LimitColumn>();
   private readonly columns = [this.pauses];
   private readonly columnsByPlan = new WeakMap<Plan, readonly Column[]>();
   private latestPlan: Plan | undefined;
   private latestColumns: readonly Column[] = [];
   private freeRows: number[] = [];
   private rowCount = SCRATCH_ROW + 1;
-  /** For each row, a number that no earlier life of its key had. */
+  /** For each row, a number that differs from any that its key had before it was last reset or swept. */
   private generations: Uint32Array = new Uint32Array(16);
   private generation = 0;
   private readonly readTime: () => Moment;
@@ -62,7 +62,7 @@ export class Table implements Sweepable<number> {
   reset(key: string, row: number): void {
     if (!this.hasCredit(row)) return void this.remove(key, row);
     this.pauses.clear(row);
-    for (const { column } of this.series.values()) column.clear(row);
+    for (const { column } of this.limitColumns.values()) column.clear(row);
     this.generations[row] = ++this.generation;
   }
 
@@ -118,11 +118,11 @@ export class Table implements Sweepable<number> {
 
   private columnFor(plan: Plan, index: number): Column {
     const [stateId, familyId] = [plan.stateIds[index] as string, plan.familyIds[index] as string];
-    const known = this.series.get(stateId);
+    const known = this.limitColumns.get(stateId);
     if (known) return known.column;
     const rule = plan.rules[index] as Rule;
     const column = rule.kind === 'budget' ? new MoneyColumn() : new Column(rule.width);
-    this.series.set(stateId, { column, rule });
+    this.limitColumns.set(stateId, { column, rule });
     this.columns.push(column);
     const family = this.families.get(familyId) ?? [];
     this.families.set(familyId, family);
@@ -153,7 +153,7 @@ export class Table implements Sweepable<number> {
     if (this.hasCredit(row)) return Infinity;
     const moment = this.readTime();
     let liveMs = this.pausedForMs(row, moment);
-    for (const { column, rule } of this.series.values()) {
+    for (const { column, rule } of this.limitColumns.values()) {
       if (column.has(row))
         liveMs = Math.max(liveMs, rule.idleAtMs(column.at(row)) - timeOf(rule, moment).nowMs);
     }

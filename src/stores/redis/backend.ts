@@ -25,7 +25,7 @@ const PASSING_RETRY_MS = 25;
 /** Four keys are looked at for each that is left with no expiry, so at most about a quarter are idle ones. */
 const [SPARED_PER_SWEEP, KEYS_PER_SWEEP] = [64, 256];
 
-/** Runs each group of steps as one script call, on the server's clock. */
+/** Runs each group of steps as one call of the store's Lua, on the server's clock. */
 export class RedisBackend implements Backend {
   readonly label: string;
   batchesPerCall: number;

@@ -78,7 +78,7 @@ local function keepUntil(atMs)
   if atMs > keptUntilMs then keptUntilMs = atMs end
 end
 
--- One command for many fields costs far less than one for each. Adds the items of the replies to the list of items.
+-- One command for many fields costs far less than one for each. Given items, it fills them with the replies' values.
 local function callWithFields(command, list, items)
   local MOST_ARGUMENTS, size = 4000, #list
   for first = 1, size, MOST_ARGUMENTS do
@@ -116,7 +116,7 @@ function fields.names()
   return names
 end
 
--- Looks from the place at, or from the start.
+-- Returns the place of the state with this label, if there is one. The search starts at the given place, or the first.
 local function findLabel(label, at)
   at = at or FIRST_LABEL
   while state[at] and state[at] ~= label do at = at + 1 + state[at] % WIDTHS end

@@ -4,7 +4,7 @@ import { LeaseEntry } from '../shared/format.js';
 /** A key's open leases, and the receipts by which a resent step is known. Both expire by the server's own clock. */
 export const LEASES_LUA = /* lua */ `
 local RECEIPT_MS = ${DAY_MS}
--- An entry of a lease: a state's label, one of the next three, an amount and the mark.
+-- An entry of a lease: a state's label, a CHARGE, HOLD or REFUND, an amount and the mark.
 local CHARGED, CHARGED_BYTES = '<dddd', 32
 local CHARGE, HOLD, REFUND = ${LeaseEntry.charge}, ${LeaseEntry.hold}, ${LeaseEntry.refund}
 
@@ -24,8 +24,10 @@ local function startTerm()
   return expiresMs
 end
 
--- A lease names its states, because the process that reclaims it may have other limits. Its marks were just written.
+-- One list serves every lease, since growing a new one costs more than filling it.
 local leaseNumbers = {}
+
+-- A lease names its states, because the process that reclaims it may have other limits. Its marks were just written.
 local function openLease(lease, amounts, reclaimRefunds)
   local numbers, size, marksAt = leaseNumbers, 1, outputSize - #plan
   numbers[1] = startTerm()

@@ -1,4 +1,4 @@
-// A key's board as it is stored, in JSON. ../redis/board.lua.ts does the same as `pin`.
+// A key's board as it is stored, in JSON. ../redis/board.lua.ts does the same as `putPost`.
 import type { Advance, Board, Post } from '../store.js';
 
 /** The board is read and written whole, so it keeps only this many totals. */
@@ -15,7 +15,7 @@ export function hasPost(board: StoredBoard | undefined, inLine: number, nowMs: n
 }
 
 /** Changes the board in place. `isNews` says whether other posters should look at it again. */
-export function pin(
+export function putPost(
   board: StoredBoard,
   { id, line, text, status, keepMs }: Post,
   advances: readonly Advance[],

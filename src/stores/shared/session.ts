@@ -102,7 +102,7 @@ export class Session {
     return inspection;
   }
 
-  /** A stated wait that is shorter than the sure one is a hint, given behind open leases. */
+  /** A stated wait that is shorter than the exact one is only a hint, which means that open leases are in the way. */
   #noteDenial(id: string, { retryAfterMs, wakeInMs }: Denial): void {
     if (retryAfterMs < wakeInMs) this.#heartbeat.noteBlocked(id);
   }

@@ -1,5 +1,5 @@
 // A key's board is a note under the key's own id. Its posts expire by the host's clock, as leases do.
-import { boardOf, hasPost, pin, type StoredBoard } from '../shared/board.js';
+import { boardOf, hasPost, putPost, type StoredBoard } from '../shared/board.js';
 import { KeyFact } from '../shared/format.js';
 import type { Advance, Board, Post } from '../store.js';
 import type { KeyStates } from './key-states.js';
@@ -20,7 +20,7 @@ export function isPosted(key: KeyStates, line: number): boolean {
 export function postOn(key: KeyStates, post: Post, advances: readonly Advance[]): Board {
   const { file, leases } = key.transaction;
   const board = readBoard(key) ?? { posts: [], totals: [] };
-  const { wasPosted, isNews } = pin(board, post, advances, leases.hostMs);
+  const { wasPosted, isNews } = putPost(board, post, advances, leases.hostMs);
   const untilMs = Math.max(0, ...board.posts.map(([, , , expiresMs]) => expiresMs));
   const keepMs = (): number => untilMs - leases.hostMs;
   applyToNote(file, key.id, { op: 'writeNote', text: JSON.stringify(board), keepMs }, leases.hostMs);
