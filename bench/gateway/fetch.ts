@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { parseArgs } from 'node:util';
 import { compile, measure } from '../support/compile.js';
 import { printMachine, printTable } from '../support/table.js';
-import { headersOf, scratch, startServer } from './rig.js';
+import { scratch, startServer } from './rig.js';
 import { chosen, SHAPES } from './shapes.js';
 
 const { values } = parseArgs({
@@ -15,22 +15,19 @@ const { values } = parseArgs({
   },
 });
 const caller = compile(new URL('fetch-caller.ts', import.meta.url));
-const bodyFile = join(scratch, 'body.json');
+const taskFile = join(scratch, 'task.json');
 
 printMachine();
 const provider = await startServer('provider');
-const table = [];
-for (const { title, path, body, answer } of chosen(SHAPES, values.only)) {
-  writeFileSync(bodyFile, JSON.stringify(body));
-  const cells = await measure(caller, {
-    url: provider.url + path,
-    headers: { ...headersOf('caller'), 'x-request-id': answer },
-    bodyFile,
-    rounds: Number(values.rounds),
-    seconds: Number(values.seconds),
-  });
-  table.push({ Call: title, ...cells });
-}
+const task = {
+  origin: provider.url,
+  small: SHAPES.small,
+  shapes: chosen(SHAPES, values.only),
+  rounds: Number(values.rounds),
+  seconds: Number(values.seconds),
+};
+writeFileSync(taskFile, JSON.stringify(task));
+const table = await measure(caller, taskFile);
 await provider.stop();
 printTable(
   "64 callers in one process: Node's fetch, and pacedFetch with three limits and a budget, in memory",

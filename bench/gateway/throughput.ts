@@ -5,10 +5,9 @@ import { promisify } from 'node:util';
 import { startRedis } from '../../test/support/redis-server.js';
 import { printTable } from '../support/table.js';
 import { check, headersOf, type Server, scratch, startServer, UPSTREAM_KEY, writeConfig } from './rig.js';
-import { compare } from './rounds.js';
+import { compare, warmUp } from './rounds.js';
 import { chosen, SHAPES, type Shape } from './shapes.js';
 
-const WARM_UP_SECONDS = 4;
 const LIMITS = [
   { requests: '6M', per: '1m', algorithm: 'sliding-window' },
   { tokens: 900e9, per: '1m' },
@@ -47,29 +46,35 @@ async function load(server: Server, shape: Shape, seconds: number) {
   };
 }
 
-/** Each row has a new gateway and a new bare proxy. */
 export async function throughput(only: string, rounds: number, seconds: number) {
   const provider = await startServer('provider');
   const upstreams = Object.fromEntries(
     ['openai', 'anthropic', 'gemini'].map((type) => [type, { type, url: provider.url, key: UPSTREAM_KEY }]),
   );
+  const redis = await startRedis();
+  const startWarm = async (name: 'bare' | 'gateway', argument: string) => {
+    const server = await startServer(name, argument);
+    await warmUp(() => load(server, small, 1));
+    return server;
+  };
+  const bare = await startWarm('bare', provider.url);
+  const gateways = new Map<string | undefined, Server>();
   const table = [];
   for (const row of chosen(ROWS, only)) {
-    const redis = row.isOnRedis ? await startRedis() : undefined;
-    const file = writeConfig(provider.url, { team: { limits: LIMITS } }, { upstreams, store: redis?.url });
-    const [bare, gateway] = [await startServer('bare', provider.url), await startServer('gateway', file)];
-    await load(bare, row, 1);
-    await load(gateway, row, WARM_UP_SECONDS);
+    const store = row.isOnRedis ? redis.url : undefined;
+    const gateway =
+      gateways.get(store) ??
+      (await startWarm('gateway', writeConfig(provider.url, { team: { limits: LIMITS } }, { upstreams, store })));
+    gateways.set(store, gateway);
     const cells = await compare(
       rounds,
       () => load(bare, row, seconds),
       () => load(gateway, row, seconds),
     );
     table.push({ Call: row.title, ...cells });
-    await Promise.all([bare.stop(), gateway.stop()]);
-    await redis?.stop();
   }
-  await provider.stop();
+  await Promise.all([bare, ...gateways.values()].map((server) => server.stop()));
+  await Promise.all([provider.stop(), redis.stop()]);
   printTable(
     'Under wrk with 64 connections: a bare undici proxy, and tokenweir with a tenant, three limits and a budget',
     table,
