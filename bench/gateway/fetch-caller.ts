@@ -7,7 +7,9 @@ import type { Shape } from './shapes.js';
 
 const CALLERS = 64;
 
-const { origin, small, shapes, rounds, seconds } = JSON.parse(readFileSync(JSON.parse(process.argv[2]), 'utf8'));
+const { origin, small, shapes, rounds, seconds } = JSON.parse(
+  readFileSync(JSON.parse(process.argv[2]), 'utf8'),
+);
 const paced = pacedFetch({
   store: memoryStore(),
   prices: { '*': { input: 2, output: 8 } },
@@ -20,7 +22,11 @@ const paced = pacedFetch({
 });
 
 async function load(send: typeof paced | typeof fetch, { path, body, answer }: Shape, seconds: number) {
-  const headers = { 'content-type': 'application/json', authorization: 'Bearer dummy', 'x-request-id': answer };
+  const headers = {
+    'content-type': 'application/json',
+    authorization: 'Bearer dummy',
+    'x-request-id': answer,
+  };
   const init = { method: 'POST', headers, body: JSON.stringify(body) };
   const [startMs, before] = [performance.now(), process.cpuUsage()];
   let calls = 0;

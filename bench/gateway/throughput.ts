@@ -64,7 +64,10 @@ export async function throughput(only: string, rounds: number, seconds: number) 
     const store = row.isOnRedis ? redis.url : undefined;
     const gateway =
       gateways.get(store) ??
-      (await startWarm('gateway', writeConfig(provider.url, { team: { limits: LIMITS } }, { upstreams, store })));
+      (await startWarm(
+        'gateway',
+        writeConfig(provider.url, { team: { limits: LIMITS } }, { upstreams, store }),
+      ));
     gateways.set(store, gateway);
     const cells = await compare(
       rounds,

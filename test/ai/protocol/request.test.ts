@@ -1,6 +1,8 @@
 import { describe, expect, it } from 'vitest';
+import { Payload } from '../../../src/ai/call/payload.js';
 import { credentialsOf } from '../../../src/ai/protocol/credential.js';
 import { modelsOf, readRequest } from '../../../src/ai/protocol/request.js';
+import { TAKES_ANY_CHANGE } from '../../../src/ai/protocol/tolerance.js';
 import { CHAT, chat, claude, GENERATE, HELLO, MESSAGES, post, RESPONSES, rewritten } from './support.js';
 
 const BODY = { model: 'm', messages: HELLO };
@@ -204,6 +206,17 @@ it('finds a credential wherever an SDK puts it', () => {
 
 describe('rewrites', () => {
   const both = { outputCap: 64, streamUsage: true };
+
+  it('sends a body that is not JSON as it came, even to another model', () => {
+    const body = 'text {"model": "a"}';
+    const request = post('/openai/deployments/a/unknown', body);
+    const { rewrite } = new Payload({ request, body }).prepare(
+      { ...request, model: 'b' },
+      false,
+      TAKES_ANY_CHANGE,
+    );
+    expect(rewrite()).toBe(body);
+  });
 
   it('appends, keeping the bytes that were there', () => {
     const start = '{ "model": "gpt-5", "seed": 12345678901234567891, "stream": true ';
