@@ -26,6 +26,8 @@ for (let index = 0; index < Number(values.seeds); index++) {
 
 const hasHeaders = ({ scenario }: Run) => scenario.headers !== 'none' && scenario.headers !== 'body';
 
+const longest = (waitsMs: number[]) => `${(Math.max(...waitsMs) / 1000).toFixed(1)} s`;
+
 function summary(name: string, some: Run[]) {
   const all = (field: keyof Result) => some.flatMap((run) => run[field] ?? []);
   const total = (field: keyof Result) => sum(all(field));
@@ -37,16 +39,18 @@ function summary(name: string, some: Run[]) {
     Median: percent(median(all('capacity'))),
     Worst: percent(Math.min(...all('capacity'))),
     'Under 85%': all('capacity').filter((share) => share < 0.85).length,
+    'Worst, of reachable': percent(Math.min(...all('reachable'))),
     '429s': percent(total('caused') / total('calls'), 2),
     Lost: total('lost'),
     'Timed out': total('timedOut'),
     Recovery: ifAny('recovery', (shares) => percent(Math.min(...shares), 0)),
-    'Added wait': ifAny('addedWaitMs', (waitsMs) => `${(Math.max(...waitsMs) / 1000).toFixed(1)} s`),
+    'Added wait': ifAny('addedWaitMs', longest),
+    'In a backlog': ifAny('backlogWaitMs', longest),
     Light: ifAny('lightTenant', (ratios) => `${Math.max(...ratios).toFixed(1)}×`),
   };
 }
 
-function details({ scenario: s, capacity, caused, calls, lost, recovery, lightTenant }: Run) {
+function details({ scenario: s, capacity, reachable, caused, calls, lost, recovery, lightTenant }: Run) {
   const traits = [
     `${s.kind} of ${s.kind === 'queue' || s.kind === 'concurrency' ? s.slots : `${s.periodMs / 1000} s`}`,
     `${s.perSecond.toFixed(1)}/s`,
@@ -63,6 +67,7 @@ function details({ scenario: s, capacity, caused, calls, lost, recovery, lightTe
     Family: s.family,
     Provider: traits.filter(Boolean).join(', '),
     Capacity: percent(capacity),
+    'Of reachable': percent(reachable),
     '429s': `${caused} / ${calls}`,
     Lost: lost,
     Other: recovery === undefined ? (lightTenant?.toFixed(1) ?? '') : `recovers to ${percent(recovery, 0)}`,
@@ -76,7 +81,7 @@ const groups: [string, Run[]][] = [
   ['All', runs],
 ];
 printTable(
-  `${sum(runs.map(({ calls }) => calls))} calls. The last three columns give the worst run.`,
+  `${sum(runs.map(({ calls }) => calls))} calls. The last four columns give the worst run.`,
   groups.filter(([, some]) => some.length > 0).map(([name, some]) => summary(name, some)),
 );
 const worstBy = (badness: (run: Run) => number) =>

@@ -14,18 +14,24 @@ export interface Result {
   caused: number;
   /** What the provider took on, as a share of what it would have from a client that knew everything. */
   capacity: number;
+  /** The same share, without a fixed window that ends before any client could have learned its size. */
+  reachable: number;
   /** The same share, from 30 to 50 s after the first call that a recovered provider took on. */
   recovery: number | undefined;
   /** At a server that queues, what a light tenant's calls took, as a multiple of their time on an idle one. */
   lightTenant: number | undefined;
-  /** The mean wait beyond that of a client that knew everything, where there is room for every call. */
+  /** The mean wait beyond that of a client that knew everything, for steady arrivals that there is room for. */
   addedWaitMs: number | undefined;
+  /** The same, for a backlog at a provider with no limit. */
+  backlogWaitMs: number | undefined;
 }
 
 const START_MS = Date.UTC(2027, 0, 1, 12, 0, 0, 400);
 const MEAN_OUTPUT_TOKENS = 200;
 const LIGHT_EVERY_MS = 10_000;
 const STEP_MS = 5;
+/** A pace that starts at a light load and doubles every two seconds needs this long to fill a minute's window. */
+const LEARNING_MS = 10_000;
 const TEXT = 'The river rises in spring. '.repeat(400);
 
 /** Runs one scenario through a `pacedFetch` with nothing configured, but for a `maxWait` on steady arrivals. */
@@ -82,16 +88,19 @@ export async function runTrial(scenario: Scenario, { pacedFetch, memoryStore }):
   const firstAtMs = Math.min(
     ...jobs.map((job) => (job.startedAtMs >= recoveredAtMs ? job.startedAtMs : 1e9)),
   );
+  const firstEndMs = kind === 'fixed' ? (1 - scenario.phase) * scenario.periodMs : 0;
   const addedMs = ideal.map((atMs, at) => (flood[at].startedAtMs ?? durationMs) - atMs);
   return {
     ...counts,
     caused: provider.tally.overLimit,
     capacity: share(0, durationMs),
+    reachable: share(firstEndMs < LEARNING_MS ? firstEndMs : 0, durationMs),
     recovery: recoveredAtMs < durationMs ? share(firstAtMs + 30_000, firstAtMs + 50_000) || 0 : undefined,
     lightTenant: light.length
       ? sum(light.map((job) => (tookMs.get(job) ?? durationMs) / job.answerMs)) / light.length
       : undefined,
-    addedWaitMs: load || kind === 'none' ? sum(addedMs) / addedMs.length : undefined,
+    addedWaitMs: load ? sum(addedMs) / addedMs.length : undefined,
+    backlogWaitMs: !load && kind === 'none' ? sum(addedMs) / addedMs.length : undefined,
   };
 }
 

@@ -36,7 +36,7 @@ export function valuesOf(correction: Correction): Values {
   return [refill, size, periodMs, reserve, level, since, mark, ageMs, resetInMs];
 }
 
-/** The longest that a call is taken to need to reach the provider, and so to overtake another. */
+/** The longest that a call needs to reach the provider, and so to overtake another, while no delay has been measured. */
 export const TRANSIT_MS = 300;
 /** How long a store keeps what was learned of a bucket that is full and unused. */
 export const KEPT_MS = 600_000;

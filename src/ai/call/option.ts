@@ -90,6 +90,7 @@ export function optionAt(
     estimate: new CostEstimate(request, price, {
       history: endpoint.billing,
       cachedTokens,
+      isPooled: placement.destinations.length > 1,
       storedTokens,
       maxOutputTokens,
       fit,

@@ -48,6 +48,8 @@ export interface RetryContext {
   readonly probeInMs: number | undefined;
   /** Whether other calls have drawn 429s since this one's last, and none has been answered. */
   readonly isStillThrottled: boolean;
+  /** Whether other calls wait for the same endpoint. */
+  readonly areOthersWaiting: boolean;
 }
 
 export type RetryDecision =
@@ -60,7 +62,7 @@ export type RetryDecision =
 
 export function decideRetry(facts: FailureFacts, context: RetryContext): RetryDecision {
   const { outcome, keyCause, rollback, pausedMs } = facts;
-  const { policy, retries, leftMs, probeInMs, isStillThrottled } = context;
+  const { policy, retries, leftMs, probeInMs, isStillThrottled, areOthersWaiting } = context;
   if (facts.mayRenewKey && retries < policy.retries) return { kind: 'again', delayMs: 0, isFree: false };
   if (keyCause) return { kind: 'elsewhere' };
   const { kind = 'retryable', status = 0, waitMs = 0, tooLarge } = outcome ?? {};
@@ -78,7 +80,11 @@ export function decideRetry(facts: FailureFacts, context: RetryContext): RetryDe
   // The usual retries end after 31 s, so one more is needed to outlast a minute's window.
   const hasExtra = isStillThrottled && !waitMs && policy.retries >= DEFAULT_RETRY.retries;
   if (retries >= policy.retries + Number(hasExtra)) return { kind: 'elsewhere' };
-  // A pause holds the call in its place in line, so it needs no delay of its own.
-  const delayMs = pausedMs > 0 ? 0 : waitMs || backoffMs(policy, retries + 1);
-  return { kind: 'again', delayMs, isFree: false };
+  // A pause holds the call in its place in line, so it needs no delay of its own. But it is then the first to go after
+  // each pause, and would spend all its retries on a few seconds of 429s, so after two it lets other calls go first.
+  if (pausedMs > 0) {
+    const delayMs = areOthersWaiting && retries >= 2 ? backoffMs(policy, retries + 1) : 0;
+    return { kind: 'again', delayMs, isFree: false };
+  }
+  return { kind: 'again', delayMs: waitMs || backoffMs(policy, retries + 1), isFree: false };
 }

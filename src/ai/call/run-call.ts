@@ -111,6 +111,7 @@ function planRetry(
     leftMs: maxWaitMs - call.waitedMs,
     probeInMs: outage && admission.isBacklog(outage) ? Math.max(0, probeInMs) : undefined,
     isStillThrottled: endpoint.isThrottling && endpoint.throttled > call.throttled,
+    areOthersWaiting: endpoint.calls > endpoint.inFlight + 1,
   });
   if (decision.kind === 'final') return false;
   admission.noteFailure();

@@ -21,6 +21,8 @@ export type Units = Readonly<Record<(typeof UNITS)[number], number>>;
 export type Demand = Pick<AiRequest, 'api' | 'estimate' | 'outputCap' | 'choices'> & {
   /** The input that will probably be read from a cache. */
   readonly cachedTokens?: number;
+  /** Whether other upstreams could take the call. */
+  readonly isPooled?: boolean | undefined;
 };
 
 /** What one attempt, or a whole call, is charged. */
@@ -55,6 +57,7 @@ export interface EstimateOptions extends PriorKnowledge {
   /** The most that the model writes when the request sets no cap, where the user has said. */
   readonly maxOutputTokens: number | undefined;
   readonly fit: Fit | undefined;
+  readonly isPooled?: boolean;
 }
 
 /** Rates hold an output cap in full up to this. A far larger one is seldom used, and would idle the limit. */
@@ -102,10 +105,10 @@ export class CostEstimate {
 
   /** Rates count on the part that will probably be read from a cache, and holds do not. */
   constructor(request: AiRequest, price: Price | undefined, options: EstimateOptions) {
-    const { cachedTokens, maxOutputTokens, storedTokens, fit, history } = options;
+    const { cachedTokens, isPooled, maxOutputTokens, storedTokens, fit, history } = options;
     this.request = request;
     this.price = price;
-    this.demand = cachedTokens === 0 ? request : { ...request, cachedTokens };
+    this.demand = cachedTokens === 0 && !isPooled ? request : { ...request, cachedTokens, isPooled };
     this.#options = options;
     this.#holdOptions = {
       maxOutputTokens,

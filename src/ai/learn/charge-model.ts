@@ -1,4 +1,4 @@
-import { Refill, TRANSIT_MS } from '../../limits/learned-bucket.js';
+import { Refill } from '../../limits/learned-bucket.js';
 import type { Usage } from '../protocol/types.js';
 import { limitTokens } from '../protocol/usage.js';
 import * as C from './constants.js';
@@ -178,7 +178,7 @@ export class ChargeSampler {
   }
 
   #pointOf(
-    { reading, entry, heardAtMs, isRefusal }: Observation,
+    { reading, entry, heardAtMs, transitMs, isRefusal }: Observation,
     size: number,
     ratePerMs: number,
   ): Omit<Point, 'surge' | 'ahead'> {
@@ -193,7 +193,7 @@ export class ChargeSampler {
       size,
       used: size - (reading.remaining as number),
       sent: { ...sent, calls: sent.calls - unwritten },
-      blur: C.MISPLACED * (unsure + burst + ratePerMs * Math.min(TRANSIT_MS, heardAtMs - entry.sentAtMs)),
+      blur: C.MISPLACED * (unsure + burst + ratePerMs * Math.min(transitMs, heardAtMs - entry.sentAtMs)),
     };
   }
 

@@ -109,7 +109,7 @@ export class ConcurrencyProbe {
   }
 }
 
-/** Our count of open calls and the provider's differ by those on their way. */
+/** Our count of open calls and the provider's differ by those on their way, which among a few is seldom any. */
 function areAlike(a: number, b: number): boolean {
-  return Math.abs(a - b) <= 1 + 0.04 * b;
+  return Math.abs(a - b) <= Math.min(1, b / 6) + 0.04 * b;
 }

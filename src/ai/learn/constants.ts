@@ -122,8 +122,7 @@ export const PROOF_ODDS = 400;
 /** The least noise that is assumed. With the first, one refusal is proof; with the second, two in a row are. */
 export const LEAST_NOISE = 0.001;
 export const DOUBTED_NOISE = 0.02;
-/** The second grows with this power of how far the pace has fallen since so many calls last passed in a row. */
-export const DOUBT_POWER = 1.5;
+/** The second grows as far as the pace has fallen since so many calls last passed in a row. */
 export const CLEAN_CALLS = 60;
 /** More noise than this could not be told from a limit at all. */
 export const MAX_NOISE = 0.3;
@@ -132,9 +131,6 @@ export const NOISE_MEMORY_CALLS = 100;
 export const SHOWN_NOISE = 0.003;
 /** Each call that is let in takes this off the score. With less, noise of 30% would always end in proof. */
 export const ADMISSION_SCORE = 1.4;
-/** A refusal that comes after more than so many turns is tested with so many calls together, where otherwise one will do. */
-export const LATE_TURNS = 2;
-export const LATE_TEST_CALLS = 4;
 /** A stated wait that is longer than this is a window's, and is not doubted unless noise has been shown. */
 export const LONGEST_DOUBTED_WAIT_MS = 2000;
 /** After this long with no 429, the next one is news. */
@@ -151,21 +147,17 @@ export const SLOWEST_RAMP_MS = 3000;
 export const STATED_RAMP_MS = 500;
 /** Limits that nobody states are mostly below this pace, so above it the first bound falls toward the second. */
 export const SMALL_PER_SECOND = 150;
-/** If so many calls in a row have taken this many times as long as quick ones do, the search waits for their refusals. */
-export const MAX_UNANSWERED = 32;
+/** A call is overdue after this many times the usual wait. With so many in a row, the search waits for their refusals. */
 export const OVERDUE = 1.5;
+export const MAX_UNANSWERED = 32;
 /** A refusal comes back within this time. After a longer silence the calls were let in, and are only slow. */
 export const LATEST_REFUSAL_MS = 3000;
 /** A measurement is good to a call or so, so it should span this many. */
 export const CALLS_TO_MEASURE = 12;
-/** A measurement cuts the rate to no less than the first share, and a short one that follows a long one to the second. */
-export const DEEPEST_CUT = 0.35;
-export const SHORT_CUT = 0.8;
-/** The rate is taken to be this far from the mean toward the peak, and at least this far toward the end of a climb. */
-export const PEAK_SHARE = 0.6;
-export const CLIMB_SHARE = 0.15;
-/** A stated wait may have let the allowance run over, so after one the rate is at least this far toward the refused pace. */
-export const PAUSE_SHARE = 0.5;
+/** A shorter one cuts the rate to no less than this share, or its square where a bucket's mean is exact. */
+export const SHORT_CUT = 0.6;
+/** The pace that was refused is measured over at least this long, since the last few calls went faster than most. */
+export const LEAST_STRETCH_MS = 1500;
 /** A rate that has changed by more than this share has not been found yet, and is not held. */
 export const UNSETTLED = 0.15;
 /** The pace holds at this share of the rate. */
@@ -175,7 +167,7 @@ export const HOLD_PER_MEASURED_CALL = 4;
 export const LONGEST_HOLD_MS = 20_000;
 /** After a hold the pace grows e-fold in this time, or in so many windows. Until it is measured, in half the time. */
 export const CLIMB_MS = 5000;
-export const CLIMB_WINDOWS = 2.5;
+export const CLIMB_WINDOWS = 3;
 /** A pace that has grown by this ratio has left its hold. One that has grown by `FORGET_GROWTH` has no limit near. */
 export const CLIMBED = 1.02;
 export const FORGET_GROWTH = 12;
@@ -191,6 +183,8 @@ export const LONGEST_WINDOW_MS = 65_000;
 export const ROUNDED_WAIT_MS = 1000;
 /** A window that shuts this soon after the first call is measured from that call. */
 export const FRESH_MS = 15_000;
+/** It is taken to open this far from the last refusal to the first admission. Too early is the cheaper error. */
+export const OPENING_SHARE = 0.2;
 /** The gap between probes is so many calls' turns, or this share of the closure so far, or of the window. */
 export const PROBE_TURNS = 1.5;
 export const PROBE_BACKOFF = 0.5;
@@ -198,6 +192,8 @@ export const PROBE_WINDOW_SHARE = 0.03;
 export const LONGEST_PROBE_GAP_MS = 4000;
 /** Calls are paced by their tokens once the sizes of refused calls give these odds of a limit on tokens. */
 export const TOKEN_ODDS = 15;
+/** A bucket of tokens holds about this share of the first burst. The rest flowed back while that went. */
+export const BUCKET_SHARE = 0.6;
 
 // ── Open calls (concurrency-probe.ts, queue-detector.ts)
 

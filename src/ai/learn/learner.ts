@@ -83,7 +83,7 @@ export class Learner {
       this.#lastSentAtMs = nowMs;
       this.#stated.restore(nowMs);
     }
-    this.#coldStart?.consider(demands, calls);
+    if (!this.#coldStart?.consider(demands, calls, nowMs)) this.#coldStart = undefined;
     const layout = this.#stated.layoutWith(this.#fleet.gates);
     const { asks, denial } = this.#screen(demands, calls, layout, nowMs);
     if (denial && denial.limitedBy !== 'spacing') this.#fleet.expire();
@@ -100,6 +100,11 @@ export class Learner {
         throw error;
       },
     );
+  }
+
+  /** A call's timer fired this late. A process that is so busy is as slow to send. */
+  noteDelay(lateMs: number): void {
+    this.#sendLog.noteDelay(lateMs, this.#clock.steadyNow());
   }
 
   /** Records a call that is sent whatever the limits say, to see whether a long wait still holds. It takes nothing. */
@@ -287,7 +292,7 @@ export class Learner {
     if (charge && !layout.copyCharge(entry, charge)) this.#stated.restore(nowMs);
     const open = charge?.statuses?.at(-1);
     const othersOpen = Math.max(this.#unstated.open, open ? open.limit - open.remaining - 1 : 0);
-    const call = this.#unstated.send(load.promptTokens, counted, othersOpen, nowMs);
+    const call = this.#unstated.send(load, counted, othersOpen, nowMs);
     this.#averages.start();
     this.#arrivals.send(entry);
     let heard: HeardOutcome | undefined;
@@ -333,6 +338,7 @@ export class Learner {
 
     let isExplained = kind === 'longWait';
     const changed: StatedLimit[] = [];
+    const { transitMs } = this.#sendLog;
     for (const reading of outcome.readings.length === 0 ? headers : [...headers, ...outcome.readings]) {
       if (reading.unit === 'concurrency' && reading.limit)
         this.#unstated.noteStatedConcurrency(reading.limit);
@@ -341,7 +347,7 @@ export class Learner {
       const limit = this.#stated.of(reading);
       // Where headers and body both tell of a limit, the headers' numbers are the fuller.
       if (!limit || changed.includes(limit)) continue;
-      const observation = { reading, entry, heardAtMs, isRefusal, waitMs };
+      const observation = { reading, entry, heardAtMs, transitMs, isRefusal, waitMs };
       if (isThrottled && limit.answerFor(observation)) isExplained = true;
       if (limit.read(observation)) changed.push(limit);
     }

@@ -1,4 +1,3 @@
-import { TRANSIT_MS } from '../../limits/learned-bucket.js';
 import * as C from './constants.js';
 import {
   isAfter,
@@ -56,20 +55,19 @@ export class LevelEstimator {
     return this.#cost(this.#uncountedBy(this.basis));
   }
 
-  isOutdated({ entry }: Observation): boolean {
-    return entry.sentAtMs + TRANSIT_MS < this.#groupAtMs;
+  isOutdated({ entry, transitMs }: Observation): boolean {
+    return entry.sentAtMs + transitMs < this.#groupAtMs;
   }
 
   /** Must see every reading, also those that `add` is spared. */
   watch(observation: Observation): void {
     const lowest = this.#lowest;
-    if (leastOf(observation) <= leastOf(lowest) || isAfter(observation.entry, lowest.entry))
-      this.#lowest = observation;
+    if (leastOf(observation) <= leastOf(lowest) || isAfter(observation, lowest)) this.#lowest = observation;
   }
 
   add(observation: Observation, overrules: boolean): void {
-    const { entry } = observation;
-    if (overrules || isAfter(entry, this.basis.entry) || entry.sentAtMs > this.#groupAtMs + TRANSIT_MS) {
+    const { entry, transitMs } = observation;
+    if (overrules || isAfter(observation, this.basis) || entry.sentAtMs > this.#groupAtMs + transitMs) {
       this.basis = observation;
       this.#groupAtMs = entry.sentAtMs;
     } else if (!this.basis.isRefusal && this.#leftOf(observation) >= this.#leftOf(this.basis)) {
@@ -105,19 +103,19 @@ export class LevelEstimator {
   }
 
   #refillSinceRead(ratePerMs: number, nowMs: number): number {
-    const { entry, heardAtMs } = this.basis;
-    return (nowMs - Math.min(heardAtMs, entry.sentAtMs + TRANSIT_MS)) * ratePerMs;
+    const { entry, heardAtMs, transitMs } = this.basis;
+    return (nowMs - Math.min(heardAtMs, entry.sentAtMs + transitMs)) * ratePerMs;
   }
 
   #read(ratePerMs: number, nowMs: number): number {
-    const { entry, reading } = this.basis;
+    const { entry, reading, transitMs } = this.basis;
     const level = this.#leftOf(this.basis) + this.#refillSinceRead(ratePerMs, nowMs);
     // Only output runs into debt. Any other limit refuses the calls that it has no room for.
     if (reading.unit === 'outputTokens') return level;
     // A steady flow is as late at one reading as at the next, but what a burst adds to it may all be missing.
     const burst = this.#cost(entry.pending) - ratePerMs * C.SLOW_TRANSIT_MS;
     const missing = Math.max(0, burst - this.#cost(minus(entry.before.sent, entry.arrived)));
-    if (ratePerMs > 0) return Math.max(level - missing, -TRANSIT_MS * ratePerMs);
+    if (ratePerMs > 0) return Math.max(level - missing, -transitMs * ratePerMs);
     // In a window, the lowest reading has counted every call that is answered, in whatever order they came.
     const unheard = this.#cost(this.#sendLog.unheardSince(this.#lowest.entry));
     return Math.max(level - missing, leastOf(this.#lowest) - unheard, 0);

@@ -5,14 +5,14 @@ import { type Load, minus, NO_LOAD } from './send-log.js';
 /** A moment, and all that the fleet had sent before it, less what is known to have been turned away. */
 export interface Point {
   readonly atMs: number;
-  readonly before: Load;
+  before: Load;
 }
 
 /** One call, as the probe counts it. */
 export interface Sent extends Point {
   /** How many calls this process had sent before it. */
   readonly serial: number;
-  readonly tokens: number;
+  readonly load: Load;
 }
 
 /** The time from a refusal that proved a limit until a call is let in again. */
@@ -23,7 +23,8 @@ interface Closure {
   readonly hadClimbed: boolean;
   readonly wasDoubted: boolean;
   failedProbes: number;
-  hasPaused: boolean;
+  /** Whether calls go on after a stated wait with no word of the probe, since its refusal would take long to come. */
+  trustsWait: boolean;
   /** The latest time at which there was surely no room. */
   shutAtMs: number;
   nextProbeAtMs: number;
@@ -39,21 +40,21 @@ interface Mark extends Point {
 interface Found {
   closure: Closure | undefined;
   closures: number;
-  /** The first refusal, and the most calls that the limit can let through at once. */
-  readonly first: Point;
+  /** The calls that were let in before the first refusal, which are about the most that can go at once. */
   burst: number;
+  /** The rate is known to be at least this. */
+  low: number;
   /** Where the next measurement starts. */
   mark: Mark | undefined;
-  /** Whether the last measurement was long enough, and whether any has been. */
+  /** Whether the last measurement was long enough. */
   isMeasured: boolean;
-  hasSettled: boolean;
   /** The rate at which a doubted refusal last proved to be the limit's. */
   provedPerSecond: number;
   /** The rate at which a long run of calls last passed. */
   cleanPerSecond: number;
   windowMs: number;
-  /** The pace holds for `holdCalls` after this much has been sent. */
-  resumed: Load;
+  /** The end of the last closure. The pace holds for `holdCalls` from there. */
+  resumed: Point;
   holdCalls: number;
 }
 
@@ -67,27 +68,31 @@ interface State {
   refusalDelayMs: number;
   /** When the search last raised the pace. */
   grewAtMs: number | undefined;
+  /** The odds that the limit is on tokens, and whether the pace goes by them, in calls of `meanTokens` each. */
   tokenOdds: number;
+  countsTokens: boolean;
   meanTokens: number;
 }
 
 /**
  * Finds a rate that nobody states. Calls that go evenly at the right rate fill a bucket's or a window's limit alike.
  *
- * - **Searching.** While calls wait and answers come, the pace grows e-fold in a few answer times.
+ * - **Searching.** While calls wait and none is refused, the pace grows e-fold in a few answer times.
  * - **Closed.** A refusal has proved a limit. One call at a time probes for the moment at which it opens again.
- *   The allowance is equally empty at any two closures, so unless it ran over between them, the rate is their mean.
- *   A small one does run over, and then the busiest stretch tells more. The rate is taken to lie between the two:
+ *   The calls that were let in bound the rate from both sides, and it is taken to lie in the middle:
  *
- *       mean = calls let in / time since the last closure
- *       peak = the most of (calls let in - burst) / time, over any stretch; or the last window's calls / its length
+ *       low  = the most of:  calls since the last closure / time     (the allowance was as empty then as now)
+ *                            (calls - burst) / time, over any stretch
+ *                            a pace that has lasted a whole hold
+ *       high = the pace of the last burst's worth of calls
+ *       rate = √(low × high)
  *
  * - **Holding.** The pace stays just under that rate for long enough to pay for the refusals.
  * - **Climbing.** Then it grows with each call, slowly at first and e-fold in `CLIMB_MS` later, so no rate is a trap:
  *
  *       pace = HEADROOM × rate × √(1 + x²),     where x = calls since the hold / (rate × CLIMB_MS)
  *
- * A window shows itself by a long closure, and its length then stretches the hold and the climb.
+ * A window shows itself by a long closure, and its length then stretches the climb.
  */
 export class RateProbe {
   state: State = {
@@ -97,10 +102,9 @@ export class RateProbe {
     refusalDelayMs: 0,
     grewAtMs: undefined,
     tokenOdds: 1,
+    countsTokens: false,
     meanTokens: 1,
   };
-  /** Whether a large backlog has been seen, with no headers to go by. */
-  isFlooded = false;
   readonly #spacer = new Spacer();
   /** Some of this process's calls of the last `LONGEST_WINDOW_MS`, oldest first. */
   readonly #log: Point[] = [];
@@ -124,15 +128,6 @@ export class RateProbe {
     return this.#growth > 1 ? 'climbing' : 'holding';
   }
 
-  get countsTokens(): boolean {
-    return this.state.tokenOdds > C.TOKEN_ODDS;
-  }
-
-  /** How many times slower the pace is than one at which calls last passed. */
-  get slowdown(): number {
-    return Math.max(1, (this.state.found?.cleanPerSecond ?? 0) / this.#pace);
-  }
-
   /** Whether slowing down should have put an end to refusals by now. */
   get isSlowed(): boolean {
     const { found } = this.state;
@@ -140,12 +135,17 @@ export class RateProbe {
     return this.#pace < C.SLOWED * found.provedPerSecond;
   }
 
+  /** How many times slower the pace is than one at which a long run of calls last passed, or than a light load. */
+  get slowdown(): number {
+    return Math.max(1, (this.state.found?.cleanPerSecond ?? 0) / this.#pace);
+  }
+
   get #growth(): number {
     const { found, perSecond } = this.state;
     if (!found) return 1;
-    const climbMs = Math.max(C.CLIMB_MS / (found.hasSettled ? 1 : 2), C.CLIMB_WINDOWS * found.windowMs);
+    const climbMs = Math.max(C.CLIMB_MS / (found.isMeasured ? 1 : 2), C.CLIMB_WINDOWS * found.windowMs);
     // If the store has lost its count the difference is below zero, and the rate is found anew.
-    const beyond = Math.abs(this.#callsBetween(found.resumed, this.#latest.before)) - found.holdCalls;
+    const beyond = Math.abs(this.#callsBetween(found.resumed.before, this.#latest.before)) - found.holdCalls;
     return Math.hypot(1, (1000 * Math.max(0, beyond)) / (perSecond * climbMs));
   }
 
@@ -166,7 +166,7 @@ export class RateProbe {
 
   /** An answer can take minutes. A probe that has not been refused after this long was let in. */
   get #probeMs(): number {
-    return 1.5 * this.state.refusalDelayMs + C.TICK_MS;
+    return C.OVERDUE * this.state.refusalDelayMs + C.TICK_MS;
   }
 
   /** 0 if a call may go now, beside the `reserved` ones that have had their turn and are not yet sent. */
@@ -174,9 +174,9 @@ export class RateProbe {
     const { state } = this;
     const { found } = state;
     if (found?.closure) {
-      const { probe, nextProbeAtMs } = found.closure;
+      const { probe, nextProbeAtMs, trustsWait } = found.closure;
       if (!probe) return reserved > 0 ? C.TICK_MS : Math.max(0, nextProbeAtMs - nowMs);
-      if (nowMs < probe.atMs + this.#probeMs) return probe.atMs + this.#probeMs - nowMs;
+      if (!trustsWait && nowMs < probe.atMs + this.#probeMs) return probe.atMs + this.#probeMs - nowMs;
       this.#reopen(found, found.closure, probe);
     } else if (found && (this.#growth > C.FORGET_GROWTH || nowMs - (state.refusedAtMs ?? 0) > C.FORGET_MS)) {
       state.perSecond = Math.max(C.LIGHT_LOAD, Math.min(this.#pace, C.FORGET_GROWTH * state.perSecond));
@@ -185,7 +185,9 @@ export class RateProbe {
     if (this.#extraTurns > 0) return 0;
     // A second turn makes up for a late timer, if the limit has room for two calls close together.
     this.#spacer.burst = state.found ? clamp(state.found.burst - 1, C.CLIMBED, 2) : C.LIGHT_LOAD;
-    return this.#spacer.waitMs(1000 / this.#pace, nowMs, this.#weightOf(tokens));
+    // To wait for more than a small bucket holds would let it run over, so a large call goes sooner and leaves a debt.
+    const mostTurns = Math.max(2, C.BUCKET_SHARE * (state.found?.burst ?? Infinity));
+    return this.#spacer.waitMs(1000 / this.#pace, nowMs, Math.min(this.#weightOf(tokens), mostTurns));
   }
 
   /** Whether a fleet's calls must take turns. Headers that show the level pace them, and an extra turn waits for none. */
@@ -203,6 +205,9 @@ export class RateProbe {
 
   noteHeld(nowMs: number): void {
     this.#heldAtMs = nowMs;
+    // The first answer can take a minute, but calls that have gone this long without a refusal were let in.
+    const silentMs = this.#newest || this.state.found ? 0 : nowMs - (this.#log[0]?.atMs ?? nowMs);
+    if (silentMs > C.LATEST_REFUSAL_MS) this.#grow(silentMs, nowMs);
   }
 
   /** Takes a call's turn, or with -1 gives it back. */
@@ -223,13 +228,15 @@ export class RateProbe {
     this.#latest = point;
     while (log[0] && log[0].atMs < atMs - C.LONGEST_WINDOW_MS) log.shift();
     const last = log.at(-1);
-    if (!last || atMs - last.atMs > C.STEP_SHARE * (atMs - (log[0] as Point).atMs)) log.push(point);
     const closure = this.state.found?.closure;
+    if (!last || closure || atMs - last.atMs > C.STEP_SHARE * (atMs - (log[0] as Point).atMs))
+      log.push(point);
     if (closure && atMs >= closure.nextProbeAtMs) closure.probe ??= point;
   }
 
   /** The call was turned away, or never sent. If it was a probe, another must go. */
   uncount(sent: Sent): void {
+    for (const later of this.#log) if (later.atMs > sent.atMs) later.before = minus(later.before, sent.load);
     const closure = this.state.found?.closure;
     if (closure && !this.isStale(sent)) closure.probe = undefined;
   }
@@ -262,7 +269,12 @@ export class RateProbe {
     if (!newest || sent.atMs >= newest.sent.atMs)
       this.#newest = { sent, tookMs: 0.8 * (newest?.tookMs ?? tookMs) + 0.2 * tookMs };
     // A pace that holds nobody back has not been tried, and must not grow.
-    if (found || this.#heldAtMs < nowMs - 1000 || this.#mayBeRefused) return;
+    if (!found && this.#heldAtMs >= nowMs - 1000 && !this.#mayBeRefused) this.#grow(answerMs, nowMs);
+  }
+
+  /** Raises the search's pace by what the time since the last step allows. */
+  #grow(answerMs: number, nowMs: number): void {
+    const { state } = this;
     const sinceMs = nowMs - (state.grewAtMs ?? -Infinity);
     state.grewAtMs = nowMs;
     const blindMs = C.SLOWEST_RAMP_MS * Math.min(1, C.SMALL_PER_SECOND / state.perSecond);
@@ -273,11 +285,9 @@ export class RateProbe {
   }
 
   /** Takes a refusal that may be noise. The next call goes at once in its place, which puts it to the test. */
-  hearDoubtful(sent: Sent, isNoise: boolean, nowMs: number): void {
+  hearDoubtful(sent: Sent, isNoise: boolean): void {
     this.#weighSize(sent);
-    // Since a late refusal, a limit has had time to make room for a call or two.
-    const isLate = (nowMs - sent.atMs) * this.#pace > 1000 * C.LATE_TURNS;
-    this.#extraTurns += isLate && !isNoise ? C.LATE_TEST_CALLS : 1;
+    this.#extraTurns++;
     // The first closures came before the noise was known, and may have been its doing.
     if (isNoise && (this.state.found?.closures ?? 0) <= C.TRUSTED_CLOSURES && this.#growth === 1)
       this.endHold();
@@ -295,7 +305,7 @@ export class RateProbe {
   endHold(): void {
     const { found } = this.state;
     if (found && (found.closure || found.windowMs > 0 || this.#growth === 1))
-      Object.assign(found, { closure: undefined, windowMs: 0, resumed: this.#latest.before, holdCalls: 0 });
+      Object.assign(found, { closure: undefined, windowMs: 0, resumed: this.#latest, holdCalls: 0 });
   }
 
   /** Takes a refusal that is the limit's doing. `waitMs` is the wait that it stated, or 0. */
@@ -307,11 +317,12 @@ export class RateProbe {
     if (closure && !isStale) closure.failedProbes++;
     if (!closure && isStale) return;
     closure ??= this.#close(sent, wasDoubted);
-    closure.hasPaused ||= waitMs > 0;
     closure.shutAtMs = Math.max(closure.shutAtMs, sent.atMs + (waitMs > C.ROUNDED_WAIT_MS ? waitMs : 0));
     if (isStale) return;
+    closure.trustsWait = waitMs > 0 && state.refusalDelayMs > C.QUICK_ANSWER_MS;
     state.refusedAtMs = nowMs;
     const gapMs = Math.max(
+      C.TICK_MS,
       // Some limits count refused calls too, and never open to probes that come at their own rate.
       (1000 * C.PROBE_TURNS) / state.perSecond,
       Math.min(C.LONGEST_PROBE_GAP_MS, C.PROBE_BACKOFF * (sent.atMs - closure.first.atMs)),
@@ -321,159 +332,165 @@ export class RateProbe {
   }
 
   /** A limit on tokens refuses a call in proportion to its size, so that size is the ratio of likelihoods. */
-  #weighSize({ tokens, before }: Sent): void {
+  #weighSize({ load: { promptTokens: tokens }, before }: Sent): void {
     const { state } = this;
     const { calls, promptTokens } = minus(before, this.#log[0]?.before ?? before);
-    if (!this.countsTokens) state.meanTokens = Math.max(1, (promptTokens + tokens) / (calls + 1));
-    state.tokenOdds = clamp((state.tokenOdds * tokens) / state.meanTokens, 0.3, 100);
+    if (!state.countsTokens) state.meanTokens = Math.max(1, (promptTokens + tokens) / (calls + 1));
+    state.tokenOdds = clamp((state.tokenOdds * tokens) / state.meanTokens, 1 / 3, C.TOKEN_ODDS ** 2);
+    state.countsTokens = state.tokenOdds > (state.countsTokens ? 1 : C.TOKEN_ODDS);
   }
 
   #weightOf(tokens: number): number {
-    return this.countsTokens ? Math.max(1, tokens) / this.state.meanTokens : 1;
+    return this.state.countsTokens ? Math.max(1, tokens) / this.state.meanTokens : 1;
   }
 
   #callsBetween(from: Load, to: Load): number {
-    if (!this.countsTokens) return to.calls - from.calls;
+    if (!this.state.countsTokens) return to.calls - from.calls;
     return (to.promptTokens - from.promptTokens) / this.state.meanTokens;
   }
 
-  /** The most that `score` makes of any stretch of the log up to `end`. */
-  #most(end: Point, score: (calls: number, seconds: number) => number): number {
-    const starts = this.#log.filter(({ atMs }) => atMs < end.atMs);
-    const scores = starts.map(({ atMs, before }) =>
-      score(this.#callsBetween(before, end.before), (end.atMs - atMs) / 1000),
-    );
-    return Math.max(0, ...scores);
-  }
-
-  /** The calls a second that were let in over about so long before `end`. */
-  #passedPerSecond(end: Point, spanMs: number): number {
-    const start = this.#log.findLast(({ atMs }) => atMs <= end.atMs - spanMs) ?? this.#log[0] ?? end;
-    return (1000 * this.#callsBetween(start.before, end.before)) / Math.max(spanMs, end.atMs - start.atMs);
+  /** The calls a second that were let in up to `end`, since the latest point of the log that is early enough. */
+  #paceUpTo(end: Point, isEarlyEnough: (start: Point) => boolean): number {
+    const start = this.#log.findLast(isEarlyEnough) ?? this.#log[0] ?? end;
+    return (1000 * this.#callsBetween(start.before, end.before)) / Math.max(1, end.atMs - start.atMs);
   }
 
   #close(sent: Sent, wasDoubted: boolean): Closure {
     const { state } = this;
-    const first = { atMs: sent.atMs, before: sent.before };
+    const { atMs, before } = sent;
+    const first = { atMs, before };
     const closure: Closure = {
       first,
       pace: state.found ? this.#pace : state.perSecond,
       hadClimbed: this.#growth >= C.CLIMBED,
       wasDoubted: wasDoubted && state.found !== undefined,
       failedProbes: 0,
-      hasPaused: false,
-      shutAtMs: sent.atMs,
+      trustsWait: false,
+      shutAtMs: atMs,
       nextProbeAtMs: 0,
       probe: undefined,
     };
     this.#weighSize(sent);
     this.#extraTurns = 0;
-    // The later calls' counts take in refusals that had not been heard yet.
-    while ((this.#log.at(-1)?.atMs ?? 0) > sent.atMs) this.#log.pop();
-    const activeMs = sent.atMs - (this.#log[0] ?? sent).atMs;
-    if (!state.found)
-      state.perSecond = clamp(this.#passedPerSecond(first, 1000), C.LIGHT_LOAD, state.perSecond);
-    state.found ??= {
-      closure,
-      closures: 0,
-      first,
-      burst: Infinity,
-      mark: undefined,
-      isMeasured: false,
-      hasSettled: false,
-      provedPerSecond: Infinity,
-      // The first seconds of a flood show only a burst.
-      cleanPerSecond:
-        activeMs >= C.FRESH_MS ? this.#passedPerSecond(first, activeMs) : this.isFlooded ? 0 : C.LIGHT_LOAD,
-      windowMs: 0,
-      resumed: sent.before,
-      holdCalls: 0,
-    };
+    state.found ??= this.#firstFinding(first);
     state.found.closure = closure;
     state.found.closures++;
     return closure;
   }
 
+  #firstFinding(first: Point): Found {
+    const { state } = this;
+    const oldest = this.#log[0] ?? first;
+    const lastSecond = this.#paceUpTo(first, ({ atMs }) => atMs <= first.atMs - 1000);
+    state.perSecond = clamp(lastSecond, C.LIGHT_LOAD, state.perSecond);
+    return {
+      closure: undefined,
+      closures: 0,
+      burst: Math.max(1, this.#callsBetween(oldest.before, first.before)),
+      mark: undefined,
+      low: 0,
+      isMeasured: false,
+      provedPerSecond: Infinity,
+      cleanPerSecond: C.LIGHT_LOAD,
+      windowMs: 0,
+      resumed: first,
+      holdCalls: 0,
+    };
+  }
+
+  /** `probe` was let in, which ends the closure. */
   #reopen(found: Found, closure: Closure, probe: Point): void {
     const { state } = this;
     const { first } = closure;
     const shutMs = closure.shutAtMs - first.atMs;
-    const wasWindow =
-      shutMs > C.SHORTEST_WINDOW_MS + (1000 * C.WINDOW_TURNS) / state.perSecond + state.refusalDelayMs;
-    const mark = { atMs: wasWindow ? probe.atMs : first.atMs, before: first.before, wasWindow };
-    const oldest = this.#log[0] ?? first;
-    const admitted = this.#callsBetween(oldest.before, probe.before);
-    if (found.closures === 1) found.burst = admitted + 1;
-    found.holdCalls = 0;
-    if (wasWindow && shutMs > 2 * found.windowMs && !found.mark?.wasWindow) {
-      // An outage looks the same, so nothing is measured yet. But a window is at least as long as it was shut.
-      // If calls had only just begun, it is also as long as the time since then, or they met only the end of it.
-      const isFresh = first.atMs - oldest.atMs < C.FRESH_MS;
-      const spanMs = isFresh ? (closure.shutAtMs + probe.atMs) / 2 - oldest.atMs : shutMs;
-      // Some windows count refused calls too.
-      const counted = admitted + 1 + closure.failedProbes;
-      found.holdCalls = admitted;
-      found.windowMs = shutMs < C.LONGEST_WINDOW_MS ? spanMs : 0;
-      if (found.windowMs > 0) state.perSecond = Math.min(closure.pace, (1000 * counted) / spanMs);
-      found.isMeasured = false;
+    const wasWindow = shutMs > C.SHORTEST_WINDOW_MS + (1000 * C.WINDOW_TURNS) / state.perSecond;
+    const mark = { ...(wasWindow ? probe : first), wasWindow };
+    const last = found.mark && mark.before.calls > found.mark.before.calls ? found.mark : undefined;
+    if (wasWindow && shutMs > 2 * found.windowMs && !last?.wasWindow) {
+      this.#guessWindow(found, closure, probe);
       found.mark = mark;
-    } else if (found.mark && mark.before.calls > found.mark.before.calls) {
-      this.#measure(found, closure, found.mark, mark);
+    } else if (last) {
+      this.#measure(found, closure, last, mark);
     } else {
-      found.mark ??= mark;
+      found.holdCalls = 0;
     }
     state.perSecond = Math.max(C.LEAST_PER_SECOND, state.perSecond);
     if (closure.wasDoubted) found.provedPerSecond = state.perSecond;
     else if (found.isMeasured) found.provedPerSecond = Math.max(found.provedPerSecond, state.perSecond);
+    found.mark ??= mark;
     found.closure = undefined;
-    found.resumed = probe.before;
-    this.#latest = probe;
+    found.resumed = this.#latest = probe;
     this.#spacer.restart(0, probe.atMs);
+  }
+
+  /**
+   * An outage looks like a window's first long closure, so nothing is measured from that. But a window is at least as
+   * long as it was shut. If calls had only just begun, it is as long as the time since then, or they met only its end.
+   */
+  #guessWindow(found: Found, { first, pace, shutAtMs, failedProbes }: Closure, probe: Point): void {
+    const oldest = this.#log[0] ?? first;
+    const shutMs = shutAtMs - first.atMs;
+    const isFresh = first.atMs - oldest.atMs < C.FRESH_MS;
+    found.isMeasured = false;
+    found.holdCalls = this.#callsBetween(oldest.before, probe.before);
+    found.windowMs = 0;
+    if (shutMs >= C.LONGEST_WINDOW_MS) return;
+    found.windowMs = isFresh ? shutAtMs + C.OPENING_SHARE * (probe.atMs - shutAtMs) - oldest.atMs : shutMs;
+    // Some windows count refused calls too.
+    this.state.perSecond = Math.min(pace, (1000 * (found.holdCalls + 1 + failedProbes)) / found.windowMs);
   }
 
   /** Sets the rate from two marks, and for how long to hold it. */
   #measure(found: Found, closure: Closure, from: Mark, to: Mark): void {
     const { state } = this;
-    const before = state.perSecond;
+    const held = state.perSecond;
     const calls = this.#callsBetween(from.before, to.before);
-    const isLong = calls >= C.CALLS_TO_MEASURE;
     const spanMs = Math.max(1, to.atMs - from.atMs);
-    const mean = isLong ? (1000 * calls) / spanMs : Math.min(before, (1000 * (calls + 1)) / spanMs);
-    if (to.wasWindow && !closure.hadClimbed) found.windowMs = Math.min(C.LONGEST_WINDOW_MS, spanMs);
-    // Part of the first burst flowed back while it went.
-    if (isLong && (this.#log[0] ?? to).atMs < found.first.atMs)
-      found.burst = Math.min(
-        found.burst,
-        1 + this.#most(found.first, (count, seconds) => count - mean * seconds),
-      );
-    const peak =
-      found.windowMs > 0
-        ? this.#passedPerSecond(to, found.windowMs)
-        : this.#most(closure.first, (count, seconds) => (count + 1 - found.burst) / seconds);
-    const share = closure.hadClimbed ? C.CLIMB_SHARE : closure.hasPaused && isLong ? C.PAUSE_SHARE : 0;
-    const beyond = to.wasWindow ? 0 : share * (closure.pace - mean);
-    const excess = Math.max(0, beyond, Math.min(peak, closure.pace) - mean);
-    // A measurement can only be too low, so one never halves a slow rate, nor lowers one that has just held.
-    let least =
-      isLong && to.wasWindow ? 0 : Math.max(C.DEEPEST_CUT * before, Math.min(C.LIGHT_LOAD, before) / 2);
-    if (!isLong && found.hasSettled) least = C.SHORT_CUT * before;
-    if (closure.hadClimbed) least = before;
-    state.perSecond = Math.max(least, mean + C.PEAK_SHARE * excess);
+    const isLong = calls >= C.CALLS_TO_MEASURE;
+    const mean = isLong ? (1000 * calls) / spanMs : Math.min(held, (1000 * (calls + 1)) / spanMs);
+    // A bucket cannot have run over in less than its burst, so the mean is then the rate itself.
+    const isExact = calls < found.burst && found.windowMs === 0;
+    found.low = Math.max(mean, this.#peak(found, closure.first), this.#passed(found, closure, mean));
+    const high = isExact ? mean : this.#high(found, closure, to);
+    const rate = Math.sqrt(found.low * Math.max(found.low, high));
+    const deepestCut = isExact && !found.isMeasured ? C.SHORT_CUT ** 2 : C.SHORT_CUT;
+    state.perSecond = isLong ? rate : Math.max(rate, deepestCut * held);
 
     found.isMeasured = isLong;
-    if (!isLong) return;
-    found.hasSettled = true;
-    found.mark = to;
+    if (isLong) found.mark = to;
     if (calls >= C.CLEAN_CALLS) found.cleanPerSecond = state.perSecond;
-    if (Math.abs(state.perSecond / before - 1) > C.UNSETTLED) {
-      // What looked like a window may have been an outage.
-      if (!to.wasWindow) found.windowMs /= 2;
-      return;
-    }
-    found.holdCalls = Math.min(
-      C.HOLD_PER_MEASURED_CALL * calls,
-      (state.perSecond * C.LONGEST_HOLD_MS) / 1000,
+    if (to.wasWindow && !closure.hadClimbed) found.windowMs = Math.min(C.LONGEST_WINDOW_MS, spanMs);
+    const isSettled = Math.abs(state.perSecond / held - 1) <= C.UNSETTLED;
+    const longest = (state.perSecond * C.LONGEST_HOLD_MS) / 1000;
+    found.holdCalls = isSettled ? Math.min(longest, C.HOLD_PER_MEASURED_CALL * calls) : 0;
+    // What looked like a window may have been an outage.
+    if (!isSettled && isLong && !to.wasWindow) found.windowMs /= 2;
+  }
+
+  /** A pace that is known to pass: one that has just lasted a whole hold, or else the low bound from before. */
+  #passed({ low, holdCalls }: Found, { hadClimbed }: Closure, mean: number): number {
+    const held = this.state.perSecond;
+    if (hadClimbed && holdCalls >= C.CALLS_TO_MEASURE) return C.HEADROOM * held;
+    // A refusal at that bound itself, or a mean far under it, shows that the limit has fallen.
+    return held > C.CLIMBED * low && mean > low / 2 ? low : 0;
+  }
+
+  /** The highest pace, beyond the burst, of any stretch that ends in this refusal. */
+  #peak({ resumed, burst }: Found, end: Point): number {
+    const starts = this.#log.filter(({ atMs }) => atMs >= resumed.atMs && atMs < end.atMs);
+    const paces = starts.map(
+      ({ atMs, before }) => (1000 * (this.#callsBetween(before, end.before) - burst)) / (end.atMs - atMs),
     );
+    return Math.max(0, ...paces);
+  }
+
+  /** The pace of the last burst's worth of calls, which the limit did not bear. A window bore them until it opened. */
+  #high({ resumed, burst }: Found, { first, pace, shutAtMs }: Closure, { before, wasWindow }: Mark): number {
+    const end = { atMs: wasWindow ? shutAtMs : first.atMs, before };
+    const isEarlyEnough = (start: Point): boolean =>
+      start.atMs <= resumed.atMs ||
+      (start.atMs <= first.atMs - C.LEAST_STRETCH_MS && this.#callsBetween(start.before, before) >= burst);
+    return Math.min(pace, this.#paceUpTo(end, isEarlyEnough));
   }
 }
 

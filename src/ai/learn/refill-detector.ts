@@ -8,9 +8,9 @@ const SECOND_MS = 1000;
 
 /** The window that the latest readings were of. */
 interface Window {
-  /** The first call that is known to have counted in it, and the call that saw the least remain. */
+  /** The first call that is known to have counted in it, and the reading that showed the least remaining. */
   first: Entry;
-  lowest: { remaining: number; entry: Entry };
+  lowest: Observation;
   /** The earliest of the ends that readings stated, and the earliest time at which one was heard. */
   statedEndMs: number;
   heardAtMs: number;
@@ -122,8 +122,8 @@ export class RefillDetector {
   }
 
   /** Whether the call surely counted in an earlier window than the latest. */
-  isOfPastWindow({ sentAtMs }: Entry): boolean {
-    return this.isSeenToReset && sentAtMs + TRANSIT_MS < (this.#window?.first.sentAtMs ?? 0);
+  isOfPastWindow({ entry, transitMs }: Observation): boolean {
+    return this.isSeenToReset && entry.sentAtMs + transitMs < (this.#window?.first.sentAtMs ?? 0);
   }
 
   /** All that had been sent before the current window, if it is one that forgets all at once. */
@@ -136,7 +136,7 @@ export class RefillDetector {
 
   /** Must see every reading that shows a level, however old. */
   noteWindow(observation: Observation): void {
-    const { reading, entry, heardAtMs } = observation;
+    const { reading, entry, heardAtMs, transitMs } = observation;
     const { remaining = 0, resetMs, resetRoundingMs } = this.#amended(reading);
     const known = this.#window;
     this.#nowMs = heardAtMs;
@@ -145,18 +145,19 @@ export class RefillDetector {
       return;
     }
     this.#tryEarlierEnd(observation);
-    if (known && entry.sentAtMs + TRANSIT_MS < known.first.sentAtMs) return;
+    if (known && entry.sentAtMs + transitMs < known.first.sentAtMs) return;
     const statedEndMs = heardAtMs + (resetMs || resetRoundingMs);
+    const leastRemaining = known?.lowest.reading.remaining ?? 0;
     const isNew =
       !known ||
       Math.max(heardAtMs, entry.sentAtMs + resetMs - 2 * resetRoundingMs) > known.statedEndMs ||
-      (remaining > known.lowest.remaining && isAfter(entry, known.lowest.entry));
+      (remaining > leastRemaining && isAfter(observation, known.lowest));
     if (isNew) {
-      this.#window = { first: entry, lowest: { remaining, entry }, statedEndMs, heardAtMs };
+      this.#window = { first: entry, lowest: observation, statedEndMs, heardAtMs };
       return;
     }
     if (entry.before.sent.calls < known.first.before.sent.calls && resetMs > SECOND_MS) known.first = entry;
-    if (remaining < known.lowest.remaining) known.lowest = { remaining, entry };
+    if (remaining < leastRemaining) known.lowest = observation;
     known.statedEndMs = Math.min(known.statedEndMs, statedEndMs);
   }
 
@@ -193,12 +194,12 @@ export class RefillDetector {
     }
   }
 
-  /** By when all that a reading counted is back, at the latest. `quickestMs` is the least that an answer has taken. */
-  resetAtMs({ reading, entry, heardAtMs, waitMs, isRefusal }: Observation, quickestMs: number): number {
+  /** By when all that a reading counted is back, at the latest. `leastAnsweringMs` is the send log's `answeringMs`. */
+  resetAtMs({ reading, entry, heardAtMs, waitMs, isRefusal }: Observation, leastAnsweringMs: number): number {
     const { resetMs, resetRoundingMs } = this.#amended(reading);
     const { periodMs } = this;
     if (!this.isWatched) return heardAtMs + (waitMs ?? resetMs ?? periodMs);
-    const answeringMs = isRefusal ? 0 : Math.min(TRANSIT_MS, C.ANSWER_SHARE * quickestMs);
+    const answeringMs = isRefusal ? 0 : leastAnsweringMs;
     const periodOverMs = (sentAtMs: number, atMs: number): number =>
       Math.max(sentAtMs, Math.min(atMs - answeringMs, sentAtMs + C.SLOW_TRANSIT_MS)) + periodMs;
     const ownMs = periodOverMs(entry.sentAtMs, heardAtMs);

@@ -22,9 +22,9 @@ export class Spacer {
     return this.#atMs - nowMs + (calls - this.#credit) * gapMs;
   }
 
-  /** A negative count gives back what was spent on calls that did not go. */
+  /** A negative count gives back what was spent on calls that did not go. What is beyond one turn may be owed. */
   spend(calls: number): void {
-    this.#credit = Math.max(0, this.#credit - calls);
+    this.#credit = Math.max(Math.min(0, 1 - calls), this.#credit - calls);
   }
 
   /** Drops what was saved up, but for `credit`, and saves no more before `atMs`. */
@@ -44,12 +44,23 @@ export class ColdStart {
   #firstSentAtMs = 0;
   #sendsOneFirst = false;
   #isBacklog = false;
+  #mostCalls = 0;
   #open = NO_LOAD;
 
-  /** A backlog gains nothing by a head start, and an API that is no AI provider's may allow very few calls. */
-  consider(demands: readonly Demand[], calls: number): void {
-    if (demands.length >= C.LIGHT_LOAD || demands[0]?.api === undefined) this.#sendsOneFirst = true;
+  /**
+   * Takes note of the calls that wait, and returns whether it should go on holding them. It should not once new ones
+   * keep coming although the first were let in: such a steady load is made for its provider, and would only pile up.
+   */
+  consider(demands: readonly Demand[], calls: number, nowMs: number): boolean {
+    const [first] = demands;
+    // A backlog gains nothing by a head start, and an API that is no AI provider's may allow very few calls. But a
+    // few calls to a pool would all go to whichever upstream answers first, and their conversations would stay there.
+    const isSpread = first?.isPooled && calls <= C.FLOOD_CALLS;
+    if ((demands.length >= C.LIGHT_LOAD && !isSpread) || first?.api === undefined) this.#sendsOneFirst = true;
     if (calls > C.LIGHT_LOAD) this.#isBacklog = true;
+    const hasGrown = calls > this.#mostCalls;
+    this.#mostCalls = Math.max(calls, this.#mostCalls);
+    return !hasGrown || this.#open.calls === 0 || nowMs - this.#firstSentAtMs < C.LATEST_REFUSAL_MS;
   }
 
   /** Whether the calls are too few to be held for longer than it takes to see that. */

@@ -91,20 +91,33 @@ export interface Observation {
   readonly reading: Reading;
   readonly entry: Entry;
   readonly heardAtMs: number;
+  /** The send log's `transitMs` as it was heard. */
+  readonly transitMs: number;
   /** A refused call is not counted in its own reading. */
   readonly isRefusal: boolean;
   /** The wait that a refusal stated. */
   readonly waitMs: number | undefined;
 }
 
-/** Keeps track of what was sent when, so that a reading can be told which calls it may not have counted. */
+/**
+ * Keeps track of what was sent when, so that a reading can be told which calls it may not have counted. A call is in
+ * transit until it is answered, or for at most
+ *
+ *     transit = TRANSIT_MS + the longest recent delay,     up to SLOW_TRANSIT_MS
+ *
+ * A delay is how late this process's timers fire, or, where answers are quick, how much longer one took than the quickest.
+ */
 export class SendLog {
   /** All that this process and the rest of its fleet have sent, less what is known to have cost nothing. */
   total = NO_LOAD;
-  /** The least time that an answer has taken. It creeps up, since a provider can become slower. */
-  quickestMs = Infinity;
   /** The mean time that recent answers have taken. */
   answerMs = 0;
+  /** The least time that an answer has taken. It creeps up, since a provider can become slower. */
+  #quickestMs = Infinity;
+  #answers = 0;
+  /** The longest recent delay, as it had faded by `#delayAtMs`. */
+  #delayMs = 0;
+  #delayAtMs = -Infinity;
   #struck = NO_LOAD;
   #others = NO_LOAD;
   #unanswered = NO_LOAD;
@@ -114,6 +127,16 @@ export class SendLog {
   #latest: Entry | undefined;
   #ownCallsLately = 0;
   #isNewcomer = false;
+
+  /** The longest that a call now needs to reach the provider, and so to be overtaken by another. */
+  get transitMs(): number {
+    return Math.min(C.SLOW_TRANSIT_MS, TRANSIT_MS + this.#delayMs);
+  }
+
+  /** The least time from a call's arrival to its answer. The first calls open connections, and say nothing of that. */
+  get answeringMs(): number {
+    return this.#answers > C.LIGHT_LOAD ? Math.min(TRANSIT_MS, C.ANSWER_SHARE * this.#quickestMs) : 0;
+  }
 
   /** How many processes like this one have been sending lately. */
   get fleetSize(): number {
@@ -142,7 +165,7 @@ export class SendLog {
     this.#unanswered = plus(this.#unanswered, load);
 
     // When others sent is not known, so their calls are taken to be spread evenly, and to fade out of transit.
-    const transits = gapMs / (TRANSIT_MS / 2);
+    const transits = gapMs / (this.transitMs / 2);
     const stillInTransit = times(latest?.before.othersInTransit ?? NO_LOAD, Math.exp(-transits));
     const before: Totals = {
       sent: plus(this.total, byOthers),
@@ -179,11 +202,19 @@ export class SendLog {
   answer(entry: Entry, heardAtMs?: number): void {
     if (heardAtMs !== undefined) {
       const tookMs = heardAtMs - entry.sentAtMs;
-      this.quickestMs = Math.min(1.001 * this.quickestMs, tookMs);
+      this.#answers++;
+      this.#quickestMs = Math.min(1.001 * this.#quickestMs, tookMs);
       this.answerMs = 0.9 * (this.answerMs || tookMs) + 0.1 * tookMs;
+      this.noteDelay(this.answerMs < C.QUICK_ANSWER_MS ? tookMs - this.#quickestMs : 0, heardAtMs);
     }
     if (!entry.isAnswered) this.#unanswered = minus(this.#unanswered, entry.load);
     entry.isAnswered = true;
+  }
+
+  noteDelay(delayMs: number, nowMs: number): void {
+    const faded = this.#delayMs * Math.exp((this.#delayAtMs - nowMs) / C.LONGEST_LAG_MS);
+    this.#delayMs = Math.max(Math.min(delayMs, C.SLOW_TRANSIT_MS), faded);
+    this.#delayAtMs = nowMs;
   }
 
   /** Leaves out a call that was refused. */
@@ -216,7 +247,7 @@ export class SendLog {
 
   #dropArrived(nowMs: number): Entry | undefined {
     let entry = this.#oldestInTransit;
-    while (entry && (entry.isAnswered || nowMs - entry.sentAtMs > TRANSIT_MS)) {
+    while (entry && (entry.isAnswered || nowMs - entry.sentAtMs > this.transitMs)) {
       const { next } = entry;
       entry.overtakenBy = this.total;
       // A call that stays open for long must not keep every later entry alive.
@@ -228,8 +259,8 @@ export class SendLog {
 }
 
 /** Whether the one call surely reached the provider after the other. */
-export function isAfter(later: Entry, earlier: Entry): boolean {
-  return later.arrived.calls > earlier.before.sent.calls || later.sentAtMs > earlier.sentAtMs + TRANSIT_MS;
+export function isAfter({ entry, transitMs }: Observation, earlier: Observation): boolean {
+  return entry.sentAtMs >= Math.min(earlier.heardAtMs, earlier.entry.sentAtMs + transitMs);
 }
 
 /** Calls sent so close together that they are kept as one. */

@@ -102,7 +102,7 @@ export class StatedLimit {
     if (isAbsurd) return false;
     detector.noteReset(reading, heardAtMs - entry.sentAtMs);
     // Such a reading shows nothing, but one call fewer is now in doubt.
-    if (detector.isOfPastWindow(entry)) return true;
+    if (detector.isOfPastWindow(observation)) return true;
     const showsLevel = detector.showsLevel(reading);
     if (estimator?.isOutdated(observation)) {
       // In a window even an old call's reading helps: the call is no longer in doubt, and may have come last.
@@ -167,7 +167,9 @@ export class StatedLimit {
       refill,
       size,
       periodMs:
-        ratePerMs > 0 ? size / ratePerMs : detector.periodMs + (refill === Refill.cautious ? TRANSIT_MS : 0),
+        ratePerMs > 0
+          ? size / ratePerMs
+          : detector.periodMs + (refill === Refill.cautious ? basis.transitMs : 0),
       reserve: this.#margin.amount(scatter, isExact, nowMs),
       level: detector.showsLevel(basis.reading) ? this.#level(estimator, ratePerMs, nowMs) : Number.NaN,
       since: Math.min(estimator.uncounted, this.#counted(nowMs)),
@@ -213,6 +215,7 @@ export class StatedLimit {
       margin: this.replica.margin,
       othersShare: hundredths(othersShare),
       lag: hundredths(lag),
+      transitMs: Math.round(this.#sendLog.transitMs),
     };
     return {
       name,
@@ -246,8 +249,8 @@ export class StatedLimit {
   get #isAllOurs(): boolean {
     const { size, periodMs, refill, outlastsPeriod } = this.detector;
     if (!this.#estimator || refill !== Refill.cautious || outlastsPeriod) return false;
-    const { reading, entry } = this.#estimator.basis;
-    const own = this.recentSends.loadSince(entry.sentAtMs - periodMs - TRANSIT_MS, this.#sendLog.total);
+    const { reading, entry, transitMs } = this.#estimator.basis;
+    const own = this.recentSends.loadSince(entry.sentAtMs - periodMs - transitMs, this.#sendLog.total);
     return size - (reading.remaining ?? 0) <= this.#chargeModel.cost(own);
   }
 
@@ -266,7 +269,7 @@ export class StatedLimit {
   /** A window that may slide, and holds only our own calls, has room again as the oldest of them is forgotten. */
   #resetAtMs(basis: Observation): number {
     const { detector } = this;
-    const statedMs = detector.resetAtMs(basis, this.#sendLog.quickestMs);
+    const statedMs = detector.resetAtMs(basis, this.#sendLog.answeringMs);
     if (!detector.maySlide || !this.#isAllOurs) return statedMs;
     return Math.min(statedMs, this.recentSends.nextExpiryMs(detector.periodMs, basis.entry.sentAtMs));
   }

@@ -3,14 +3,14 @@ import * as C from './constants.js';
 import { QueueDetector } from './queue-detector.js';
 import { RateProbe, type Sent } from './rate-probe.js';
 import { RefusalNoise } from './refusal-noise.js';
-import type { Load } from './send-log.js';
+import { type Load, minus, NO_LOAD, plus } from './send-log.js';
 import type { LearnedLimit, Wait } from './types.js';
 
 /** A call from its sending until its end. */
 export interface OpenCall extends Sent {
   readonly othersOpen: number;
-  /** How many calls had been turned away when it was sent. */
-  readonly turnedAway: number;
+  /** What had been turned away when it was sent. */
+  readonly turnedAway: Load;
 }
 
 export interface Throttled {
@@ -35,7 +35,7 @@ export class UnstatedLimits {
   /** In the order of sending. */
   readonly #open = new Set<OpenCall>();
   #sent = 0;
-  #turnedAway = 0;
+  #turnedAway = NO_LOAD;
   #statesRates = false;
   /** A provider that states rates, or works on `MAX_SLOTS` calls at once, is not suspected of queueing. */
   #isHosted = false;
@@ -71,7 +71,6 @@ export class UnstatedLimits {
   /** Why no call may be opened beside so many. `calls` is how many wait or are open in this process. */
   slotWait(open: number, calls: number, nowMs: number): Wait | undefined {
     const isFlood = !this.#isHosted && calls - this.open > C.FLOOD_CALLS;
-    this.#rate.isFlooded ||= isFlood;
     this.#floodLimit = isFlood ? this.#queue.floodLimit(calls, nowMs) : Infinity;
     const slotMs = open >= this.#queue.state.limit ? Infinity : this.#concurrency.waitMs(open, nowMs);
     if (slotMs > 0) return { limitedBy: 'concurrency', waitMs: slotMs };
@@ -112,11 +111,11 @@ export class UnstatedLimits {
   }
 
   /** `before` is what the fleet had sent, and `othersOpen` how many of its calls are open. */
-  send(tokens: number, before: Load, othersOpen: number, nowMs: number): OpenCall {
+  send(load: Load, before: Load, othersOpen: number, nowMs: number): OpenCall {
     const call = {
       atMs: nowMs,
       before,
-      tokens,
+      load,
       serial: this.#sent++,
       othersOpen,
       turnedAway: this.#turnedAway,
@@ -129,7 +128,7 @@ export class UnstatedLimits {
   /** The call was not sent after all. */
   cancel(call: OpenCall): void {
     this.#turnAway(call);
-    this.spend(-1, call.tokens);
+    this.spend(-1, call.load.promptTokens);
   }
 
   hearAnswer(call: OpenCall, answerMs: number, nowMs: number): void {
@@ -139,14 +138,15 @@ export class UnstatedLimits {
 
   /** A 503 or 529 may depend on open calls. It is never taken for a rate, which would slow the end of an outage. */
   hearOverload(call: OpenCall, nowMs: number): void {
-    const othersOpen = this.#turnAway(call);
-    this.#concurrency.hearRefusal(othersOpen, this.#admittedBefore(call), true, nowMs);
+    const { othersOpen, before } = this.#turnAway(call);
+    this.#concurrency.hearRefusal(othersOpen, before.calls, true, nowMs);
   }
 
   /** Returns whether every call should pause. With no wait stated, only a first refusal asks for that. */
-  hearThrottled(call: OpenCall, { waitMs, isExplained }: Throttled, nowMs: number): boolean {
+  hearThrottled(sent: OpenCall, { waitMs, isExplained }: Throttled, nowMs: number): boolean {
     const [rate, noise, concurrency] = [this.#rate, this.#noise, this.#concurrency];
-    const othersOpen = this.#turnAway(call);
+    const call = this.#turnAway(sent);
+    const { othersOpen, before } = call;
     const isSearching = rate.phase === 'searching';
     const asksForPause = waitMs > 0 || (nowMs >= this.#calmFromMs && isSearching);
     this.#calmFromMs = nowMs + C.CALM_MS;
@@ -161,23 +161,25 @@ export class UnstatedLimits {
     const isOdd = isSearching ? this.#statesRates : rate.isSlowed && waitMs <= C.LONGEST_DOUBTED_WAIT_MS;
     const isDoubted = !isExpected && (isOdd || isNoisy);
     // The further the pace has fallen with no end to refusals, the likelier it is that they are noise.
-    const assumed = isDoubted ? C.DOUBTED_NOISE * rate.slowdown ** C.DOUBT_POWER : 0;
+    const assumed = isDoubted ? C.DOUBTED_NOISE * rate.slowdown : 0;
     if (!isExpected && !noise.hearRefusal(call.serial, assumed)) {
-      rate.hearDoubtful(call, noise.isShown(call.serial), nowMs);
+      rate.hearDoubtful(call, noise.isShown(call.serial));
       return asksForPause && isSearching && !noise.isShown(call.serial);
     }
     noise.skip(call.serial);
-    if (!isStale && concurrency.hearRefusal(othersOpen, this.#admittedBefore(call), false, nowMs))
-      rate.endHold();
+    if (!isStale && concurrency.hearRefusal(othersOpen, before.calls, false, nowMs)) rate.endHold();
     else rate.hearRefusal(call, waitMs, isDoubted, nowMs);
-    return asksForPause;
+    // Calls that were on their way together draw one short pause, and not one after another.
+    return asksForPause && !(isStale && waitMs <= C.ROUNDED_WAIT_MS);
   }
 
   /** Returns how many of this process's earlier calls it overtook, or `undefined` if that is of no interest. */
   end(call: OpenCall): number | undefined {
     let overtaken = 0;
+    // Calls that leave together can arrive in any order.
     if (!this.#isHosted)
-      for (const other of this.#open) if (other === call || ++overtaken >= C.MAX_SLOTS) break;
+      for (const { atMs } of this.#open)
+        if (atMs > call.atMs - C.TICK_MS || ++overtaken >= C.MAX_SLOTS) break;
     this.#open.delete(call);
     return this.#isHosted ? undefined : overtaken;
   }
@@ -189,8 +191,8 @@ export class UnstatedLimits {
   }
 
   learned(): LearnedLimit[] {
-    const { phase, countsTokens } = this.#rate;
-    const { perSecond, found } = this.#rate.state;
+    const { phase } = this.#rate;
+    const { perSecond, found, countsTokens } = this.#rate.state;
     const limits: LearnedLimit[] = [];
     if (found) {
       limits.push({
@@ -211,11 +213,6 @@ export class UnstatedLimits {
     return limits;
   }
 
-  /** How many calls before this refused one were let in. */
-  #admittedBefore({ before, turnedAway }: OpenCall): number {
-    return before.calls + 1 - (this.#turnedAway - turnedAway);
-  }
-
   #noteHosted(): void {
     this.#isHosted = true;
     this.#queue.state.limit = Infinity;
@@ -231,9 +228,15 @@ export class UnstatedLimits {
     return { name, unit: 'concurrency', limit, perMs: undefined, remaining, source, estimates };
   }
 
-  /** Returns how many calls the provider held as this one was sent: those open, less the ones turned away since. */
-  #turnAway(call: OpenCall): number {
+  /** Returns the call as the provider met it: without the calls that have since been heard to be turned away too. */
+  #turnAway(call: OpenCall): OpenCall {
+    const since = minus(this.#turnedAway, call.turnedAway);
+    this.#turnedAway = plus(this.#turnedAway, call.load);
     this.#rate.uncount(call);
-    return Math.max(0, call.othersOpen - (this.#turnedAway++ - call.turnedAway));
+    return {
+      ...call,
+      before: minus(call.before, since),
+      othersOpen: Math.max(0, call.othersOpen - since.calls),
+    };
   }
 }

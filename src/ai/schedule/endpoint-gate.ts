@@ -25,7 +25,8 @@ export class EndpointGate implements Gate {
     this.#endpoint = endpoint;
   }
 
-  async take(candidates: readonly Candidate[], _lateMs: number, line: number): Promise<(Lease | Denial)[]> {
+  async take(candidates: readonly Candidate[], lateMs: number, line: number): Promise<(Lease | Denial)[]> {
+    if (lateMs > 0) this.#endpoint.learner.noteDelay(lateMs);
     const answers = await this.#endpoint.take(
       candidates.map(({ estimate }) => estimate.demand),
       line,

@@ -122,6 +122,8 @@ export const MAX_PASSES_A_TURN = 4;
 /** A guess that is too low is made up when the call ends, but one that is too high comes back only slowly. */
 const DURATION_BEFORE_ANY_CALL_MS = 1;
 const USD_BEFORE_ANY_CALL = 0.001;
+/** The rest is charged as a call ends, so the slot that it frees goes to a tenant who has come to wait meanwhile. */
+const DURATION_CHARGED_AHEAD = 0.25;
 const TYPICAL_SMOOTHING = 0.1;
 
 /** The routes that wait for one gate, in fair order. It exists only while there are any. */
@@ -250,7 +252,10 @@ export class GateQueue {
     const binding = all.find(({ name }) => name === this.denial?.limitedBy);
     const rates = binding ? [binding] : all;
     if (rates.length === 0) return { rates, share: FREE_CALL_SHARE };
-    return { rates, share: shareOf(rates, this.#estimated(candidate), this.#typicalDurationMs) };
+    return {
+      rates,
+      share: shareOf(rates, this.#estimated(candidate), DURATION_CHARGED_AHEAD * this.#typicalDurationMs),
+    };
   }
 
   /** What a call will probably use. What its leases hold can be many times that, and would hold its tenant back. */

@@ -16,6 +16,7 @@ const reading = (parts) => readingOf({ dimension: 'requests', unit: 'requests', 
 const observed = (entry, heardAtMs, parts) => ({
   entry,
   heardAtMs,
+  transitMs: 300,
   reading: reading(parts),
   isRefusal: false,
 });
@@ -60,8 +61,9 @@ describe('RateProbe', () => {
       total: NO_LOAD,
       sent: 0,
       send(atMs, tokens = 100) {
-        const call = { atMs, before: sender.total, tokens, serial: sender.sent };
-        sender.total = plus(sender.total, { ...CALL, promptTokens: tokens });
+        const load = { ...CALL, promptTokens: tokens };
+        const call = { atMs, before: sender.total, load, serial: sender.sent };
+        sender.total = plus(sender.total, load);
         sender.sent++;
         probe.send(call);
         return call;
@@ -157,7 +159,7 @@ describe('RateProbe', () => {
   ])('tells that a limit counts %s', (_, costOf, expected) => {
     const admits = bucket(() => 10, 10, costOf);
     const tokensOf = (serial) => ((serial * 0.618034) % 1 < 0.2 ? 420 : 20);
-    expect(drive(admits, 300_000, tokensOf).probe.countsTokens).toBe(expected);
+    expect(drive(admits, 300_000, tokensOf).probe.state.countsTokens).toBe(expected);
   });
 
   /** A probe at 100 calls a second, with a way to send it a backlog of which no call is answered. */
@@ -202,7 +204,7 @@ describe('RateProbe', () => {
 
   it('searches anew when the store has lost its count', () => {
     const { probe, sender, sentBetween } = refusedOnce(1000);
-    probe.state.found.resumed = { ...NO_LOAD, calls: 1e6 };
+    probe.state.found.resumed = { atMs: 0, before: { ...NO_LOAD, calls: 1e6 } };
     sender.total = NO_LOAD;
     expect(sentBetween(3000, 3100)).toBeLessThan(200);
     expect(probe.phase).toBe('searching');
@@ -220,6 +222,7 @@ describe('ConcurrencyProbe', () => {
   it.each([
     ['two 429s at one count', [10, 10], false, 10],
     ['one 429', [10], false, Infinity],
+    ['429s at a few calls, but not the same few', [2, 3, 2], false, Infinity],
     ['429s at different counts', [10, 20], false, Infinity],
     ['one overload', [24], true, 24],
     ['overloads at any count', [24, 9], true, Infinity],
@@ -350,13 +353,13 @@ describe('QueueDetector', () => {
 
 it('does not take a host that works on thousands of calls at once for a server that queues', () => {
   const limits = new UnstatedLimits();
-  const send = (nowMs) => limits.send(100, NO_LOAD, limits.open, nowMs);
+  const send = (nowMs) => limits.send(CALL, NO_LOAD, limits.open, nowMs);
   function end(call, nowMs) {
     const overtaken = limits.end(call);
     if (overtaken !== undefined) limits.hearServed(call, overtaken, 80, nowMs);
   }
   end(send(0), 100);
-  const calls = Array.from({ length: 4000 }, () => send(100));
+  const calls = Array.from({ length: 4000 }, (_, index) => send(100 + index));
   // The last calls overtake all the others, which then end in order.
   for (const call of [...calls.slice(3400), ...calls.slice(0, 3400)]) {
     end(call, 10_000);
@@ -404,6 +407,38 @@ describe('RefillDetector', () => {
       return detector.resetAtMs(observation, 0);
     });
     expect(ends).toEqual([5010, 5010]);
+  });
+});
+
+describe('SendLog', () => {
+  /** Its calls go ten a second, and take these times. */
+  function logAfter(...tookMs) {
+    const log = new SendLog();
+    for (const [index, ms] of tookMs.entries())
+      log.answer(log.add(CALL, log.counted, 1, 100 * index), 100 * index + ms);
+    return log;
+  }
+
+  it.each([
+    ['quick answers', [20, 20, 20], 300],
+    ['a quick answer that is held up', [20, 20, 620], 900],
+    ['one that is held up for long', [20, 20, 4000], 1500],
+    ["slow answers, whose time is the provider's own", [900, 3000, 9000], 300],
+  ])('measures the transit from %s', (_, tookMs, transitMs) => {
+    expect(logAfter(...tookMs).transitMs).toBeCloseTo(transitMs, -1);
+  });
+
+  it('adds the lateness of timers to the transit, and forgets it', () => {
+    const log = new SendLog();
+    log.noteDelay(500, 0);
+    expect(log.transitMs).toBe(800);
+    log.noteDelay(0, 60_000);
+    expect(log.transitMs).toBeCloseTo(300, -1);
+  });
+
+  it('does not take the time that the first calls spent connecting for time spent answering', () => {
+    expect(logAfter(200).answeringMs).toBe(0);
+    expect(logAfter(200, ...Array(10).fill(50)).answeringMs).toBeCloseTo(40);
   });
 });
 

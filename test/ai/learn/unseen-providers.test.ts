@@ -50,7 +50,30 @@ it('turns no call away from a host with no limit, no headers and answers that ta
   const slow = { perSecond: 40, answerMs: 60_000, answerSpread: 0.1, durationMs: 200_000 };
   const { timedOut, addedWaitMs } = await runTrial({ ...plain, ...slow }, product);
   expect(timedOut).toBe(0);
-  expect(addedWaitMs).toBeLessThan(15_000);
+  expect(addedWaitMs).toBeLessThan(5000);
+});
+
+it('loses no call to 20 s of 429s that each state a wait of a second', async () => {
+  const spell = { ...faults(1, true), untilMs: 25_000 };
+  expect((await runTrial({ ...plain, faults: spell, durationMs: 60_000 }, product)).lost).toBe(0);
+});
+
+it.each([
+  ['a sliding window of 2 s', { kind: 'sliding', periodMs: 2000 }],
+  ['a sliding window of 5 s whose 429s come late', { kind: 'sliding', periodMs: 5000, refusalDelayMs: 1500 }],
+  ['a bucket of two calls', { kind: 'bucket', periodMs: 400 }],
+])('finds the rate of %s, although each 429 costs a pause', async (_, limit) => {
+  const backlog = { unit: 'requests', perSecond: 5, statesWait: true, load: undefined, durationMs: 179_999 };
+  expect((await runTrial({ ...plain, ...backlog, ...limit }, product)).capacity).toBeGreaterThan(0.85);
+});
+
+it('gives a light tenant the next slot that comes free at a server that queues', async () => {
+  const server = { kind: 'queue', slots: 2, perSecond: 2, answerMs: 1000, answerSpread: 0.05, networkMs: 1 };
+  const { lightTenant } = await runTrial(
+    { ...plain, ...server, load: undefined, durationMs: 400_000 },
+    product,
+  );
+  expect(lightTenant).toBeLessThan(1.6);
 });
 
 it('finds that a window is a second shorter than its rounded headers say', async () => {

@@ -319,6 +319,16 @@ describe('a conversation', () => {
     expect(all.flatMap((turns) => turns.slice(1)).filter(isCached).length / 270).toBeGreaterThanOrEqual(0.95);
   });
 
+  it('is not drawn, with all that start beside it, to the member that answers first', async () => {
+    const cached = { promptCache: true, limits: { tokensPerMinute: 1_000_000 } };
+    const { chat, finish } = poolRig({
+      a: { ...cached, firstTokenMs: 300 },
+      b: { ...cached, firstTokenMs: 900 },
+    });
+    const all = await finish(Promise.all(Array.from({ length: 30 }, (_, index) => converse(chat, index, 1))));
+    expect(countBy(all.flat(), 'upstream').b).toBeGreaterThanOrEqual(8);
+  });
+
   it('does not keep calls that only share a system prompt from using every member', async () => {
     const { chat, finish, sleep } = poolRig({ a: rpm(60, { spent: 0.9 }), b: rpm(60, { spent: 0.9 }) });
     const ask = (index) =>
