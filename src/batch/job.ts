@@ -1,4 +1,4 @@
-import { backoffMs, DEFAULT_RETRY } from '../ai/call/retry.js';
+import { DEFAULT_RETRY, meanBackoffMs } from '../ai/call/retry.js';
 import type { AttemptCause } from '../ai/call/types.js';
 import { pacedMap } from '../ai/fetch/map.js';
 import { badInput } from '../errors.js';
@@ -186,7 +186,8 @@ export class Job {
         this.#markTried(task);
         return this.#record(task, reply);
       }
-      await this.#sleep(backoffMs(DEFAULT_RETRY, calls));
+      // With no jitter, rows that wait together keep the order of the file, by which an outage is told from bad rows.
+      await this.#sleep(meanBackoffMs(DEFAULT_RETRY, calls));
       // In an outage only probes are sent. A row keeps its place until it has been one, so each probe tries a new row.
       const wasSent = table.stateOf(task.index) === RowState.tried;
       const areOthersWaiting = this.#rowsLeft > this.#rowsInProgress;

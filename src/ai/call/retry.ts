@@ -8,7 +8,7 @@ export const DEFAULT_RETRY: RetryPolicy = { retries: 5, baseDelayMs: 1000, maxDe
 
 const JITTER = 0.25;
 
-function meanBackoffMs({ baseDelayMs, maxDelayMs }: RetryPolicy, retry: number): number {
+export function meanBackoffMs({ baseDelayMs, maxDelayMs }: RetryPolicy, retry: number): number {
   return Math.min(maxDelayMs, baseDelayMs * 2 ** Math.min(retry - 1, 64));
 }
 
