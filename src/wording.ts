@@ -2,10 +2,12 @@
 
 const MAX_LISTED = 20;
 const LONGEST_NAME = 60;
+const WHOLE = new Intl.NumberFormat('en-US', { maximumFractionDigits: 0 });
+const TWO_DECIMALS = new Intl.NumberFormat('en-US', { maximumFractionDigits: 2 });
 
 /** As in `2,000`. A number below 100 keeps up to two decimals. */
 export function count(value: number): string {
-  return value.toLocaleString('en-US', { maximumFractionDigits: value < 100 ? 2 : 0 });
+  return (value < 100 ? TWO_DECIMALS : WHOLE).format(value);
 }
 
 /** As in `1 row` and `2,000 rows`. */

@@ -138,13 +138,12 @@ export class Progress {
   }
 }
 
+const CENTS = new Intl.NumberFormat('en-US', { minimumFractionDigits: 2, maximumFractionDigits: 2 });
+const TWO_DIGITS = new Intl.NumberFormat('en-US', { maximumSignificantDigits: 2 });
+
 /** A small job costs less than a cent, and must not look free. */
 export function dollars(usd: number): string {
-  const digits =
-    usd > 0 && usd < 0.1
-      ? { maximumSignificantDigits: 2 }
-      : { minimumFractionDigits: 2, maximumFractionDigits: 2 };
-  return `$${usd.toLocaleString('en-US', digits)}`;
+  return `$${(usd > 0 && usd < 0.1 ? TWO_DIGITS : CENTS).format(usd)}`;
 }
 
 /** To the second, so that it does not flicker. */
