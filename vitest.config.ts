@@ -17,7 +17,7 @@ for (const name of Object.keys(process.env)) if (name.startsWith('OTEL_')) delet
 // Files take turns in a few processes, so that each process loads and optimises the source once. A file that changes
 // its process for good, by mocking a module or loading a framework that installs hooks, gets one of its own.
 const ISOLATED = 'test/**/*.isolated.test.ts';
-const timeouts = { testTimeout: 60_000, hookTimeout: 60_000 };
+const common = { setupFiles: 'test/support/seed.ts', testTimeout: 60_000, hookTimeout: 60_000 };
 const undoMocks = { restoreMocks: true, unstubEnvs: true };
 
 export default defineConfig({
@@ -33,11 +33,11 @@ export default defineConfig({
           include: ['test/**/*.test.ts'],
           exclude: [ISOLATED],
           isolate: false,
-          ...timeouts,
+          ...common,
           ...undoMocks,
         },
       },
-      { resolve: { alias }, test: { name: 'isolated', include: [ISOLATED], ...timeouts } },
+      { resolve: { alias }, test: { name: 'isolated', include: [ISOLATED], ...common } },
     ],
   },
 });

@@ -35,11 +35,11 @@ export const WORKLOADS = {
     output: 600,
     prices: { input: 3, output: 15, cacheRead: 0.3, cacheWrite: 3.75 },
     url: 'https://api.anthropic.com/v1/messages',
-    body: (random) => ({
+    body: (random, cachedTokens = 80_000) => ({
       model: 'claude-sonnet-4-6',
       max_tokens: 32_000,
       stream: true,
-      system: [{ type: 'text', text: text(80_000), cache_control: { type: 'ephemeral' } }],
+      system: [{ type: 'text', text: text(cachedTokens), cache_control: { type: 'ephemeral' } }],
       messages: [{ role: 'user', content: `${random()} ${text(1000 * random())}` }],
     }),
   },
@@ -67,6 +67,8 @@ export interface Mix {
   finishesDropped: boolean;
   /** The workload's own by default. */
   budgetUsd?: number;
+  /** The size of the agent's prompt, if it is not the usual one. */
+  cachedTokens?: number;
   /** The share of calls that meet a mishap. The seed deals it out among `mishaps`. */
   share: number;
   mishaps?: readonly (typeof MISHAPS)[number][];
@@ -85,6 +87,7 @@ export async function runMix({
   seed,
   finishesDropped,
   budgetUsd = WORKLOADS[workload].usd,
+  cachedTokens,
   share,
   mishaps = MISHAPS,
 }: Mix): Promise<MixResult> {
@@ -151,7 +154,7 @@ export async function runMix({
   async function call(): Promise<Response | undefined> {
     const mishap = drawMishap();
     const id = String(calls++);
-    const request = body(random);
+    const request = body(random, cachedTokens);
     // Sizes are log-normal, and one answer in twenty is over three times the median.
     const normal = Math.sqrt(-2 * Math.log(1 - random())) * Math.cos(2 * Math.PI * random());
     const tokens = Math.ceil(output * Math.exp(0.7 * normal));
@@ -193,7 +196,7 @@ export async function runMix({
   await clock.advance(3_600_000);
 
   // The refusal of a call that is larger than the whole budget says how much is left.
-  const huge = { ...body(random), max_tokens: 1e9, max_output_tokens: 1e9 };
+  const huge = { ...body(random, cachedTokens), max_tokens: 1e9, max_output_tokens: 1e9 };
   const refusal = await (await running.fetch(url, { method: 'POST', body: JSON.stringify(huge) })).text();
   const leftUsd = Number(/has \$([\d.]+) left/.exec(refusal)?.[1]);
   return { calls, budgetUsd, billedUsd: sandbox.stats().usd, countedUsd: budgetUsd - leftUsd };

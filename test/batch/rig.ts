@@ -1,6 +1,7 @@
 import { existsSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { createSandbox, manualClock } from 'tokenweir/testing';
+import { onTestFinished } from 'vitest';
 import { runBatch } from '../../src/batch/run.js';
 import { tempFolder } from '../support/folder.js';
 import { dispatcherOver } from './dispatcher.js';
@@ -74,6 +75,8 @@ export function rig(sandboxOptions = {}) {
       (code) => (ending = { code }),
       (error) => (ending = { refusal: error.message.replaceAll(`${files.folder}/`, '') }),
     );
+    // A job that outlasts its test must not go on spinning beside the next.
+    onTestFinished(() => interruption.abort());
     while (!ending) {
       await clock.advance(clock.nextTimerInMs() ?? 0);
       onTurn?.({ elapsedMs: clock.now() - startMs, interrupt: () => interruption.abort() });

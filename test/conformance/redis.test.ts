@@ -1,8 +1,8 @@
 import { redisStore } from 'tokenweir/redis';
 import { afterAll, beforeAll } from 'vitest';
-import { matchesMemory } from '../stores/differential.js';
 import { PATIENT } from '../stores/support.js';
 import { describeRedis, type RedisServer, startRedis } from '../support/redis.js';
+import { matchesMemory } from './against-memory.js';
 import { conformanceSuite } from './suite.js';
 
 describeRedis('on one server', () => {

@@ -1,6 +1,6 @@
 import { sqliteStore } from 'tokenweir/sqlite';
-import { matchesMemory } from '../stores/differential.js';
 import { PATIENT, tempPaths } from '../stores/support.js';
+import { matchesMemory } from './against-memory.js';
 import { conformanceSuite } from './suite.js';
 
 const newPath = tempPaths();

@@ -2,17 +2,8 @@ import { randomBytes } from 'node:crypto';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { runCli } from '../support/cli.js';
 import { describeRedis, startRedis } from '../support/redis.js';
-import {
-  ADMIN_KEY,
-  answer,
-  bearer,
-  configOf,
-  gatewayFor,
-  mockFor,
-  TEAM_KEY,
-  teamFile,
-  until,
-} from './support.js';
+import { until } from '../support/until.js';
+import { ADMIN_KEY, answer, bearer, configOf, gatewayFor, mockFor, TEAM_KEY, teamFile } from './support.js';
 
 const ALICE = { tenant: 'team', member: 'alice' };
 /** Each call costs $0.03, and holds more. */

@@ -10,7 +10,8 @@ import { budget } from '../../src/limits/budget.js';
 import { readGrants } from '../../src/limits/grant.js';
 import { boardOf, putPost } from '../../src/stores/shared/board.js';
 import { DAY_MS, HOUR_MS } from '../../src/time/duration.js';
-import { answer, configOf, gatewayFor, mockFor, sharedStore, TEAM_KEY, teamFile, until } from './support.js';
+import { until } from '../support/until.js';
+import { answer, configOf, gatewayFor, mockFor, sharedStore, TEAM_KEY, teamFile } from './support.js';
 
 /** The mock's answer costs $0.03 at this price, and a call holds about twice that. */
 const PRICES = { prices: { '*': 1000 } };

@@ -4,6 +4,7 @@ import { brotliCompressSync, deflateSync, gzipSync } from 'node:zlib';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { BlockingJobs } from '../../src/gateway/proxy/event-loop.js';
 import { BodyHold, BodyMemory, CALLER_LEFT } from '../../src/gateway/proxy/memory.js';
+import { until } from '../support/until.js';
 import {
   ANSWER,
   bearer,
@@ -14,7 +15,6 @@ import {
   OTHER_KEY,
   TEAM_KEY,
   teamFile,
-  until,
 } from './support.js';
 import { zstdFrame } from './zstd.js';
 

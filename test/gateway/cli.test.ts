@@ -6,18 +6,8 @@ import { loadAdminAccess } from '../../src/gateway/config/load.js';
 import { configTemplate } from '../../src/gateway/config/template.js';
 import { runCli, startCli } from '../support/cli.js';
 import { tempFolder } from '../support/folder.js';
-import {
-  ADMIN_KEY,
-  answer,
-  bearer,
-  CHAT,
-  chatBody,
-  mockFor,
-  send,
-  TEAM_KEY,
-  teamFile,
-  until,
-} from './support.js';
+import { until } from '../support/until.js';
+import { ADMIN_KEY, answer, bearer, CHAT, chatBody, mockFor, send, TEAM_KEY, teamFile } from './support.js';
 
 function scratchFile() {
   const folder = tempFolder();

@@ -1,10 +1,10 @@
-import { once } from 'node:events';
 import { createServer, type Server } from 'node:http';
 import { createServer as createTlsServer } from 'node:https';
-import { type AddressInfo, connect } from 'node:net';
-import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { connect } from 'node:net';
+import { describe, expect, test, vi } from 'vitest';
 import { UpstreamDispatcher } from '../../src/gateway/dispatcher.js';
 import { selfSigned } from '../support/certificate.js';
+import { listen } from '../support/listen.js';
 import { answer, configOf, gatewayFor, mockFor, teamFile } from './support.js';
 
 /** Sets these, and clears the machine's own. */
@@ -13,11 +13,7 @@ function useVariables(variables: Record<string, string>) {
     for (const spelling of [name, name.toLowerCase()]) vi.stubEnv(spelling, variables[spelling] ?? '');
 }
 
-async function listen(server: Server) {
-  await once(server.listen(0, '127.0.0.1'), 'listening');
-  onTestFinished(() => void server.close());
-  return `127.0.0.1:${(server.address() as AddressInfo).port}`;
-}
+const hostOf = async (server: Server) => new URL(await listen(server)).host;
 
 /** A company's proxy, which tunnels only to ports of this machine. */
 async function startProxy(status = 200) {
@@ -28,12 +24,12 @@ async function startProxy(status = 200) {
     if (status !== 200) socket.end();
     else socket.pipe(connect(Number(url.split(':')[1]), '127.0.0.1').on('error', () => {})).pipe(socket);
   });
-  return { host: await listen(server), tunnels };
+  return { host: await hostOf(server), tunnels };
 }
 
 async function startTlsUpstream() {
   const { cert, key, certPath } = selfSigned();
-  const host = await listen(createTlsServer({ cert, key }, (_, response) => answer(response)));
+  const host = await hostOf(createTlsServer({ cert, key }, (_, response) => answer(response)));
   return { url: `https://${host}`, host, ca: certPath };
 }
 

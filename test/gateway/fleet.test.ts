@@ -1,7 +1,8 @@
 import { expect, test, vi } from 'vitest';
 import { Fleet } from '../../src/gateway/report/fleet.js';
 import { systemClock } from '../../src/time/system-clock.js';
-import { bearer, gatewayFor, mockFor, OTHER_KEY, sharedStore, teamFile, until } from './support.js';
+import { until } from '../support/until.js';
+import { bearer, gatewayFor, mockFor, OTHER_KEY, sharedStore, teamFile } from './support.js';
 
 test("the dashboard adds up the fleet's calls, and the metrics do not", async () => {
   const limits = [{ requests: 2, per: '1m', algorithm: 'sliding-window' }];

@@ -1,6 +1,7 @@
 import Anthropic from '@anthropic-ai/sdk';
 import { describe, expect, test } from 'vitest';
 import { describeBrowser } from '../support/browser.js';
+import { until } from '../support/until.js';
 import {
   ADMIN_KEY,
   answer,
@@ -12,7 +13,6 @@ import {
   PROVIDER_KEY,
   TEAM_KEY,
   teamFile,
-  until,
 } from './support.js';
 
 const ID = 'x-tokenweir-request-id';

@@ -1,6 +1,7 @@
 import { expect, onTestFinished, test } from 'vitest';
 import { describeRedis, freePort, startRedis } from '../support/redis.js';
-import { gatewayFor, mockFor, teamFile, until } from './support.js';
+import { until } from '../support/until.js';
+import { gatewayFor, mockFor, teamFile } from './support.js';
 
 test('the health routes need no key, and answer under any Host', async () => {
   const { send } = await gatewayFor(teamFile((await mockFor()).url));

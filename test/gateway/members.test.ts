@@ -1,7 +1,8 @@
 import { createHash } from 'node:crypto';
 import { describe, expect, test } from 'vitest';
 import { summarize } from '../../src/gateway/config/summary.js';
-import { answer, bearer, configOf, gatewayFor, mockFor, TEAM_KEY, teamFile, until } from './support.js';
+import { until } from '../support/until.js';
+import { answer, bearer, configOf, gatewayFor, mockFor, TEAM_KEY, teamFile } from './support.js';
 
 const [ALICE, BOB] = [bearer('alices-secret-key'), bearer('bobs-secret-key')];
 const hashed = (key: string) => `sha256:${createHash('sha256').update(key).digest('hex')}`;

@@ -5,6 +5,7 @@ import OpenAI from 'openai';
 import { expect, test } from 'vitest';
 import { loadConfig } from '../../src/gateway/config/load.js';
 import { tempFolder } from '../support/folder.js';
+import { until } from '../support/until.js';
 import {
   bearer,
   configOf,
@@ -14,7 +15,6 @@ import {
   sandboxFor,
   TEAM_KEY,
   teamFile,
-  until,
 } from './support.js';
 
 async function setUp(sandboxOptions = {}, fields = {}, options = {}) {

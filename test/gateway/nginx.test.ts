@@ -2,18 +2,8 @@ import { spawnSync } from 'node:child_process';
 import { readFileSync } from 'node:fs';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { freePort, Rig } from '../../bench/pace/rig.js';
-import {
-  answer,
-  bearer,
-  CHAT,
-  chatBody,
-  gatewayFor,
-  mockFor,
-  send,
-  TEAM_KEY,
-  teamFile,
-  until,
-} from './support.js';
+import { until } from '../support/until.js';
+import { answer, bearer, CHAT, chatBody, gatewayFor, mockFor, send, TEAM_KEY, teamFile } from './support.js';
 
 /** Two gateways behind the shipped file. The provider never answers a call whose user is `slow`. */
 async function fleet(fields: object, reply = answer) {

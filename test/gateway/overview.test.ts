@@ -1,6 +1,7 @@
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { OwnLimits } from '../../src/gateway/report/own-limits.js';
 import { systemClock } from '../../src/time/system-clock.js';
+import { until } from '../support/until.js';
 import {
   bearer,
   configOf,
@@ -10,7 +11,6 @@ import {
   sharedStore,
   TEAM_KEY,
   teamFile,
-  until,
 } from './support.js';
 
 /** The mock's answer costs $0.03 at this price. */

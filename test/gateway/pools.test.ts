@@ -9,6 +9,7 @@ import { configTemplate } from '../../src/gateway/config/template.js';
 import { runCli } from '../support/cli.js';
 import { tempFolder } from '../support/folder.js';
 import { describeRedis, startRedis } from '../support/redis.js';
+import { until } from '../support/until.js';
 import {
   ADMIN_KEY,
   answer,
@@ -22,7 +23,6 @@ import {
   sandboxFor,
   TEAM_KEY,
   teamFile,
-  until,
 } from './support.js';
 
 const parse = (text: string, env = {}) => parseConfig(text, { path: 'f.yaml', env });

@@ -6,6 +6,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { brotliCompressSync, gzipSync } from 'node:zlib';
 import OpenAI from 'openai';
 import { expect, test } from 'vitest';
+import { until } from '../support/until.js';
 import {
   ANSWER,
   answer,
@@ -16,7 +17,6 @@ import {
   mockFor,
   sandboxFor,
   TEAM_KEY,
-  until,
 } from './support.js';
 
 const STREAM = JSON.stringify(chatBody({ stream: true, stream_options: { include_usage: true } }));

@@ -6,6 +6,7 @@ import { expect, onTestFinished, test, vi } from 'vitest';
 import { Histogram } from '../../src/gateway/report/exposition.js';
 import { SqliteBackend } from '../../src/stores/sqlite/backend.js';
 import { describeRedis, startRedis } from '../support/redis.js';
+import { until } from '../support/until.js';
 import {
   ADMIN_KEY,
   answer,
@@ -16,7 +17,6 @@ import {
   OTHER_KEY,
   sandboxFor,
   teamFile,
-  until,
 } from './support.js';
 
 const PRICED = { upstream: { prices: { '*': { input: 100, output: 1000 } } } };

@@ -10,8 +10,6 @@ import type { Snapshot } from '../../src/gateway/report/snapshot.js';
 import { type GatewayOptions, startGateway } from '../../src/gateway/server.js';
 import { tempFolder } from '../support/folder.js';
 
-export { until } from '../support/until.js';
-
 export const ADMIN_KEY = 'secret-admin-key';
 export const PROVIDER_KEY = 'secret-provider-key';
 export const TEAM_KEY = 'secret-team-key';

@@ -1,4 +1,5 @@
 import { describe, expect, test } from 'vitest';
+import { until } from '../support/until.js';
 import {
   answer,
   bearer,
@@ -11,7 +12,6 @@ import {
   sandboxFor,
   TEAM_KEY,
   teamFile,
-  until,
 } from './support.js';
 
 const ONE_AN_HOUR = [{ requests: 1, per: '1h' }];

@@ -19,9 +19,10 @@ import { redisStore } from 'tokenweir/redis';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { Lease } from '../../src/limiter/lease.js';
 import { SharedLedger } from '../../src/stores/shared/ledger.js';
+import { listen } from '../support/listen.js';
 import { describeRedis, startRedis } from '../support/redis.js';
 import { until } from '../support/until.js';
-import { type App, frameworks, listen, type Seen } from './apps.js';
+import { type App, frameworks, type Seen } from './apps.js';
 
 const ME = 'ip:127.0.0.1';
 const hourly = (limit: number, unit?: string) => slidingWindow({ limit, per: '1h', unit });

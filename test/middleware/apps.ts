@@ -1,8 +1,6 @@
 // biome-ignore-all lint/suspicious/noExplicitAny: one description stands for four frameworks' types.
 // One app on each framework, described once, on a real socket.
-import { once } from 'node:events';
 import { createServer, type Server } from 'node:http';
-import type { AddressInfo } from 'node:net';
 import { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { getRequestListener } from '@hono/node-server';
@@ -13,7 +11,6 @@ import { rateLimit as expressLimit, type RequestLease } from 'tokenweir/express'
 import { rateLimit as fastifyLimit } from 'tokenweir/fastify';
 import { rateLimit as honoLimit } from 'tokenweir/hono';
 import { rateLimit as webLimit } from 'tokenweir/web';
-import { onTestFinished } from 'vitest';
 
 /** A request, as the suite's options and handlers see it. */
 export type Seen = { header(name: string): string | undefined; json(): Promise<any> };
@@ -134,13 +131,3 @@ export const frameworks: Record<string, (app: App) => Server | Promise<Server>> 
   },
   web: (app) => serveFetch(webHandler(app)),
 };
-
-/** Listens until the test ends, and returns the URL. */
-export async function listen(server: Server) {
-  await once(server.listen(0, '127.0.0.1'), 'listening');
-  onTestFinished(() => {
-    server.close();
-    server.closeAllConnections();
-  });
-  return `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
-}

@@ -14,8 +14,8 @@ import { rateLimit as onFastify } from 'tokenweir/fastify';
 import { rateLimit as onHono } from 'tokenweir/hono';
 import { rateLimit as onWeb } from 'tokenweir/web';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { listen } from '../support/listen.js';
 import { until } from '../support/until.js';
-import { listen } from './apps.js';
 
 type Options = { limiter: Limiter; key?: string; trustProxy?: number };
 

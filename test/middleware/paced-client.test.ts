@@ -1,4 +1,5 @@
 // pacedFetch, with nothing configured, against an API that the middleware guards.
+
 import { createServer } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
 import express from 'express';
@@ -16,7 +17,7 @@ import { pacedFetch } from 'tokenweir/ai';
 import { rateLimit } from 'tokenweir/express';
 import { manualClock } from 'tokenweir/testing';
 import { expect, test, vi } from 'vitest';
-import { listen } from './apps.js';
+import { listen } from '../support/listen.js';
 
 const CALLS = 50;
 

@@ -5,7 +5,8 @@ import { createSandbox } from 'tokenweir/testing';
 import { expect, it } from 'vitest';
 import { Plan } from '../../src/limits/plan.js';
 import { systemClock } from '../../src/time/clock.js';
-import { closedAfterTest, eventually, freshName } from './support.js';
+import { until } from '../support/until.js';
+import { closedAfterTest, freshName } from './support.js';
 
 const ONE_AT_A_TIME = { slots: concurrency({ limit: 1 }) };
 
@@ -21,7 +22,7 @@ export function fleetOrder(newAddress: () => string, openAt: (address: string) =
     const order: string[] = [];
     const calls: Promise<unknown>[] = [];
     const posted = (count: number) =>
-      eventually(async () => {
+      until(async () => {
         const { posts } = await ledger.post(
           'key',
           { id: 'test', line: 0, text: '', status: '', keepMs: 0 },
@@ -90,7 +91,7 @@ export function fleetOrder(newAddress: () => string, openAt: (address: string) =
     await posted(1);
     // It has to renew its post.
     await sleep(800);
-    await eventually(async () =>
+    await until(async () =>
       expect(await limiters[1].tryAcquire('key', 0)).toMatchObject({ limitedBy: 'line' }),
     );
     expect(await limiters[1].waitTime('key', 0)).toBeGreaterThan(0);

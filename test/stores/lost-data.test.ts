@@ -9,7 +9,8 @@ import { Plan } from '../../src/limits/plan.js';
 import { systemClock } from '../../src/time/clock.js';
 import { kinds, models } from '../conformance/models.js';
 import { describeRedis, type RedisServer, startCluster, startRedis } from '../support/redis.js';
-import { closedAfterTest, eventually, freshName, PATIENT, tempPaths } from './support.js';
+import { until } from '../support/until.js';
+import { closedAfterTest, freshName, PATIENT, tempPaths } from './support.js';
 
 const limits = { spend: budget({ limit: 10, per: '36500d' }) };
 
@@ -60,8 +61,8 @@ function survivesLoss(newPlace: () => Place) {
     await lose();
     await a.spend('user 0');
     const newcomer = join();
-    await eventually(async () => expect((await newcomer.spend('user 1')).spent).toBe(1.01));
-    await eventually(async () => expect((await newcomer.spend('user 299')).spent).toBe(3.99));
+    await until(async () => expect((await newcomer.spend('user 1')).spent).toBe(1.01));
+    await until(async () => expect((await newcomer.spend('user 299')).spent).toBe(3.99));
   });
 
   it('is noticed by a process that is idle', async () => {
@@ -69,7 +70,7 @@ function survivesLoss(newPlace: () => Place) {
     await a.pay(9);
     await lose();
     const newcomer = join();
-    await eventually(async () => expect((await newcomer.spend()).spent).toBe(9));
+    await until(async () => expect((await newcomer.spend()).spent).toBe(9));
   });
 
   it('adds what is spent meanwhile to the latest that any process knew', async () => {
@@ -205,7 +206,7 @@ describeRedis('when Redis loses data', () => {
     const a = fleetOn(place)({ leaseMs: 100 });
     await place.lose();
     await a.pay(0);
-    await eventually(async () => expect(await redis.client.dbsize()).toBe(0));
+    await until(async () => expect(await redis.client.dbsize()).toBe(0));
     await a.spend();
     expect(a.warnings).toEqual([]);
   });
@@ -226,9 +227,7 @@ describeRedis('when Redis loses data', () => {
     const join = fleetOn(place);
     const [a, b] = [join(), join()];
     await a.pay(9);
-    await eventually(async () =>
-      expect(await redis.client.pubsub('CHANNELS', '*corrections')).toHaveLength(1),
-    );
+    await until(async () => expect(await redis.client.pubsub('CHANNELS', '*corrections')).toHaveLength(1));
     await b.limiter.reset('k');
     await b.store.close();
     await place.lose();
@@ -245,7 +244,7 @@ describeRedis('when Redis loses data', () => {
     const lease = await a.limiter.acquire('k', { usd: 4 });
     await own.restart();
     await lease.settle({ usd: 1 });
-    await eventually(async () => expect(await a.spend()).toMatchObject({ spent: 6, held: 0 }));
+    await until(async () => expect(await a.spend()).toMatchObject({ spent: 6, held: 0 }));
   });
 
   it('is mended by a user with only the rights that the docs list', async () => {
@@ -272,7 +271,7 @@ describeRedis('when Redis loses data', () => {
     const names = await Promise.all(nodes.map(({ client }) => client.keys('*')));
     const lost = names.findIndex((own) => own.length > 0 && !own.some((name) => name.endsWith('user 19')));
     await nodes[lost].client.flushall();
-    await eventually(async () => expect(await nodes[lost].client.dbsize()).toBe(names[lost].length));
+    await until(async () => expect(await nodes[lost].client.dbsize()).toBe(names[lost].length));
   });
 
   it('names a server that would forget at a restart', async () => {
@@ -296,7 +295,7 @@ describeRedis('when Redis loses data', () => {
     await spendOn('long', '36500d', 1);
     expect(await client.pttl((await client.keys('*:long:*'))[0])).toBe(-1);
     await spendOn('short', 300, 5);
-    await eventually(async () => {
+    await until(async () => {
       await spendOn('long', '36500d', 30);
       expect(await client.keys('*:short:*')).toEqual([]);
     });

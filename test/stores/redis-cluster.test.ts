@@ -5,8 +5,9 @@ import { redisStore } from 'tokenweir/redis';
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from 'vitest';
 import { startScript } from '../support/cli.js';
 import { describeRedis, type RedisServer, startCluster, startClusterNode } from '../support/redis.js';
+import { until } from '../support/until.js';
 import { fleetOrder } from './fleet-order.js';
-import { closedAfterTest, eventually, PATIENT } from './support.js';
+import { closedAfterTest, PATIENT } from './support.js';
 
 const limits = { slots: concurrency({ limit: 1 }), spend: budget({ limit: 100 }) };
 const idOf = ({ client }: RedisServer) => client.cluster('MYID');
@@ -36,7 +37,7 @@ describeRedis('a cluster of three masters', () => {
     const leases = await Promise.all(keys.map((key) => one.acquire(key, { usd: 1 })));
     for (const { client } of cluster.nodes) expect(await client.dbsize()).toBeGreaterThan(0);
     const waiting = keys.map((key) => other.acquire(key, { usd: 1 }));
-    await eventually(() => expect(keys.filter((key) => other.stats(key).limitedBy)).toEqual(keys));
+    await until(() => expect(keys.filter((key) => other.stats(key).limitedBy)).toEqual(keys));
     await Promise.all(leases.map((lease) => lease.settle()));
     await Promise.all(waiting);
   });
@@ -91,20 +92,18 @@ describeRedis('a cluster of three masters', () => {
     onTestFinished(() => replica.stop());
     for (const { port, busPort } of cluster.nodes)
       await replica.client.call('CLUSTER', 'MEET', '127.0.0.1', port, busPort);
-    await eventually(async () => replica.client.cluster('REPLICATE', await idOf(holder)));
-    await eventually(async () => expect(await replica.client.keys(key)).toEqual([key]));
+    await until(async () => replica.client.cluster('REPLICATE', await idOf(holder)));
+    await until(async () => expect(await replica.client.keys(key)).toEqual([key]));
     for (const { client } of others) {
-      await eventually(async () => expect(await client.cluster('NODES')).toContain(await idOf(replica)));
+      await until(async () => expect(await client.cluster('NODES')).toContain(await idOf(replica)));
     }
     // A replica gets its master's keys and its master's slots separately, and takes over only the slots that it knows.
-    await eventually(async () =>
+    await until(async () =>
       expect(await replica.client.cluster('INFO')).toContain('cluster_slots_assigned:16384'),
     );
     await holder.kill();
     await lease.settle({ usd: 2 });
     await replica.client.cluster('FAILOVER', 'TAKEOVER');
-    await eventually(async () =>
-      expect((await limiter.peek('key')).spend).toMatchObject({ spent: 2, held: 0 }),
-    );
+    await until(async () => expect((await limiter.peek('key')).spend).toMatchObject({ spent: 2, held: 0 }));
   });
 });

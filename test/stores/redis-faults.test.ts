@@ -5,8 +5,9 @@ import { afterEach, beforeEach, expect, it, onTestFinished, vi } from 'vitest';
 import { MAX_KEPT_NOTES } from '../../src/stores/shared/dispatcher.js';
 import { systemClock } from '../../src/time/system-clock.js';
 import { describeRedis, type RedisServer, startRedis } from '../support/redis.js';
+import { until } from '../support/until.js';
 import { lossyLink } from './lossy-link.js';
-import { closedAfterTest, eventually, PATIENT, UNAVAILABLE } from './support.js';
+import { closedAfterTest, PATIENT, UNAVAILABLE } from './support.js';
 
 const RATE = { rate: slidingWindow({ limit: 10, per: '1h' }) };
 const ALL = { ...RATE, slots: concurrency({ limit: 5 }), spend: budget({ limit: 100 }) };
@@ -28,7 +29,7 @@ describeRedis('when Redis fails', () => {
   }: Partial<LimiterOptions & { url: string; timeout: string }> = {}) {
     const store = closedAfterTest(redisStore({ url, timeout }));
     const limiter = createLimiter({ name: 'test', store, limits: ALL, ...options });
-    await eventually(() => limiter.peek('key'));
+    await until(() => limiter.peek('key'));
     return { limiter, ledger: store.ledger('test', systemClock) };
   }
 
@@ -42,7 +43,7 @@ describeRedis('when Redis fails', () => {
     }
     redis.thaw();
     // The first take, and its cancellation.
-    await eventually(async () => expect(await redis.scriptCalls()).toBe(2));
+    await until(async () => expect(await redis.scriptCalls()).toBe(2));
     expect(await (await connected()).limiter.peek('key')).toMatchObject(UNTOUCHED);
   });
 
@@ -64,7 +65,7 @@ describeRedis('when Redis fails', () => {
     for (let count = 0; count < 3; count++) await ledger.count('sheet', new Map([['calls', 1]]));
     await redis.restart();
     const other = await connected();
-    await eventually(async () => {
+    await until(async () => {
       expect((await other.limiter.peek('key')).spend).toMatchObject({ spent: 1, held: 0 });
       expect(await other.ledger.counters('sheet')).toEqual(new Map([['calls', 3]]));
     });
@@ -79,7 +80,7 @@ describeRedis('when Redis fails', () => {
     await expect(ledger.claimNote('long', 'd', 1000)).rejects.toMatchObject(UNAVAILABLE);
     await sleep(300);
     await redis.restart();
-    const note = await eventually(() => ledger.readNote('long'));
+    const note = await until(() => ledger.readNote('long'));
     expect(note?.text).toBe('c');
     expect(await ledger.readNote('brief')).toBeUndefined();
     const ttlMs = await redis.client.pttl('tokenweir:note:test:long');
@@ -93,7 +94,7 @@ describeRedis('when Redis fails', () => {
     const keys = Array.from({ length: MAX_KEPT_NOTES + 50 }, (_, index) => `${index}`);
     await Promise.all(keys.map((key) => ledger.writeNote(key, 'east', Infinity)));
     await redis.restart();
-    await eventually(async () => expect(await redis.client.dbsize()).toBe(MAX_KEPT_NOTES));
+    await until(async () => expect(await redis.client.dbsize()).toBe(MAX_KEPT_NOTES));
     expect(await ledger.readNote('49')).toBeUndefined();
     expect((await ledger.readNote('50'))?.text).toBe('east');
   });
@@ -145,7 +146,7 @@ describeRedis('when Redis fails', () => {
     expect(await limiter.peek('key')).toMatchObject(UNTOUCHED);
     await limiter.setLimits(RATE);
     // The reply that is lost must be the take's, and not the subscriber's or a request for the script.
-    await eventually(async () => expect(await redis.client.pubsub('CHANNELS')).toHaveLength(1));
+    await until(async () => expect(await redis.client.pubsub('CHANNELS')).toHaveLength(1));
     await limiter.tryAcquire('key', 0);
     link.loseNextReply();
     await expect(limiter.tryAcquire('key')).rejects.toMatchObject(UNAVAILABLE);
@@ -156,11 +157,11 @@ describeRedis('when Redis fails', () => {
     const { ledger } = await connected();
     const onFreed = vi.fn();
     onTestFinished(ledger.watch('key', onFreed));
-    await eventually(() => expect(onFreed).toHaveBeenCalledTimes(1));
+    await until(() => expect(onFreed).toHaveBeenCalledTimes(1));
     await redis.restart();
-    await eventually(() => expect(onFreed).toHaveBeenCalledTimes(2));
+    await until(() => expect(onFreed).toHaveBeenCalledTimes(2));
     await (await connected()).limiter.resume('key');
-    await eventually(() => expect(onFreed).toHaveBeenCalledTimes(3));
+    await until(() => expect(onFreed).toHaveBeenCalledTimes(3));
   });
 
   it('waits out a master that has become a replica', async () => {
@@ -169,7 +170,7 @@ describeRedis('when Redis fails', () => {
     onTestFinished(() => master.stop());
     await redis.client.replicaof('127.0.0.1', master.port);
     const pending = limiter.tryAcquire('key', { usd: 1 });
-    await eventually(async () => expect(await redis.client.info('errorstats')).toContain('READONLY'));
+    await until(async () => expect(await redis.client.info('errorstats')).toContain('READONLY'));
     await redis.client.replicaof('NO', 'ONE');
     expect((await pending).allowed).toBe(true);
     expect((await limiter.peek('key')).spend.held).toBe(1);

@@ -4,8 +4,9 @@ import { budget, createLimiter, fixedWindow, type Limits, slidingWindow, tokenBu
 import { redisStore } from 'tokenweir/redis';
 import { afterAll, beforeAll, beforeEach, describe, expect, it, onTestFinished, vi } from 'vitest';
 import { describeRedis, type RedisServer, startRedis } from '../support/redis.js';
+import { until } from '../support/until.js';
 import { sharing } from './sharing.js';
-import { closedAfterTest, eventually, PATIENT } from './support.js';
+import { closedAfterTest, PATIENT } from './support.js';
 
 const RATE = { rate: tokenBucket({ limit: 1, per: '1h' }) };
 const SPEND = { spend: budget({ limit: 10, per: 'day' }) };
@@ -57,7 +58,7 @@ describeRedis('the Redis store', () => {
     monitor.on('monitor', (_, args: string[]) => plans.push(...args.filter((arg) => arg.startsWith('[{'))));
     const results = await Promise.all(limiters.map((limiter) => limiter.tryAcquire('key', { usd: 6 })));
     expect(results.map(({ allowed }) => allowed)).toEqual([true, true, true]);
-    await eventually(() => expect(plans).toHaveLength(1));
+    await until(() => expect(plans).toHaveLength(1));
   });
 
   it.each([
@@ -100,7 +101,7 @@ describeRedis('the Redis store', () => {
     await limiterOf(SPEND).acquire('spender', { usd: 1 });
     await brief.acquire('spender');
     await limiterOf(SPEND).peek('unused');
-    await eventually(async () =>
+    await until(async () =>
       expect((await redis.client.keys('*')).sort()).toEqual([
         'tokenweir:key:test:hourly',
         'tokenweir:key:test:spender',
@@ -186,7 +187,7 @@ describeRedis('the Redis store', () => {
     const [one, other] = stores.map((store) => createLimiter({ name: 'test', store, limits: RATE }));
     const lease = await one.acquire('key');
     const waiting = other.acquire('key');
-    await eventually(async () =>
+    await until(async () =>
       expect(await redis.client.pubsub('CHANNELS')).toEqual(['app:tokenweir:key:test:key']),
     );
     await lease.cancel();

@@ -17,8 +17,9 @@ import type { Internals } from '../../src/stores/shared/session.js';
 import type { Charge, Ledger } from '../../src/stores/store.js';
 import { systemClock } from '../../src/time/system-clock.js';
 import { startScript } from '../support/cli.js';
+import { until } from '../support/until.js';
 import { fleetOrder } from './fleet-order.js';
-import { closedAfterTest, eventually, freshName, UNAVAILABLE } from './support.js';
+import { closedAfterTest, freshName, UNAVAILABLE } from './support.js';
 
 const HOLDING = { slots: concurrency({ limit: 1 }), spend: budget({ limit: 1e6 }) };
 
@@ -78,9 +79,9 @@ export function sharing(newAddress: () => string, openAt: (address: string, inte
     const lease = await one.limiter.acquire('key');
     const onFreed = vi.fn();
     onTestFinished(other.ledger.watch('key', onFreed));
-    await eventually(() => expect(onFreed).toHaveBeenCalledTimes(1));
+    await until(() => expect(onFreed).toHaveBeenCalledTimes(1));
     await lease.cancel();
-    await eventually(() => expect(onFreed).toHaveBeenCalledTimes(2));
+    await until(() => expect(onFreed).toHaveBeenCalledTimes(2));
   });
 
   it('keeps an open lease for many times its term', async () => {
@@ -108,7 +109,7 @@ export function sharing(newAddress: () => string, openAt: (address: string, inte
       { amounts: [1, 3, 1], lateMs: 0, withStatus: false },
     ]);
     await one.store.close();
-    await eventually(async () => expect((await other.limiter.peek('key')).slots.remaining).toBe(1));
+    await until(async () => expect((await other.limiter.peek('key')).slots.remaining).toBe(1));
     await other.limiter.acquire('key');
     await other.ledger.settle('key', plan, charge as Charge, [1, 2, 0], undefined);
     const { statuses } = await other.ledger.inspect('key', plan);
@@ -132,7 +133,7 @@ export function sharing(newAddress: () => string, openAt: (address: string, inte
       const settle = (ledger: Ledger, usd: number, more = {}) =>
         ledger.settle('key', plan, { ...(charge as Charge), ...more }, plan.amounts({ usd }), undefined);
       const spent = async () => (await other.limiter.peek('key')).spend;
-      const reclaimed = () => eventually(async () => expect((await spent()).held).toBe(0));
+      const reclaimed = () => until(async () => expect((await spent()).held).toBe(0));
       return { ...other, plan, settle, spent, reclaimed };
     }
 
@@ -170,7 +171,7 @@ export function sharing(newAddress: () => string, openAt: (address: string, inte
       const onFreed = vi.fn();
       onTestFinished(process.ledger.watch('key', onFreed));
       await ask(process);
-      await eventually(() => expect(onFreed.mock.calls.length).toBeGreaterThan(6));
+      await until(() => expect(onFreed.mock.calls.length).toBeGreaterThan(6));
       expect((await process.ledger.inspect('key', process.plan, [1])).denial).toBeUndefined();
     });
 

@@ -6,8 +6,9 @@ import { sqliteStore } from 'tokenweir/sqlite';
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { systemClock } from '../../src/time/system-clock.js';
 import { startScript } from '../support/cli.js';
+import { until } from '../support/until.js';
 import { sharing } from './sharing.js';
-import { closedAfterTest, eventually, PATIENT, tempPaths, UNAVAILABLE } from './support.js';
+import { closedAfterTest, PATIENT, tempPaths, UNAVAILABLE } from './support.js';
 
 const newPath = tempPaths();
 const SPEND = { spend: budget({ limit: 1e6 }) };
@@ -52,9 +53,7 @@ describe('a busy file', () => {
     await lease.settle({ usd: 1 });
     database.exec('COMMIT');
     const other = limiterAt(path);
-    await eventually(async () =>
-      expect((await other.peek('key')).spend).toMatchObject({ spent: 1, held: 0 }),
-    );
+    await until(async () => expect((await other.peek('key')).spend).toMatchObject({ spent: 1, held: 0 }));
   });
 
   it('can be opened', async () => {
@@ -179,8 +178,8 @@ describe('what is stored', () => {
     const fileBytes = sizeOf('');
     vi.advanceTimersByTime(3000);
     await write();
-    await eventually(async () => expect(sizeOf('')).toBeGreaterThan(fileBytes));
-    await eventually(async () => {
+    await until(async () => expect(sizeOf('')).toBeGreaterThan(fileBytes));
+    await until(async () => {
       const logBytes = sizeOf('-wal');
       await write();
       expect(sizeOf('-wal')).toBe(logBytes);

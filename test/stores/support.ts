@@ -19,8 +19,6 @@ export function closedAfterTest(store: Store) {
   return store;
 }
 
-export { until as eventually } from '../support/until.js';
-
 export const UNAVAILABLE = { code: 'STORE_UNAVAILABLE' };
 /** For tests that are not about deadlines, which a loaded machine must not trip. */
 export const PATIENT = '30s';

@@ -1,21 +1,18 @@
-import { beforeEach, describe, expect, it } from 'vitest';
+import { describe, expect, it } from 'vitest';
 import { runMix } from '../../../bench/counting/mix.js';
-import { seedMathRandom } from '../../support/random.js';
 
 // Each budget pays for a few hundred calls. `npm run bench:counting` has larger ones, and more seeds. To be spent to
 // four fifths, a budget must be many times one call's hold, which for the agent is large.
 const BUDGETS = [
   { workload: 'chat', finishedUsd: 2, cutUsd: 2 },
-  { workload: 'agent', finishedUsd: 10, cutUsd: 30 },
+  { workload: 'agent', finishedUsd: 5, cutUsd: 12 },
   { workload: 'reasoning', finishedUsd: 5, cutUsd: 5 },
 ];
-
-beforeEach(seedMathRandom);
 
 describe.each(BUDGETS)(
   '$workload, with a mishap in one call of eight',
   ({ workload, cutUsd, finishedUsd }) => {
-    const mix = { workload, share: 1 / 8 };
+    const mix = { workload, cachedTokens: 10_000, share: 1 / 8 };
 
     it.each([1, 2])('is counted a little high where billing stops at a cut (seed %i)', async (seed) => {
       const { countedUsd, billedUsd } = await runMix({

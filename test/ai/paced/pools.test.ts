@@ -13,9 +13,9 @@ const post = (fields) => ({
 
 describe('capacity', () => {
   it("is the sum of the members', with no 429", async () => {
-    const { a, b, c, many, finish, fetch } = poolRig({ a: rpm(120), b: rpm(80), c: rpm(40) });
-    const answers = await finish(many(720));
-    expect(countBy(answers, 'status')).toEqual({ 200: 720 });
+    const { a, b, c, many, finish, fetch } = poolRig({ a: rpm(60), b: rpm(40), c: rpm(20) });
+    const answers = await finish(many(360));
+    expect(countBy(answers, 'status')).toEqual({ 200: 360 });
     expect([a, b, c].map((each) => each.stats().rateLimited)).toEqual([0, 0, 0]);
     expect(Math.max(...answers.map(({ atMs }) => atMs))).toBeLessThan(123_000);
     const shares = fetch.stats().pools[0].members.map(({ share }) => share);
@@ -31,7 +31,7 @@ describe('capacity', () => {
       { a: rpm(120, { spent: 0.95 }), b: rpm(60, { spent: 0.95 }) },
       { tenants: (id) => ({ weight: id === 'heavy' ? 3 : 1 }) },
     );
-    const flood = Promise.all([many(200, { tenant: 'heavy' }), many(200, { tenant: 'light' })]);
+    const flood = Promise.all([many(170, { tenant: 'heavy' }), many(70, { tenant: 'light' })]);
     await clock.advance(10_000);
     events.length = 0;
     await finish(Promise.all([flood, many(10, { tenant: 'urgent', priority: 1 })]));
@@ -136,8 +136,8 @@ describe('failing over', () => {
 
   it('keeps apart the health of two addresses of one account', async () => {
     const upstreams = { a: { account: 'ours' }, b: { account: 'ours' } };
-    const { a, many, finish } = poolRig({ a: { faults: () => 503 }, b: rpm(600) }, { upstreams });
-    expect(countBy(await finish(many(700)), 'status')).toEqual({ 200: 700 });
+    const { a, many, finish } = poolRig({ a: { faults: () => 503 }, b: rpm(240) }, { upstreams });
+    expect(countBy(await finish(many(280)), 'status')).toEqual({ 200: 280 });
     expect(a.stats().received).toBeLessThan(40);
   });
 

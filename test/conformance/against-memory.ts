@@ -5,7 +5,7 @@ import { expect, it } from 'vitest';
 import { Counter, LearnedBucket, Refill, valuesOf } from '../../src/limits/learned-bucket.js';
 import { Plan } from '../../src/limits/plan.js';
 import type { Charge, Ledger, Store } from '../../src/stores/store.js';
-import { closedAfterTest, freshName } from './support.js';
+import { closedAfterTest, freshName } from '../stores/support.js';
 
 const KEY = 'key';
 const START_MS = Date.UTC(2027, 3, 3, 23, 59);
