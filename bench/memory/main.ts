@@ -12,11 +12,11 @@ const run = (task: string, parameters = {}) => measure(tasksScript, { task, ...p
 const millions = (perSecond: number) => (perSecond / 1e6).toFixed(2);
 const DECISIONS_PER_ROUND = 200_000;
 
-/** Each entrant's decisions a second, by round. These rounds are short, so there are three times as many. */
-async function speeds(tasks: object[], warmUp = 2 * DECISIONS_PER_ROUND) {
+/** Each entrant's decisions a second, by round. */
+async function speeds(tasks: object[], { roundCount = rounds, warmUp = 2 * DECISIONS_PER_ROUND } = {}) {
   const entrants = await Promise.all(tasks.map((task) => startEntrant(speedScript, task)));
   for (const entrant of entrants) await entrant.ask({ count: warmUp });
-  const rates: number[][] = await takeTurns(entrants, 3 * rounds, (entrant) =>
+  const rates: number[][] = await takeTurns(entrants, roundCount, (entrant) =>
     entrant.ask({ count: DECISIONS_PER_ROUND }),
   );
   await Promise.all(entrants.map((entrant) => entrant.stop()));
@@ -31,6 +31,7 @@ async function againstPeers() {
     if (!isWanted(`Peers: ${call}`)) continue;
     const [ours, theirs] = await speeds(
       ['tokenBucket', peer].map((name) => ({ name, isAwaited, keyCount: 10_000 })),
+      { roundCount: 5 * rounds },
     );
     rows.push({
       Call: call,
@@ -51,10 +52,11 @@ async function byAlgorithm() {
   const someKeys = await speeds(names.map((name) => ({ name, keyCount: 10_000 })));
   const rows = [];
   for (const [index, name] of names.entries()) {
-    const manyKeys = (calls: number) => run('manyKeys', { name, calls, keyCount: 1_000_000 });
-    const { bytes, perSecond } = await manyKeys(1);
+    const manyKeys = (calls: number, keyCount: number) => run('manyKeys', { name, calls, keyCount });
+    const { bytes, perSecond } = await manyKeys(1, 1_000_000);
+    // A quarter as many keys fill the table of keys just as far.
     const longer =
-      name === 'slidingWindow' ? `; ${Math.round((await manyKeys(10)).bytes)} with ten entries` : '';
+      name === 'slidingWindow' ? `; ${Math.round((await manyKeys(10, 250_000)).bytes)} with ten entries` : '';
     rows.push({
       Entrant: name,
       '1 key': millions(median(oneKey[index])),
@@ -68,7 +70,9 @@ async function byAlgorithm() {
 
 async function fullWindow() {
   if (!isWanted('A full window')) return [];
-  const [small, large] = await speeds([{ fullWindow: 100 }, { fullWindow: 1_000_000 }], 1_200_000);
+  const [small, large] = await speeds([{ fullWindow: 100 }, { fullWindow: 1_000_000 }], {
+    warmUp: 1_200_000,
+  });
   const nanos = (rates: number[]) => Math.round(1e9 / median(rates));
   return [
     { 'Limit 100': nanos(small), 'Limit 1,000,000': nanos(large), Ratio: times(medianRatio(small, large)) },
@@ -79,17 +83,21 @@ async function fullWindow() {
 const WAITERS = [
   { title: '10,000, all alike', count: 10_000 },
   { title: '100,000, all alike', count: 100_000 },
-  { title: '400,000, all alike', count: 400_000, isAlone: true },
-  { title: '100,000 in three priorities', count: 100_000, priorities: 3 },
+  { title: '400,000, all alike', count: 400_000, isAlone: true, isSlow: true },
+  { title: '100,000 in three priorities', count: 100_000, priorities: 3, isSlow: true },
   { title: '10,000, half aborting', count: 10_000, halfAbort: true },
-  { title: '100,000, half aborting', count: 100_000, halfAbort: true, isAlone: true },
+  { title: '100,000, half aborting', count: 100_000, halfAbort: true, isAlone: true, isSlow: true },
 ];
 
 async function waiters() {
   const rows = [];
-  for (const { title, isAlone, ...shape } of WAITERS.filter(({ title }) => isWanted(`Waiters: ${title}`))) {
+  for (const { title, isAlone, isSlow, ...shape } of WAITERS.filter(({ title }) =>
+    isWanted(`Waiters: ${title}`),
+  )) {
     const names = isAlone ? ['tokenweir'] : ['tokenweir', 'p-queue'];
-    const [ours, theirs] = await takeTurns(names, rounds, (name) => run('waiters', { name, ...shape }));
+    const [ours, theirs] = await takeTurns(names, isSlow ? Math.ceil(rounds / 2) : rounds, (name) =>
+      run('waiters', { name, ...shape }),
+    );
     rows.push({
       Waiters: title,
       tokenweir: Math.round(median(ours)),
