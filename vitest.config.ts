@@ -2,6 +2,7 @@ import { readFileSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 import { fileURLToPath } from 'node:url';
 import { defineConfig } from 'vitest/config';
+import { BaseSequencer, type TestSpecification } from 'vitest/node';
 
 const { exports } = JSON.parse(readFileSync(new URL('package.json', import.meta.url), 'utf8'));
 
@@ -20,11 +21,23 @@ const ISOLATED = 'test/**/*.isolated.test.ts';
 const common = { setupFiles: 'test/support/seed.ts', testTimeout: 60_000, hookTimeout: 60_000 };
 const undoMocks = { restoreMocks: true, unstubEnvs: true };
 
+/** With no earlier run to go by, vitest starts the largest files first. These are small but slow, and would end alone. */
+const START_FIRST =
+  /\.isolated\.|\/(conformance|dashboard)\/|\/(counting|fleet|unseen-providers|workerd)\.test/;
+
+class SlowFirst extends BaseSequencer {
+  override async sort(files: TestSpecification[]) {
+    const rank = ({ moduleId }: TestSpecification) => (START_FIRST.test(moduleId) ? 0 : 1);
+    return (await super.sort(files)).sort((one, other) => rank(one) - rank(other));
+  }
+}
+
 export default defineConfig({
   test: {
     globalSetup: 'test/support/bundle.ts',
     // Many tests wait for a real server, and others can have the processor meanwhile.
     maxWorkers: availableParallelism() + 2,
+    sequence: { sequencer: SlowFirst },
     projects: [
       {
         resolve: { alias },
