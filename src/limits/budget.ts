@@ -37,7 +37,7 @@ export const FIRST_SHARED_ONLY = FIRST_COUNTER + 6;
  * What the leases that a store has lost were holding. Each gives its part back when it settles, but those of a dead
  * process never will. So from `LOST_UNTIL_MS` on, what is left counts as spent, as it does when a lease lapses.
  */
-export const LOST_HELD_NANOS = FIRST_SHARED_ONLY;
+export const LOST_HELD_NANOS = FIRST_COUNTER + 6;
 export const LOST_UNTIL_MS = FIRST_COUNTER + 7;
 export const LOST_HOLD_MS = 20_000;
 /** Rises with each change, so that a shared store can tell when it has lost some. */
