@@ -30,11 +30,11 @@ function modulesLoadedBy(project, entry) {
 
 /** Fails if npm warns about a package. Returns how many packages it added. */
 function install(project, source) {
-  const args = ['install', '--no-audit', '--no-fund', '--prefer-offline', '--json', source];
+  const args = ['install', '--no-audit', '--no-fund', '--prefer-offline', '--loglevel=warn', source];
   const { status, stdout, stderr } = spawnSync('npm', args, { cwd: project, encoding: 'utf8' });
   assert.equal(status, 0, stderr);
   assert.doesNotMatch(stderr, /prepare|EBADENGINE|deprecated/);
-  return JSON.parse(stdout).added;
+  return Number(/added (\d+) packages/.exec(stdout)[1]);
 }
 
 function megabytesIn(folder) {
