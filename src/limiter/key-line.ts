@@ -122,9 +122,9 @@ export class KeyLine implements Gate<QueuedAcquire, Charge> {
    * for room, so a line that is not blocked may hold more.
    */
   private shed(): void {
-    const grace = this.line.denial ? 0 : 4 * LARGEST_ATTEMPT;
-    if (this.quota) shed(this.quota, this.state.maxQueuePerKey, grace, 'maxQueuePerKey');
-    shed(this.waiting.quota, this.state.maxQueue, grace, 'maxQueue');
+    const extraCalls = this.line.denial ? 0 : 4 * LARGEST_ATTEMPT;
+    if (this.quota) shed(this.quota, this.state.maxQueuePerKey, extraCalls, 'maxQueuePerKey');
+    shed(this.waiting.quota, this.state.maxQueue, extraCalls, 'maxQueue');
   }
 
   /** Resolves when the calls now in line have gone, or the line is blocked. */
@@ -228,8 +228,8 @@ export class KeyLine implements Gate<QueuedAcquire, Charge> {
   }
 }
 
-function shed(quota: QueueQuota<QueuedAcquire>, bound: number, grace: number, option: string): void {
-  while (quota.size > bound + grace) {
+function shed(quota: QueueQuota<QueuedAcquire>, bound: number, extraCalls: number, option: string): void {
+  while (quota.size > bound + extraCalls) {
     const call = quota.nextToShed as QueuedAcquire;
     const { line, frontWaitMs } = call.line;
     const message = `The line is full: ${option} lets ${bound} calls wait`;

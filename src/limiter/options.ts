@@ -35,7 +35,7 @@ export interface AcquireOptions extends Pick<TryOptions, 'status'> {
   /** Waiting tenants share the key's capacity in proportion to `weight`, which is 1 by default. */
   tenant?: string | undefined;
   weight?: number | undefined;
-  /** The longest wait; none by default. */
+  /** The longest wait; no limit by default. */
   timeout?: Duration | undefined;
   signal?: AbortSignal | undefined;
 }

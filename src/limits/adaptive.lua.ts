@@ -35,9 +35,9 @@ function algorithms.adaptive(rule)
       if errorRatio > EASE_ABOVE_ERROR_RATIO then state[RATE] = bounded(rateOf(state) * 9 / 10) end
     end
     local dueMs = state[REVIEW_AT_MS]
-    local keepsBeat = dueMs > 0 and nowMs < dueMs + tuning.intervalMs
+    local isOnSchedule = dueMs > 0 and nowMs < dueMs + tuning.intervalMs
     local isUnanswered = state[OUTCOMES] == 0 and state[DRAINED_MS] + state[BACKLOG] >= dueMs
-    startInterval(state, keepsBeat and dueMs or nowMs, isUnanswered and heldBack or 0)
+    startInterval(state, isOnSchedule and dueMs or nowMs, isUnanswered and heldBack or 0)
   end
 
   local function cut(state, rateWhenSent, nowMs)

@@ -40,7 +40,7 @@ const REVIEW_AT_MS = 4;
 // Since the last review:
 const OUTCOMES = 5;
 const ERRORS = 6;
-/** The sum of those of these two flags that apply. */
+/** A set of bits: whether this limit has held a call back, and whether the interval began with a cut. */
 const FLAGS = 7;
 const HELD_BACK = 1;
 const BEGAN_WITH_CUT = 2;
@@ -90,10 +90,10 @@ class Adaptive extends Rule {
       if (errorRatio > EASE_ABOVE_ERROR_RATIO) state.set(RATE, this.bounded((this.rate(state) * 9) / 10));
     }
     const dueMs = state.get(REVIEW_AT_MS);
-    const keepsBeat = dueMs > 0 && nowMs < dueMs + this.tuning.intervalMs;
+    const isOnSchedule = dueMs > 0 && nowMs < dueMs + this.tuning.intervalMs;
     // At a slow rate an answer comes intervals after its call went, while the next call is still held.
     const isUnanswered = state.get(OUTCOMES) === 0 && state.get(SEEN_MS) + state.get(BACKLOG) >= dueMs;
-    this.startInterval(state, keepsBeat ? dueMs : nowMs, isUnanswered ? heldBack : 0);
+    this.startInterval(state, isOnSchedule ? dueMs : nowMs, isUnanswered ? heldBack : 0);
   }
 
   private startInterval(state: State, startMs: number, flags: number): void {

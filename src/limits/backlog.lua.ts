@@ -8,8 +8,8 @@ local function backlogOf(rule)
     state[BACKLOG], state[DRAINED_MS] = max(backlog, -LONGEST_CATCH_UP_MS * ratePerMs), nowMs
   end
 
-  local function addToBacklog(state, amount, credit)
-    state[BACKLOG] = max(state[BACKLOG], -credit) + amount
+  local function addToBacklog(state, amount, catchUp)
+    state[BACKLOG] = max(state[BACKLOG], -catchUp) + amount
   end
 
   local function takeFromBacklog(state, amount)

@@ -14,9 +14,9 @@ export function drainBacklog(state: State, ratePerMs: number, nowMs: number): vo
   state.set(SEEN_MS, nowMs);
 }
 
-/** `credit` is what could have drained since the call was due. */
-export function addToBacklog(state: State, amount: number, credit: number): void {
-  state.set(BACKLOG, Math.max(state.get(BACKLOG), -credit) + amount);
+/** `catchUp` is what could have drained since the call was due. */
+export function addToBacklog(state: State, amount: number, catchUp: number): void {
+  state.set(BACKLOG, Math.max(state.get(BACKLOG), -catchUp) + amount);
 }
 
 export function takeFromBacklog(state: State, amount: number): void {

@@ -108,8 +108,8 @@ local function payWithCredit()
   for _, rule in ipairs(plan.budgets) do
     local nanos = paidNanos[rule.creditAt] or 0
     if nanos ~= 0 then
-      local nowNanos = nanos - (pastOwedNanos(rule) - rule.pastOwedBeforeNanos)
-      addNanos(state, rule.at, CREDITED_NANOS, partOf(state[rule.at + SPENT_NANOS] - rule.spentBeforeNanos, nowNanos))
+      local thisPeriodNanos = nanos - (pastOwedNanos(rule) - rule.pastOwedBeforeNanos)
+      addNanos(state, rule.at, CREDITED_NANOS, partOf(state[rule.at + SPENT_NANOS] - rule.spentBeforeNanos, thisPeriodNanos))
     end
   end
   lend()

@@ -127,8 +127,8 @@ export function payWithCredit(
     if (paidNanos < 0) credit.set(NEXT_EXPIRY_MS, 0);
     for (const { state, spentBeforeNanos, pastOwedBeforeNanos } of sharing) {
       // What it paid for an earlier period is no help to this one.
-      const nowNanos = paidNanos - (pastOwedNanos(state) - pastOwedBeforeNanos);
-      addNanos(state, CREDITED_NANOS, partOf(state.get(SPENT_NANOS) - spentBeforeNanos, nowNanos));
+      const thisPeriodNanos = paidNanos - (pastOwedNanos(state) - pastOwedBeforeNanos);
+      addNanos(state, CREDITED_NANOS, partOf(state.get(SPENT_NANOS) - spentBeforeNanos, thisPeriodNanos));
     }
   }
   lend(plan, states, creditOf, nowMs);

@@ -2,7 +2,8 @@
  * What every algorithm in Lua may use. Each is `algorithms.KIND(rule)`: given the public fields of its TypeScript
  * rule, it adds the same methods. All of a key's states are in one array, and `placesOf` says where a rule's fields
  * are in it. Its `inherit` is called when the sibling's fields have been copied, to do the rest.
- * A rule outlives a call and serves many keys, so whatever it knows of one key must be in that key's state.
+ * A rule outlives a call and serves many keys, so whatever it knows of one key must be in that key's state, or be set
+ * afresh before each step, as `lend` in credit.lua.ts does.
  */
 export const RULE_LUA = /* lua */ `
 local algorithms = {}

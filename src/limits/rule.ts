@@ -176,7 +176,7 @@ export function roundingSlack(size: number, ratePerMs = Infinity): number {
   return Math.min(size * 1e-9, ratePerMs * 1e-3, 1e-4);
 }
 
-/** A status with whole milliseconds and no rounding dust. */
+/** A status with whole milliseconds and no floating-point error. */
 export function statusOf(limit: number, remaining: number, resetMs: number): LimitStatus {
   const whole = Math.round(remaining);
   const tidy = Math.abs(remaining - whole) <= roundingSlack(limit) ? whole : remaining;

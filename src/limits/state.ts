@@ -5,7 +5,7 @@ export const OPEN = 0;
 export interface State {
   get(field: number): number;
   set(field: number, value: number): void;
-  /** Numbers beyond the fixed fields. Only the sliding window has any. */
+  /** Numbers beyond the fixed fields. Only a sliding window and a key's credit have any. */
   log: number[] | undefined;
 }
 

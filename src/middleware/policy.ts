@@ -109,7 +109,7 @@ export function staysOpen(policies: readonly Policy[]): boolean {
   );
 }
 
-/** A time, rounded up past all but rounding dust. */
+/** Rounds a time up, unless all that it has over a whole number is floating-point error. */
 function whole(time: number): number {
   return Math.min(LARGEST_INTEGER, Math.ceil(time - 1e-6));
 }

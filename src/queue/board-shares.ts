@@ -1,7 +1,7 @@
 import type { Advance, Board } from '../stores/store.js';
 import type { FleetShares, SharedQueue, Standing } from './fair-queue.js';
 
-/** Stands for the virtual time among the sharers' names. */
+/** The name under which the virtual time is kept, beside the sharers' ranks. */
 const TIME = null;
 
 /**

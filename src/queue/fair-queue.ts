@@ -6,7 +6,7 @@ export interface Place {
   readonly priority: number;
   readonly tenant: string;
   readonly weight: number;
-  /** A tenant's members share its turn equally, and so do a member's users. Calls with no member count as one's. */
+  /** A tenant's members share its turn equally, and so do a member's users. Calls that name no member count as one member. */
   readonly member?: string | undefined;
   readonly user: string;
   /** The call's size: its largest ratio of cost to limit. */
@@ -92,11 +92,11 @@ interface Sharer extends HeapNode {
   lastServedAt: number;
   queue: Queue;
   weight: number;
-  /** What it was charged too much and has not had back yet. */
-  credit: number;
+  /** The share that it was charged too much and has not had back yet. */
+  overcharge: number;
 }
 
-/** However much credit there is, a call is charged this part of its share, so that others still get turns. */
+/** However large its sharer's overcharge is, a call is charged this part of its share, so that others still get turns. */
 const LEAST_CHARGED_PART = 0.01;
 
 /** How far `upcoming` has read in one sharer's calls. */
@@ -207,8 +207,8 @@ export class SharedQueue implements Queue {
     // A refund takes a sharer no further back than the one whose turn it is, or that one would wait out all of it.
     const firstRank = Math.min((this.turns.first as Sharer).rank, this.fleet?.otherFirstRank ?? Infinity);
     const least = used > 0 ? LEAST_CHARGED_PART * used : (firstRank - sharer.rank) * sharer.weight;
-    const charged = Math.max(least, used - sharer.credit);
-    sharer.credit += charged - used;
+    const charged = Math.max(least, used - sharer.overcharge);
+    sharer.overcharge += charged - used;
     const step = charged / this.competingWeight(sharer);
     this.virtualTime = Math.max(this.virtualTime + step, firstRank + Math.max(0, step));
     this.advance(sharer, charged);
@@ -227,7 +227,10 @@ export class SharedQueue implements Queue {
     if (used > 0) sharer.lastServedAt = sharer.rank;
   }
 
-  /** Takes its ranks from the fleet. The first time, they are shifted to the fleet's virtual time, since its own means nothing there. */
+  /**
+   * Takes its ranks from the fleet. The first time, they are shifted to the fleet's virtual time, since this queue's
+   * own means nothing to other processes.
+   */
   follow(fleet: FleetShares): void {
     if (fleet !== this.fleet) {
       const shift = fleet.virtualTime - this.virtualTime;
@@ -250,7 +253,7 @@ export class SharedQueue implements Queue {
     return this.sharers.get(this.nameOf(call))?.queue instanceof SharedQueue;
   }
 
-  /** The members of a call's tenant, or the users of its member. Calls are kept so only from when it is first needed. */
+  /** The queue of the members of a call's tenant, or of the users of its member. It is made when first needed. */
   split(call: Place): SharedQueue {
     const sharer = this.sharers.get(this.nameOf(call)) as Sharer;
     if (sharer.queue instanceof SharedQueue) return sharer.queue;
@@ -277,7 +280,7 @@ export class SharedQueue implements Queue {
       name: this.nameOf(call),
       queue: new ArrivalQueue(),
       weight: 0,
-      credit: 0,
+      overcharge: 0,
       joinedAt: this.virtualTime,
       lastServedAt: this.virtualTime,
       rank: this.virtualTime,

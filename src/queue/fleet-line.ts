@@ -11,7 +11,7 @@ import type { Clock, Timer } from '../time/clock.js';
 import { BoardShares } from './board-shares.js';
 import type { FairQueue, Queued, Standing } from './fair-queue.js';
 
-/** Together they are the longest that a process which is frozen or killed holds the others back. */
+/** A process that is frozen or killed holds the others back for at most the sum of these. */
 const [POST_KEPT_MS, POST_EVERY_MS] = [700, 300];
 /** Beyond this many, a process's lines that have no rival let their posts expire, so that they cannot flood the store. */
 const MAX_LONE_RENEWALS = 1000;

@@ -66,6 +66,7 @@ describeRedis('the Redis store', () => {
     ['a script where it may not load a function', '-function', 'evalsha'],
     ['a script where it may not call one', '-fcall', 'evalsha'],
   ])('runs its Lua as %s', async (_, rule, command) => {
+    await redis.client.call('function', 'flush');
     await redis.client.acl('SETUSER', 'narrow', 'reset', 'on', '>secret', '~*', '&*', '+@all', rule);
     const limiter = limiterOf(SPEND, redis.url.replace('//', '//narrow:secret@'));
     await limiter.peek('key');
@@ -73,6 +74,14 @@ describeRedis('the Redis store', () => {
     await (await limiter.acquire('key', { usd: 6 })).settle({ usd: 4 });
     expect((await limiter.peek('key')).spend).toMatchObject({ spent: 4, held: 0 });
     expect(await redis.client.info('commandstats')).toContain(`cmdstat_${command}:calls=3,`);
+  });
+
+  it('runs its Lua as a script on a server that loads a function but has no command to call it', async () => {
+    const server = await startRedis(['--rename-command', 'fcall', '']);
+    onTestFinished(() => server.stop());
+    const limiter = limiterOf(RATE, server.url);
+    expect((await limiter.tryAcquire('key')).allowed).toBe(true);
+    expect((await limiter.tryAcquire('key')).allowed).toBe(false);
   });
 
   it('decides by each of more plans than the server keeps set up', async () => {

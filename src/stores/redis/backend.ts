@@ -20,8 +20,8 @@ import { persistenceRisk, sampleKeyIds } from './upkeep.js';
 /** Enough to spread a call's own cost thin, and few enough that the server starts while the client still writes. */
 const KEYS_PER_CALL = 128;
 /** Refusals from a server that is starting, stepping down or moving a slot. */
-const PASSING = /^(LOADING|READONLY|MASTERDOWN|CLUSTERDOWN|TRYAGAIN|BUSY|CROSSSLOT)\b/;
-const PASSING_RETRY_MS = 25;
+const TEMPORARY_REFUSAL = /^(LOADING|READONLY|MASTERDOWN|CLUSTERDOWN|TRYAGAIN|BUSY|CROSSSLOT)\b/;
+const TEMPORARY_RETRY_MS = 25;
 /** Four keys are looked at for each that is left with no expiry, so at most about a quarter are idle ones. */
 const [SPARED_PER_SWEEP, KEYS_PER_SWEEP] = [64, 256];
 
@@ -38,8 +38,8 @@ export class RedisBackend implements Backend {
   #hasRunBudget = false;
   /** It starts at random, so that processes which make few keys each still do their share. */
   #sparedUntilSweep = randomInt(SPARED_PER_SWEEP);
-  /** The latest call, while it is unanswered, and since when the server has owed an answer. */
-  #owed: { call: Promise<unknown>; sinceMs: number } | undefined;
+  /** The latest call, while it is unanswered, and since when the server has been silent. */
+  #unanswered: { call: Promise<unknown>; sinceMs: number } | undefined;
 
   constructor(server: Server, context: BackendContext) {
     this.label = server.label;
@@ -57,11 +57,11 @@ export class RedisBackend implements Backend {
   connect(): Promise<StoreFailure | undefined> | undefined {
     // Nothing more is sent to a server that has gone silent. In a cluster that would hold up the healthy nodes too.
     if (
-      this.#owed &&
+      this.#unanswered &&
       !this.#server.isCluster &&
-      performance.now() > this.#owed.sinceMs + this.#context.timeoutMs
+      performance.now() > this.#unanswered.sinceMs + this.#context.timeoutMs
     ) {
-      return this.#owed.call.then(() => undefined);
+      return this.#unanswered.call.then(() => undefined);
     }
     if (this.#connection.ready) return undefined;
     return this.#connection.open().then(
@@ -75,10 +75,10 @@ export class RedisBackend implements Backend {
     const call: Promise<BatchResult[]> = this.#backups
       .around(batches, (sent) => this.#call(sent))
       .finally(() => {
-        if (this.#owed?.call === call) this.#owed = undefined;
-        else if (this.#owed) this.#owed.sinceMs = performance.now();
+        if (this.#unanswered?.call === call) this.#unanswered = undefined;
+        else if (this.#unanswered) this.#unanswered.sinceMs = performance.now();
       });
-    this.#owed = { call, sinceMs: this.#owed?.sinceMs ?? performance.now() };
+    this.#unanswered = { call, sinceMs: this.#unanswered?.sinceMs ?? performance.now() };
     return call;
   }
 
@@ -146,7 +146,7 @@ export class RedisBackend implements Backend {
     if (isDemoted && client === this.#connection.ready) this.#connection.drop();
     return new StoreFailure(
       this.#describe('cannot be used', reason),
-      PASSING.test(reason) ? { retryInMs: PASSING_RETRY_MS } : {},
+      TEMPORARY_REFUSAL.test(reason) ? { retryInMs: TEMPORARY_RETRY_MS } : {},
     );
   }
 

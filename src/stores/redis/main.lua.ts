@@ -6,7 +6,8 @@ const quoted = (names: readonly string[]): string => names.map((name) => `'${nam
 export const MAIN_LUA = /* lua */ `
 local OPS, OUTCOMES = { ${quoted(OPS)} }, { ${quoted(OUTCOMES)} }
 local APPLIED, FREED, FAILED, NEEDS_PERIODS = ${APPLIED}, ${FREED}, ${FAILED}, ${NEEDS_PERIODS}
--- Debt can drain in a moment, but its receipt must outlast a resend.
+-- A settle that adds debt keeps its key this long. The debt may drain sooner, and if the key's receipt expired with it,
+-- a resent settle would be charged twice.
 local DEBT_RECEIPT_MS = 60000
 
 -- Setting up a plan costs more than a decision does, so plans are kept by their JSON. When there are too many, all go.
@@ -23,7 +24,7 @@ local function setUpPlan(json)
     rules.recordsLeases = rules.recordsLeases or rule.holds
     if rule.isBudget then rules.hasBudget, rules.budgets[#rules.budgets + 1] = true, rule end
   end
-  -- Where the states that are not the plan's start.
+  -- In a key's record, the states of other plans and of credit start here.
   rules.nextAt = at
   if planCount == MOST_PLANS then plans, planCount = {}, 0 end
   plans[json], planCount = rules, planCount + 1

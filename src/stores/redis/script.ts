@@ -1,5 +1,5 @@
 import { createHash } from 'node:crypto';
-import type { Cluster } from 'ioredis';
+import type { Redis } from 'ioredis';
 import { ADAPTIVE_LUA } from '../../limits/adaptive.lua.js';
 import { BACKLOG_LUA } from '../../limits/backlog.lua.js';
 import { BUDGET_LUA } from '../../limits/budget.lua.js';
@@ -23,6 +23,7 @@ import { NOTES_LUA } from './notes.lua.js';
 import type { RawReply } from './reply.js';
 import type { Client } from './server.js';
 import { STEPS_LUA } from './steps.lua.js';
+import { mastersOf } from './upkeep.js';
 import { WIRE_LUA } from './wire.lua.js';
 
 /** In order. Each part sees the locals of those before it, and the last returns the function that serves a call. */
@@ -57,18 +58,31 @@ const SHA = createHash('sha1').update(SCRIPT).digest('hex');
 /** Each release has its own, so that two can share a server during an upgrade. */
 const FUNCTION_NAME = `tokenweir_${SHA.slice(0, 16)}`;
 // Lua's own libraries are out of reach while Redis loads a function, so it is set up at its first call.
+// A call with no keys does nothing more.
 const LIBRARY = `#!lua name=${FUNCTION_NAME}
 ${SET_UP}
 local serve
 redis.register_function('${FUNCTION_NAME}', function(keys, arguments)
   serve = serve or setUp()
-  return serve(keys, arguments)
+  return #keys > 0 and serve(keys, arguments)
 end)`;
 
-/** A server that cannot take writes refuses a function before it starts, but lets a script read. */
-const NOT_STARTED = /^(ERR Function not found|NOPERM|OOM|NOREPLICAS|MISCONF)\b/;
+/**
+ * Refusals that come before the function starts, after which the same call can safely be sent as a script. The last
+ * three are from a server that cannot take writes, which still lets a script read.
+ */
+const NOT_STARTED = /^(ERR Function not found|ERR unknown command|NOPERM|OOM|NOREPLICAS|MISCONF)\b/;
 /** A server may refuse the function only for now, as while it starts. */
 const LOAD_AGAIN_MS = 30_000;
+
+/** Returns whether the function can now be called there. Loading also fails when it has been loaded before. */
+async function loadOn(master: Redis): Promise<boolean> {
+  const [, trial] = await Promise.allSettled([
+    master.call('function', 'load', LIBRARY),
+    master.call('fcall', FUNCTION_NAME, 0),
+  ]);
+  return trial.status === 'fulfilled';
+}
 
 /**
  * Runs the store's Lua on one connection. Redis sets a script up anew at each call, which costs several times what a
@@ -86,14 +100,7 @@ export class Script {
 
   async #load(): Promise<void> {
     this.#nextLoadAtMs = performance.now() + LOAD_AGAIN_MS;
-    const masters = this.client.isCluster ? (this.client as Cluster).nodes('master') : [this.client];
-    const loads = masters.map((master) =>
-      master.call('function', 'load', LIBRARY).then(
-        () => true,
-        (error: Error) => error.message.includes('already exists'),
-      ),
-    );
-    this.#isLoaded = (await Promise.all(loads)).includes(true);
+    this.#isLoaded = (await Promise.all(mastersOf(this.client).map(loadOn))).includes(true);
   }
 
   async run(args: (string | Buffer)[]): Promise<RawReply> {

@@ -50,7 +50,7 @@ local function writeStatuses()
   end
 end
 
--- Charges every limit. Writes 1 for a grant, and then the marks.
+-- Charges every limit. Writes 1, which says that the ask was granted, and then each limit's mark.
 local function charge(amounts, lateMs)
   local at = outputSize + 1
   exists, output[at], outputSize = true, 1, at + #plan
