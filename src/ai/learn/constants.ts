@@ -30,6 +30,8 @@ export const SHORT_PERIOD_MS = 10_000;
 export const SLOW_TRANSIT_MS = 1500;
 /** Answers that come sooner than this tell when their calls arrived. */
 export const QUICK_ANSWER_MS = 500;
+/** Answers that usually come sooner than this take the provider no time, so any more is a delay on the way. */
+export const INSTANT_ANSWER_MS = 100;
 /** A reading that shows more room than we count may be stale, or miss late calls, by up to this. */
 export const LONGEST_LAG_MS = 8000;
 /** A call may arrive late, so a sliding window keeps it for this share of a period more. */
@@ -158,6 +160,10 @@ export const CALLS_TO_MEASURE = 12;
 export const SHORT_CUT = 0.6;
 /** The pace that was refused is measured over at least this long, since the last few calls went faster than most. */
 export const LEAST_STRETCH_MS = 1500;
+/** A limit that let in no more calls than this before its first refusal has no room for a burst. */
+export const NO_BURST = 3;
+/** A closure that is over within this time costs only a few calls. */
+export const CHEAP_CLOSURE_MS = 200;
 /** A rate that has changed by more than this share has not been found yet, and is not held. */
 export const UNSETTLED = 0.15;
 /** The pace holds at this share of the rate. */
@@ -192,8 +198,6 @@ export const PROBE_WINDOW_SHARE = 0.03;
 export const LONGEST_PROBE_GAP_MS = 4000;
 /** Calls are paced by their tokens once the sizes of refused calls give these odds of a limit on tokens. */
 export const TOKEN_ODDS = 15;
-/** A bucket of tokens holds about this share of the first burst. The rest flowed back while that went. */
-export const BUCKET_SHARE = 0.6;
 
 // ── Open calls (concurrency-probe.ts, queue-detector.ts)
 

@@ -353,7 +353,9 @@ export class Learner {
     }
     for (const limit of changed) {
       const { name, unit, detector } = limit;
-      this.#unstated.noteStatedRate(limit.callsPerSecond(entry.load), limit.source === 'headers', heardAtMs);
+      // A refused call is often a large one, and says little of how many others would fit.
+      const typical = isRefusal && this.#sendLog.total.calls > 0 ? this.#sendLog.meanLoad : entry.load;
+      this.#unstated.noteStatedRate(limit.callsPerSecond(typical), limit.source === 'headers', heardAtMs);
       if (unit === 'requests') this.#arrivals.noteLimit(name, detector.size, detector.periodMs);
     }
     if (kind === 'ok') this.#stated.prune(heardAtMs);

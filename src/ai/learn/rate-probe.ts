@@ -185,9 +185,8 @@ export class RateProbe {
     if (this.#extraTurns > 0) return 0;
     // A second turn makes up for a late timer, if the limit has room for two calls close together.
     this.#spacer.burst = state.found ? clamp(state.found.burst - 1, C.CLIMBED, 2) : C.LIGHT_LOAD;
-    // To wait for more than a small bucket holds would let it run over, so a large call goes sooner and leaves a debt.
-    const mostTurns = Math.max(2, C.BUCKET_SHARE * (state.found?.burst ?? Infinity));
-    return this.#spacer.waitMs(1000 / this.#pace, nowMs, Math.min(this.#weightOf(tokens), mostTurns));
+    // A small bucket would run over while a large call waited for all its turns, so it goes after two, and owes the rest.
+    return this.#spacer.waitMs(1000 / this.#pace, nowMs, Math.min(this.#weightOf(tokens), 2));
   }
 
   /** Whether a fleet's calls must take turns. Headers that show the level pace them, and an extra turn waits for none. */
@@ -477,6 +476,8 @@ export class RateProbe {
 
   /** The highest pace, beyond the burst, of any stretch that ends in this refusal. */
   #peak({ resumed, burst }: Found, end: Point): number {
+    // The burst was counted in calls, which says too little of how many tokens it held.
+    if (this.state.countsTokens) return 0;
     const starts = this.#log.filter(({ atMs }) => atMs >= resumed.atMs && atMs < end.atMs);
     const paces = starts.map(
       ({ atMs, before }) => (1000 * (this.#callsBetween(before, end.before) - burst)) / (end.atMs - atMs),
@@ -485,7 +486,13 @@ export class RateProbe {
   }
 
   /** The pace of the last burst's worth of calls, which the limit did not bear. A window bore them until it opened. */
-  #high({ resumed, burst }: Found, { first, pace, shutAtMs }: Closure, { before, wasWindow }: Mark): number {
+  #high(
+    { resumed, burst }: Found,
+    { first, pace, shutAtMs, probe }: Closure,
+    { before, wasWindow }: Mark,
+  ): number {
+    // With no room for a burst, one late call draws a refusal. If that costs little, a pace that draws a few is best.
+    if (burst <= C.NO_BURST && (probe as Point).atMs - first.atMs < C.CHEAP_CLOSURE_MS) return pace;
     const end = { atMs: wasWindow ? shutAtMs : first.atMs, before };
     const isEarlyEnough = (start: Point): boolean =>
       start.atMs <= resumed.atMs ||

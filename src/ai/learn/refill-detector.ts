@@ -34,6 +34,8 @@ export class RefillDetector {
   isWatched = false;
   /** Whether a window has been seen to forget all at once, as no sliding one does. */
   isSeenToReset = false;
+  /** Whether a reset has been longer than the stated period, as in a window that blends two. */
+  outlastsPeriod = false;
   /** Until when a backlog's last call should be kept back, to see by its reading whether the window has ended. */
   trialAtMs = 0;
   #statedPeriodMs: number | undefined;
@@ -102,11 +104,6 @@ export class RefillDetector {
     const isKindSaid = this.#said === 'window' || this.#said === 'sliding';
     if (!this.isWatched) return this.#said === 'window' && this.#wasWrong;
     return !isKindSaid && this.isSizeStated && this.refill === Refill.cautious;
-  }
-
-  /** Whether a reset has been longer than the stated period, as in a window that blends two. */
-  get outlastsPeriod(): boolean {
-    return (this.#longestResetMs ?? 0) > (this.#statedPeriodMs ?? Infinity);
   }
 
   /** A refusal came where this shape promised room. Without readings nothing could show it to be right again. */
@@ -219,14 +216,19 @@ export class RefillDetector {
     );
   }
 
-  /** Must see every reading, however old: a window's first calls show the most of its length. */
-  noteReset(stated: Reading, tookMs: number): void {
+  /**
+   * Must see every reading, however old: a window's first calls show the most of its length. `openForMs` is the time
+   * since the call was sent that opened the reading's window, if that call is known.
+   */
+  noteReset(stated: Reading, openForMs: number | undefined): void {
     this.#examineReset(stated);
     const reading = this.#amended(stated);
     const { limit, remaining = 0, resetMs, resetRoundingMs } = reading;
     if (resetMs === undefined || remaining === limit) return;
     this.#longestResetMs = Math.max(this.#longestResetMs ?? 0, resetMs, resetRoundingMs);
-    if (remaining + 1 === limit) this.#openingResetMs = resetAtArrivalMs(reading, tookMs);
+    // A first call's reset is a whole period, which rounding up can make a second more.
+    if (remaining + 1 !== limit) this.outlastsPeriod ||= resetMs > (this.#statedPeriodMs ?? Infinity);
+    if (openForMs !== undefined && resetMs > 0) this.#openingResetMs = resetAtArrivalMs(reading, openForMs);
   }
 
   /** `ownCharge` is what the call that drew the reading probably cost. */

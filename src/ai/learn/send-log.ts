@@ -105,7 +105,7 @@ export interface Observation {
  *
  *     transit = TRANSIT_MS + the longest recent delay,     up to SLOW_TRANSIT_MS
  *
- * A delay is how late this process's timers fire, or, where answers are quick, how much longer one took than the quickest.
+ * A delay is how late this process's timers fire, or, where answers are instant, how much longer one took than the quickest.
  */
 export class SendLog {
   /** All that this process and the rest of its fleet have sent, less what is known to have cost nothing. */
@@ -115,6 +115,8 @@ export class SendLog {
   /** The least time that an answer has taken. It creeps up, since a provider can become slower. */
   #quickestMs = Infinity;
   #answers = 0;
+  /** When this process sent its first call. */
+  startedAtMs = Infinity;
   /** The longest recent delay, as it had faded by `#delayAtMs`. */
   #delayMs = 0;
   #delayAtMs = -Infinity;
@@ -138,6 +140,11 @@ export class SendLog {
     return this.#answers > C.LIGHT_LOAD ? Math.min(TRANSIT_MS, C.ANSWER_SHARE * this.#quickestMs) : 0;
   }
 
+  /** The average call so far. */
+  get meanLoad(): Load {
+    return times(this.total, 1 / Math.max(1, this.total.calls));
+  }
+
   /** How many processes like this one have been sending lately. */
   get fleetSize(): number {
     return Math.max(1, (this.#latest?.lately.calls ?? 0) / Math.max(1, this.#ownCallsLately));
@@ -155,6 +162,7 @@ export class SendLog {
 
   /** `counted` is the store's count before this call. `writeMs` is how long output typically stays unwritten. */
   add(load: Load, counted: Load, writeMs: number, nowMs: number): Entry {
+    this.startedAtMs = Math.min(this.startedAtMs, nowMs);
     const oldest = this.#dropArrived(nowMs);
     const latest = this.#latest;
     const gapMs = latest ? nowMs - latest.sentAtMs : 0;
@@ -204,8 +212,8 @@ export class SendLog {
       const tookMs = heardAtMs - entry.sentAtMs;
       this.#answers++;
       this.#quickestMs = Math.min(1.001 * this.#quickestMs, tookMs);
+      this.noteDelay(this.answerMs < C.INSTANT_ANSWER_MS ? tookMs - this.#quickestMs : 0, heardAtMs);
       this.answerMs = 0.9 * (this.answerMs || tookMs) + 0.1 * tookMs;
-      this.noteDelay(this.answerMs < C.QUICK_ANSWER_MS ? tookMs - this.#quickestMs : 0, heardAtMs);
     }
     if (!entry.isAnswered) this.#unanswered = minus(this.#unanswered, entry.load);
     entry.isAnswered = true;
@@ -276,11 +284,17 @@ interface Step {
  * call, yet their headers look alike. Calls that count all of it are safe under both.
  */
 export class RecentSends {
-  readonly #steps: Step[] = [];
+  readonly #steps: Step[];
+
+  /** A limit that is heard of late starts from what another has seen sent, since it counted those calls too. */
+  constructor(other?: RecentSends) {
+    this.#steps = other ? other.#steps.map((step) => ({ ...step })) : [];
+  }
 
   add({ sentAtMs, before }: Entry, periodMs: number): void {
     const steps = this.#steps;
-    while (steps[0] && expiryMs(steps[0], periodMs) <= sentAtMs) steps.shift();
+    // A slow answer's reading is of the period before its call was sent.
+    while (steps[0] && expiryMs(steps[0], periodMs) + C.LONGEST_LAG_MS <= sentAtMs) steps.shift();
     const last = steps.at(-1);
     const spanMs = sentAtMs - (steps[0]?.firstAtMs ?? sentAtMs);
     if (last && sentAtMs - last.firstAtMs <= C.STEP_SHARE * spanMs) last.lastAtMs = sentAtMs;

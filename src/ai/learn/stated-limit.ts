@@ -13,7 +13,7 @@ export class StatedLimit {
   readonly unit: RateUnit;
   readonly replica: Replica;
   readonly detector = new RefillDetector();
-  readonly recentSends = new RecentSends();
+  readonly recentSends: RecentSends;
   readonly #margin = new SafetyMargin(this.detector);
   readonly #sendLog: SendLog;
   readonly #chargeModel: ChargeModel;
@@ -24,7 +24,8 @@ export class StatedLimit {
   #stretchedAtMs = -Infinity;
   #mentionedAtMs = 0;
 
-  constructor(name: string, unit: RateUnit, sendLog: SendLog, averages: UsageAverages) {
+  constructor(name: string, unit: RateUnit, sendLog: SendLog, averages: UsageAverages, recent?: RecentSends) {
+    this.recentSends = new RecentSends(recent);
     this.name = name;
     this.unit = unit;
     this.replica = new Replica(unit);
@@ -100,7 +101,7 @@ export class StatedLimit {
     // A call cannot have got through a limit that is a fraction of its size.
     const isAbsurd = !isRefusal && this.unit !== 'outputTokens' && ownCost > 10 * (reading.limit ?? Infinity);
     if (isAbsurd) return false;
-    detector.noteReset(reading, heardAtMs - entry.sentAtMs);
+    detector.noteReset(reading, this.#openForMs(observation));
     // Such a reading shows nothing, but one call fewer is now in doubt.
     if (detector.isOfPastWindow(observation)) return true;
     const showsLevel = detector.showsLevel(reading);
@@ -226,6 +227,19 @@ export class StatedLimit {
       source: this.source,
       estimates,
     };
+  }
+
+  /**
+   * The time since the call was sent that opened a reading's window. That is the call itself if nothing else is in use.
+   * Its answer may outlast the window, so the next calls of a cold start speak for it too.
+   */
+  #openForMs({ reading: { limit = 0, remaining = 0 }, entry, heardAtMs }: Observation): number | undefined {
+    const { startedAtMs } = this.#sendLog;
+    if (limit - remaining === 1) return heardAtMs - entry.sentAtMs;
+    const isAllSent = limit - remaining === entry.before.sent.calls + 1;
+    return isAllSent && entry.sentAtMs < startedAtMs + 2 * C.FIRST_CALL_MS
+      ? heardAtMs - startedAtMs
+      : undefined;
   }
 
   /** A sliding window still counts all that the last period brought. A fixed one may have forgotten most of it. */

@@ -133,7 +133,7 @@ export class StatedLimits {
       all.find((each) => each.name === name && each.unit === unit) ??
       (source === 'body' ? all.find((each) => each.unit === unit && each.detector.size === size) : undefined);
     if (known || all.length >= MAX_LIMITS) return known;
-    const limit = new StatedLimit(name, unit, this.#sendLog, this.#averages);
+    const limit = new StatedLimit(name, unit, this.#sendLog, this.#averages, all[0]?.recentSends);
     this.layout = new Layout([...all.filter((each) => each.name !== name), limit]);
     return limit;
   }

@@ -99,6 +99,20 @@ it.each(['fixed', 'firstHit', 'sliding'])(
   },
 );
 
+it.each([
+  ['counts the calls that went before it was named', 802945],
+  ['measures its length although the first answer outlasts it', 800208],
+  ['takes a first reset that was rounded up for no second period', 801602],
+])('with a stated window and slow answers, %s', async (_, seed) => {
+  const { caused, capacity } = await runTrial(scenarioOf(seed), product);
+  expect(caused).toBeLessThan(3);
+  expect(capacity).toBeGreaterThan(0.8);
+});
+
+it('is not slowed because the call that drew a named limit was a large one', async () => {
+  expect((await runTrial(scenarioOf(801658), product)).capacity).toBeGreaterThan(0.95);
+});
+
 it('shows its estimates in stats()', async () => {
   const keep = vi.fn(pacedFetch);
   await runTrial(
