@@ -69,10 +69,13 @@ test('JSON that is too deep or has too many values is never parsed, and a form h
   const flat = `{"model":"gpt-4.1","messages":[${'0,'.repeat(500_000)}0]}`;
   expect(await post(CHAT, `{"messages":${'['.repeat(50_000)}${']'.repeat(50_000)}}`)).toBe(400);
   expect(await post(CHAT, `${'['.repeat(50_000)}${']'.repeat(50_000)}`)).toBe(400);
+  const shortButDeep = `{"model":${'['.repeat(9000)}${']'.repeat(9000)}}`;
+  expect(await post(CHAT, shortButDeep)).toBe(400);
+  expect(await post('/v1/messages/batches', shortButDeep)).toBe(200);
   expect(await post(CHAT, flat)).toBe(413);
   expect(await post(CHAT, `{${'"a":0,'.repeat(100_000)}"b":0}`)).toBe(413);
   expect(await post('/v1/messages/batches', flat)).toBe(200);
-  expect(parse.mock.calls.filter(([text]) => text.length > 50_000)).toEqual([]);
+  expect(parse.mock.calls.filter(([text]) => text.length > 10_000)).toEqual([]);
   expect(await post(CHAT, JSON.stringify(chatBody({ stop: '[,\\"'.repeat(600_000) })))).toBe(200);
   const body = new FormData();
   for (let part = 0; part < 1001; part++) body.append('a', '');

@@ -41,14 +41,15 @@ type Fields = [name: string, value: unknown][];
 
 /**
  * What reading or changing a body costs: its bytes, and more for each JSON key or value. It is `Infinity` for one
- * which alone would hold up other calls.
+ * which alone would hold up other calls, or is nested too deep.
  */
 export function parseCostOf(body: Buffer | undefined): number {
   if (body === undefined) return 0;
   const most = (UNQUEUED_COST - body.length) / COST_OF_A_VALUE;
   if (most < 0) return Infinity;
-  const { values, keys } = measureJson(body, { depth: Infinity, values: most, keys: most });
-  return values + keys > most ? Infinity : body.length + (values + keys) * COST_OF_A_VALUE;
+  const { depth, values, keys } = measureJson(body, { depth: MAX_DEPTH, values: most, keys: most });
+  if (depth > MAX_DEPTH || values + keys > most) return Infinity;
+  return body.length + (values + keys) * COST_OF_A_VALUE;
 }
 
 export function isMultipart(headers: HeaderRecord): boolean {
@@ -77,7 +78,7 @@ function boundaryOf(contentType: string): string | null {
 
 /**
  * What the request asks for. JSON that is past a limit is never parsed: a call to a model is refused, and any other
- * is taken for an upload, as a large batch is. A body whose `parseCost` is finite cannot have too many values.
+ * is taken for an upload, as a large batch is. A body whose `parseCost` is finite is within every limit.
  */
 export function readReceived(received: Received, form: FormData | undefined): AiRequest {
   const { method, headers, target, body, parseCost } = received;
