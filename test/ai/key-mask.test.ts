@@ -36,6 +36,11 @@ test('a key is blanked where JSON escapes its slash', () => {
   expect(relay(LONG, [`"${escaped}"`]).join('')).toBe(`"${stars(escaped)}"`);
 });
 
+test.each(['', 'Bearer '])('the empty key %j blanks nothing', (key) => {
+  const body = '{"error":{"message":"No key"}}';
+  expect(relay(key, [body]).join('')).toBe(body);
+});
+
 test('a whole event is not held back', () => {
   const events = ['data: {"text":"sk-"}\n\n', 'data: [DONE]\n\n'];
   expect(relay(LONG, events)).toEqual([...events, '']);

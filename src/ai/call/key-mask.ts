@@ -43,7 +43,8 @@ export function maskingSecrets(
 }
 
 function secretsOf(key: string | undefined, headers: ReadonlyMap<string, string>): Secrets {
-  const keys = key === undefined ? [] : [key.replace(/^Bearer /, '')];
+  const token = key?.replace(/^Bearer /, '');
+  const keys = token ? [token] : [];
   const words = [...headers]
     .flatMap(([name, value]) => (NO_SECRET.test(name) ? [] : value.split(/\s+/)))
     .filter((word) => word.length >= SHORTEST_SOUGHT_KEY);
