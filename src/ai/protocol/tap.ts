@@ -2,6 +2,7 @@
 import type { EventSummary } from './apis/api.js';
 import { apiNamed } from './apis/apis.js';
 import { NO_BYTES } from './bytes.js';
+import { DeferredEvent } from './deferred-event.js';
 import { type Framing, jsonBody, jsonStream, orPage, serverSentEvents } from './framing.js';
 import { header } from './header-values.js';
 import { isObject, listOf, parseJson } from './json.js';
@@ -46,6 +47,7 @@ class Tap implements BodyTap {
   /** An error in the answer to a poll is the background work's, and the poll itself went well. */
   readonly #isPoll: boolean;
   readonly #filter: UsageFilter | undefined;
+  readonly #deferred: DeferredEvent | undefined;
 
   constructor(request: AiRequest, contentType: string, hideUsage: boolean) {
     const api = apiNamed(request.api ?? 'chat');
@@ -60,6 +62,7 @@ class Tap implements BodyTap {
     this.#framing = isBytes ? undefined : orPage(framing(onEvent), onEvent);
     this.#read = api.responseReader(request, this.#streamed);
     this.#filter = isSse && hideUsage ? new UsageFilter() : undefined;
+    this.#deferred = api.name === 'generate' ? new DeferredEvent((data) => this.#parse(data)) : undefined;
   }
 
   get final(): boolean {
@@ -68,6 +71,7 @@ class Tap implements BodyTap {
 
   push(chunk: Uint8Array): Uint8Array {
     this.#framing?.push(chunk);
+    this.#deferred?.parseNow();
     if (this.#transcript) this.output.readTranscript(this.#transcript.decode(chunk, { stream: true }));
     this.#bytes += chunk.length;
     if (this.#framing === undefined || this.#bytes > MAX_PENDING_BYTES) this.#open('content');
@@ -77,6 +81,7 @@ class Tap implements BodyTap {
 
   end(): Uint8Array {
     this.#framing?.end();
+    this.#deferred?.parseNow();
     this.#open('content');
     this.#noteAudio();
     return this.#filter?.end() ?? NO_BYTES;
@@ -88,15 +93,28 @@ class Tap implements BodyTap {
   }
 
   #onEvent(data: string): void {
+    this.#deferred?.parseUnlessReplacedBy(data);
     if (data === '[DONE]') this.#isUsageComplete = true;
-    const isMidStream = this.#streamed && this.opening !== 'pending';
-    if (isMidStream && this.output.read(data)) this.#isUsageCurrent = false;
-    if (isMidStream && !WORTH_PARSING.test(data)) return;
+    if (this.#streamed && this.opening !== 'pending') {
+      this.#onMidStreamEvent(data);
+      return;
+    }
+    this.#parse(data);
+    // Events before the content may repeat the request, and a whole body with its usage needs no measuring.
+    if (this.opening === 'content' && (this.#streamed || !this.final)) this.output.read(data);
+  }
+
+  #onMidStreamEvent(data: string): void {
+    if (this.output.read(data)) this.#isUsageCurrent = false;
+    if (!WORTH_PARSING.test(data)) return;
+    if (this.#deferred) this.#deferred.defer(data);
+    else this.#parse(data);
+  }
+
+  #parse(data: string): void {
     const parsed = parseJson(data);
     if (parsed === undefined && data !== '') this.#open('content');
     for (const event of listOf(parsed)) if (isObject(event)) this.#apply(this.#read(event));
-    // Events before the content may repeat the request, and a whole body with its usage needs no measuring.
-    if (!isMidStream && this.opening === 'content' && (this.#streamed || !this.final)) this.output.read(data);
   }
 
   #apply({ preamble, error, usage, final = false, id, running }: EventSummary): void {

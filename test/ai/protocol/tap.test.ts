@@ -208,6 +208,36 @@ it.each([
   expect(run(request, type, text).final).toBe(false);
 });
 
+it("reads Gemini's events the same whether they arrive together or one at a time", () => {
+  const rarely = (value) => fc.constantFrom(undefined, undefined, undefined, undefined, value);
+  const event = fc.record({
+    candidates: fc.tuple(
+      fc.record({
+        content: fc.constantFrom('a', '12"', '\\').map((text) => ({ parts: [{ text }] })),
+        finishReason: rarely('STOP'),
+        groundingMetadata: rarely({ webSearchQueries: ['a'] }),
+      }),
+    ),
+    usageMetadata: fc.record({
+      promptTokenCount: fc.nat(3),
+      candidatesTokenCount: fc.integer({ min: 1, max: 200 }),
+      thoughtsTokenCount: rarely(7),
+    }),
+  });
+  const request = post('/v1beta/models/gemini-2.5-flash:streamGenerateContent', {
+    generationConfig: { candidateCount: 2 },
+  });
+  fc.assert(
+    fc.property(fc.array(event), fc.boolean(), (events, fails) => {
+      const errors = fails ? [{ error: { code: 503 } }, { error: { code: 500 } }] : [];
+      const text = sse([...events, ...errors], '\r\n');
+      const sizes = text.split(/(?<=\r\n\r\n)/).map(({ length }) => length);
+      expect(run(request, SSE, text, { end: false })).toEqual(run(request, SSE, text, { sizes, end: false }));
+    }),
+    { seed: 1, numRuns: 200 },
+  );
+});
+
 describe('how a stream opens', () => {
   const failure = { type: 'error', error: { type: 'overloaded_error' } };
 
