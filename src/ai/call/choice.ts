@@ -96,7 +96,7 @@ function withKeyGate(option: Option): Option {
 /**
  * A conversation stays where it is cached, unless another member would take it sooner by more than a cold start.
  * Where only the length of the line is against it, few may move at a time: each one that does shortens that line, and
- * conversations that all fled it at once would only make the same line elsewhere, with cold caches.
+ * conversations that all left it at once would only make the same line elsewhere, with cold caches.
  */
 function stayAtCache(
   ready: readonly Option[],

@@ -39,7 +39,7 @@ export function priceBook({ prices, provider: name }: PriceOptions = {}): PriceB
     provider: string | undefined,
     model: string,
     nowMs: number,
-    orMaker: boolean,
+    mayUseMakersPrice: boolean,
   ): Listing | undefined {
     const lower = model.toLowerCase();
     const keys = [
@@ -47,11 +47,11 @@ export function priceBook({ prices, provider: name }: PriceOptions = {}): PriceB
       lower,
     ];
     const entry = keys.map((key) => liteLlm.get(key)).find((each) => each !== undefined);
-    const filed = entry && liteLlmListing(lower, entry);
+    const fromLiteLlm = entry && liteLlmListing(lower, entry);
     const bundled =
       (provider ? bundledListing(provider, model, nowMs) : undefined) ??
-      (orMaker || filed ? bundledListing(undefined, model, nowMs) : undefined);
-    return filed ? withOmissions(filed, bundled, nowMs) : bundled;
+      (mayUseMakersPrice || fromLiteLlm ? bundledListing(undefined, model, nowMs) : undefined);
+    return fromLiteLlm ? withOmissions(fromLiteLlm, bundled, nowMs) : bundled;
   }
 
   /** A model that another is priced like may itself have a price of the user's own, under its exact name. */
@@ -61,9 +61,9 @@ export function priceBook({ prices, provider: name }: PriceOptions = {}): PriceB
     return given === undefined || isLike(given) ? known(model) : userListing(model, given, known, nowMs);
   }
 
-  function find(origin: string, model: string, nowMs: number, orMaker: boolean): Price | undefined {
+  function find(origin: string, model: string, nowMs: number, mayUseMakersPrice: boolean): Price | undefined {
     const period = Math.floor(nowMs / CACHE_PERIOD_MS);
-    const key = `${orMaker} ${origin} ${model}`;
+    const key = `${mayUseMakersPrice} ${origin} ${model}`;
     const cached = cache.get(key);
     if (cached?.period === period) return cached.price;
 
@@ -73,7 +73,7 @@ export function priceBook({ prices, provider: name }: PriceOptions = {}): PriceB
       isLike(given) ? likeListing(provider, other, nowMs) : listed(provider, other, nowMs, true);
     const listing =
       given === undefined
-        ? listed(provider, model, nowMs, orMaker)
+        ? listed(provider, model, nowMs, mayUseMakersPrice)
         : userListing(model.toLowerCase(), given, known, nowMs);
     const regional = !listing?.isOwn && matchesPattern(hostAt(origin)?.regional ?? '', model);
     const price =

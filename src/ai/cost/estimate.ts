@@ -65,7 +65,7 @@ const LARGEST_CAP_HELD = 4096;
 const OUTPUT_BEFORE_ANY_ANSWER = 256;
 /** A cap that we write to fit a budget is worth this share of what is left, and is never so small as to spoil answers. */
 const CAP_SHARE = 0.25;
-const LEAST_CAP_WRITTEN = 8192;
+const SMALLEST_CAP_WRITTEN = 8192;
 
 export function units(requests: number, inputTokens: number, outputTokens: number, usd: number): Units {
   return { requests, inputTokens, outputTokens, tokens: inputTokens + outputTokens, usd };
@@ -230,7 +230,7 @@ export class CostEstimate {
         Math.min(leftUsd, holdUsd(0) + CAP_SHARE * leftUsd),
         least,
       );
-      if (outputCap < LEAST_CAP_WRITTEN) return undefined;
+      if (outputCap < SMALLEST_CAP_WRITTEN) return undefined;
     }
     // A conversation that may be too large for the budget holds all that is left, so that such calls go one at a time.
     const fits = (storedTokens: number): boolean => holdUsd(outputCap, { ...least, storedTokens }) <= leftUsd;

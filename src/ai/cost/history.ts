@@ -1,8 +1,8 @@
 import type { AiRequest, Usage } from '../protocol/types.js';
 import { promptTokens } from '../protocol/usage.js';
 
-/** Each answer fades those before it by this much, so about the last fifty count. */
-const MEMORY = 0.98;
+/** Each answer multiplies the weight of those before it by this, so about the last fifty count. */
+const DECAY = 0.98;
 /** A shorter answer's time is mostly latency, which says little of the model's speed. */
 const LEAST_TOKENS_TO_TIME = 100;
 /** Only small models on special hardware write this fast. */
@@ -34,17 +34,17 @@ export interface Answered {
 
 /** A ratio of two sums, in which older terms fade. */
 class FadingRatio {
-  #top = 0;
-  #bottom = 0;
+  #numerator = 0;
+  #denominator = 0;
 
-  add(top: number, bottom = 1): void {
-    if (bottom <= 0) return;
-    this.#top = MEMORY * this.#top + top;
-    this.#bottom = MEMORY * this.#bottom + bottom;
+  add(numerator: number, denominator = 1): void {
+    if (denominator <= 0) return;
+    this.#numerator = DECAY * this.#numerator + numerator;
+    this.#denominator = DECAY * this.#denominator + denominator;
   }
 
   or(otherwise: number): number {
-    return this.#bottom > 0 ? this.#top / this.#bottom : otherwise;
+    return this.#denominator > 0 ? this.#numerator / this.#denominator : otherwise;
   }
 }
 
@@ -57,7 +57,7 @@ export class BillingHistory {
   readonly #shownRatio = new FadingRatio();
   readonly #hidden = new FadingRatio();
   readonly #storedCached = new FadingRatio();
-  readonly #silent = new FadingRatio();
+  readonly #reasoningShare = new FadingRatio();
   readonly #speed = new FadingRatio();
   #reachMs = UNSEEN.reachMs;
 
@@ -87,7 +87,7 @@ export class BillingHistory {
 
   /** Whether a stream may be billed for reasoning that it does not show. */
   get mayThinkUnseen(): boolean {
-    return this.#silent.or(1) > 0.01;
+    return this.#reasoningShare.or(1) > 0.01;
   }
 
   get tokensPerMs(): number {
@@ -106,7 +106,7 @@ export class BillingHistory {
     if (extras.serviceTier === undefined || extras.serviceTier === 'auto') this.lastTier = usage.serviceTier;
     this.#reachMs = Math.min(this.#reachMs, latencyMs / 2);
     this.#output.add(output);
-    this.#silent.add(usage.reasoningTokens, usage.outputTokens);
+    this.#reasoningShare.add(usage.reasoningTokens, usage.outputTokens);
     this.#shownRatio.add(usage.outputTokens - usage.reasoningTokens, shownTokens);
     // Weighted by length, since it is long calls whose time decides their charge.
     if (output >= LEAST_TOKENS_TO_TIME) this.#speed.add(output * output, output * Math.max(1, elapsedMs));

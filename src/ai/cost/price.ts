@@ -22,7 +22,7 @@ export const TOOL_RATES = [
   'perContainerGb',
 ] as const;
 
-export interface Setting {
+export interface PriceContext {
   nowMs: number;
   /** Every call to this host is served within one region. */
   regional: boolean;
@@ -33,8 +33,8 @@ export interface Setting {
  * Completes a listing from what is known of its model. A rate for tokens is the listed one, times the multiples for a
  * long context, the service tier and the region.
  */
-export function priceFrom(listing: Listing, setting: Setting): Price {
-  const traits = traitsOf(listing.model, setting.nowMs);
+export function priceFrom(listing: Listing, context: PriceContext): Price {
+  const traits = traitsOf(listing.model, context.nowMs);
   const standard = completeRates(listing.rates, traits);
   const tiers = new Map(Object.entries({ ...DEAREST.tiers, ...traits.tiers, ...listing.tiers }));
   const byMultiples = new Map<string, Rates>();
@@ -44,7 +44,7 @@ export function priceFrom(listing: Listing, setting: Setting): Price {
       // A tier that we do not recognise may be the dearest there is.
       const name = serviceTier.toLowerCase();
       const tier = tiers.get(name) ?? (STANDARD_TIERS.has(name) ? 1 : DEAREST.tiers.unknown);
-      const times = tier * ((regional || setting.regional) && traits.regional ? traits.regional : 1);
+      const times = tier * ((regional || context.regional) && traits.regional ? traits.regional : 1);
       if (long === undefined && times === 1) return standard;
       const key = `${times} ${long?.above}`;
       const rates =
@@ -55,7 +55,7 @@ export function priceFrom(listing: Listing, setting: Setting): Price {
     contextWindow: listing.contextWindow,
     maxOutputTokens: listing.maxOutputTokens ?? traits.maxOutputTokens,
     isOwn: listing.isOwn ?? false,
-    other: setting.other,
+    other: context.other,
   };
 }
 

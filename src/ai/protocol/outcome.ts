@@ -62,7 +62,7 @@ export function classify(
   nowMs: number,
   sent: Sent = {},
 ): Outcome {
-  if (status >= 400) return judge(status, headers, parseError(body), nowMs, sent);
+  if (status >= 400) return classifyError(status, headers, parseError(body), nowMs, sent);
   const kind = status < 300 ? 'ok' : 'failed';
   return { kind, status, message: '', waitMs: undefined, tooLarge: undefined, readings: [] };
 }
@@ -73,7 +73,7 @@ export function classifyEmbedded(event: JsonObject | undefined, nowMs: number, s
   const stated = [error.fields.status_code, error.fields.code, error.fields.status]
     .map((value) => (typeof value === 'object' ? Number.NaN : Number(value)))
     .find((value) => Number.isInteger(value) && value >= 400 && value < 600);
-  return judge(stated ?? statusOf(error), {}, error, nowMs, sent);
+  return classifyError(stated ?? statusOf(error), {}, error, nowMs, sent);
 }
 
 /** An error of an unknown kind came after the request was accepted, and so is taken to be the provider's. */
@@ -83,14 +83,14 @@ function statusOf(error: ProviderError): number {
   return labelled ?? (saysTooFast(error) || saysLongQuota(error) ? 429 : 500);
 }
 
-function judge(
+function classifyError(
   given: number,
   headers: HeaderRecord,
   error: ProviderError,
   nowMs: number,
   sent: Sent,
 ): Outcome {
-  const status = isThrottleInDisguise(given, error) ? 429 : given;
+  const status = isMislabelledThrottle(given, error) ? 429 : given;
   const limits = status === 429 || status === 413 ? namedLimits(error, headers, nowMs) : [];
   const tooLarge = findTooLarge(limits, sent.request);
   const askedMs = statedWaitMs(error, headers, nowMs);
@@ -119,8 +119,8 @@ function judge(
   };
 }
 
-/** Some services refuse for pace with a 400 or a 403. A 400's message can quote the prompt, so only its code counts. */
-function isThrottleInDisguise(status: number, error: ProviderError): boolean {
+/** Some services report a rate limit with a 400 or a 403. A 400's message can quote the prompt, so only its code counts. */
+function isMislabelledThrottle(status: number, error: ProviderError): boolean {
   if (status === 400) return hasPaceLabel(error);
   return status === 403 && (hasPaceLabel(error) || saysTooFast(error));
 }

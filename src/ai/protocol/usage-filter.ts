@@ -16,17 +16,17 @@ const HAS_CHOICE = /"choices"\s*:\s*\[\s*\{/;
 export class UsageFilter {
   #held = NO_BYTES;
   /** The start of the current line has been relayed already. */
-  #midLine = false;
+  #isMidLine = false;
   /** The last line was removed, so the blank line that ends its event goes too. */
-  #removing = false;
+  #isRemoving = false;
 
   push(chunk: Uint8Array): Uint8Array {
     const bytes = this.#held.length === 0 ? chunk : join([this.#held, chunk]);
     const kept: Uint8Array[] = [];
     let keptFrom = 0;
     // The lines before the first that has a usage need no reading.
-    let lineStart = this.#removing ? 0 : bytes.lastIndexOf(LF, firstUsageIn(bytes)) + 1;
-    this.#midLine &&= lineStart === 0;
+    let lineStart = this.#isRemoving ? 0 : bytes.lastIndexOf(LF, firstUsageIn(bytes)) + 1;
+    this.#isMidLine &&= lineStart === 0;
     for (
       let lineEnd = bytes.indexOf(LF, lineStart) + 1;
       lineEnd > 0;
@@ -36,12 +36,12 @@ export class UsageFilter {
         kept.push(bytes.subarray(keptFrom, lineStart));
         keptFrom = lineEnd;
       }
-      this.#midLine = false;
+      this.#isMidLine = false;
       lineStart = lineEnd;
     }
-    const holds = lineStart < bytes.length && !this.#midLine && this.#mayRemove(bytes.subarray(lineStart));
+    const holds = lineStart < bytes.length && !this.#isMidLine && this.#mayRemove(bytes.subarray(lineStart));
     this.#held = holds ? Uint8Array.from(bytes.subarray(lineStart)) : NO_BYTES;
-    this.#midLine ||= !holds && lineStart < bytes.length;
+    this.#isMidLine ||= !holds && lineStart < bytes.length;
     if (keptFrom === 0 && !holds) return bytes;
     return join([...kept, bytes.subarray(keptFrom, holds ? lineStart : bytes.length)]);
   }
@@ -53,18 +53,18 @@ export class UsageFilter {
   }
 
   #removes(line: Uint8Array): boolean {
-    const followsRemoval = this.#removing;
-    this.#removing = false;
-    if (this.#midLine || line.length > MAX_HELD_BYTES) return false;
+    const followsRemoval = this.#isRemoving;
+    this.#isRemoving = false;
+    if (this.#isMidLine || line.length > MAX_HELD_BYTES) return false;
     if (line.length <= 2) return followsRemoval && decode(line).trim() === '';
-    this.#removing = isUsageOnly(decode(line));
-    return this.#removing;
+    this.#isRemoving = isUsageOnly(decode(line));
+    return this.#isRemoving;
   }
 
   #mayRemove(unfinished: Uint8Array): boolean {
     if (unfinished.length > MAX_HELD_BYTES) return false;
     const text = decode(unfinished);
-    if (text === '\r') return this.#removing;
+    if (text === '\r') return this.#isRemoving;
     return text.startsWith('data:') ? !HAS_CHOICE.test(text) : 'data:'.startsWith(text);
   }
 }

@@ -221,7 +221,7 @@ export class ProxyHandler {
     return this.#engine.storedStateOf(structuredClone(references), mayGuess);
   }
 
-  // These three are apart from the others, so that their callbacks, which last as long as a stream, do not hold the body.
+  // These three are methods of their own so that their callbacks, which last as long as a stream, do not hold the body.
 
   #holdUntilClosed(response: ServerResponse, tenant: string): BodyHold {
     const hold = new BodyHold(this.#memory, tenant);

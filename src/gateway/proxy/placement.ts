@@ -89,7 +89,7 @@ function userOf(headers: HeaderRecord, request: AiRequest): string {
   return user.length <= LONGEST_USER ? user : `${user.slice(0, 64)}…${hash('sha256', user, 'base64url')}`;
 }
 
-/** A caller can step back, but not forward. */
+/** A caller may ask for a lower priority than its tenant has, but not a higher one. */
 function priorityOf(headers: HeaderRecord, { config: { priority } }: Tenant): number {
   const asked = header(headers, 'x-tokenweir-priority');
   if (!asked) return priority;

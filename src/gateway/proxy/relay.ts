@@ -89,7 +89,7 @@ export class Relay implements Transport {
     else this.#jobs.run(hold, dispatch).catch((error) => receiver.onError(error));
   }
 
-  /** Apart from `send`, so that its callbacks, which last as long as a stream, do not hold the body. */
+  /** This is a method of its own so that its callbacks, which last as long as a stream, do not hold the body. */
   #exchangeWith({ name }: Upstream, receiver: Receiver): UpstreamExchange {
     return new UpstreamExchange(receiver, this.#caller.hold, () => this.#hooks.onThrottled(name));
   }
