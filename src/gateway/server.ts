@@ -19,10 +19,10 @@ import { checkExposure, exposureWarnings } from './registry/exposure.js';
 import { IssuedKeys } from './registry/issued-keys.js';
 import { Registry } from './registry/registry.js';
 import { LiveActivity } from './report/activity.js';
-import { Alarm } from './report/alarm.js';
 import { Fleet } from './report/fleet.js';
 import { createLog, type LogOutput, StdoutLog } from './report/log.js';
 import { Metrics } from './report/metrics.js';
+import { OutageWarning } from './report/outage-warning.js';
 import { Overview } from './report/overview.js';
 import { OwnLimits } from './report/own-limits.js';
 import { poolViews } from './report/pools.js';
@@ -76,7 +76,7 @@ export class Gateway {
   readonly #host: string;
   readonly #store: Store;
   readonly #engine: Engine;
-  readonly #alarm = new Alarm((message) => this.#warn(message));
+  readonly #outageWarning = new OutageWarning((message) => this.#warn(message));
   readonly #dispatcher = new UpstreamDispatcher(() => this.#registry.config.upstreams);
   readonly #health: Health;
   readonly #reporter: Reporter;
@@ -101,7 +101,7 @@ export class Gateway {
     this.#traces = traces;
     const engine = new Engine({ store });
     this.#engine = engine;
-    this.#health = new Health(engine.ledger, this.#alarm.ring);
+    this.#health = new Health(engine.ledger, this.#outageWarning.noteFailure);
 
     const log = createLog(options.log ?? new StdoutLog(this.#warn));
     const [usage, metrics, activity] = [new UsageBook(engine.ledger), this.#metrics, new LiveActivity()];
@@ -173,7 +173,7 @@ export class Gateway {
       config,
       this.#host,
       this.#engine,
-      { onStoreFailure: this.#alarm.ring, onHealth },
+      { onStoreFailure: this.#outageWarning.noteFailure, onHealth },
       this.#issued,
     );
   }
@@ -239,7 +239,7 @@ export class Gateway {
         this.#followAdmin(),
       ]);
     } catch (error) {
-      this.#alarm.ring(error);
+      this.#outageWarning.noteFailure(error);
     }
     // A server that hangs must not hold up the start.
     void this.#store.risks?.().then((risks) => {

@@ -72,7 +72,8 @@ function algorithms.budget(rule)
   end
 
   function rule.renew(state)
-    local heldNanos, ownNanos = state[at + HELD_NANOS], max(0, rule.ownLeftNanos(state))
+    local afterLostNanos = max(0, rule.ownLeftNanos(state)) - state[at + LOST_HELD_NANOS]
+    local heldNanos, ownNanos = state[at + HELD_NANOS], max(0, afterLostNanos)
     local olderNanos = state[at + PAST_HELD_NANOS]
     if olderNanos > 0 then
       ownNanos = min(ownNanos, heldNanos) + min(max(0, state[at + PAST_LEFT_NANOS]), olderNanos)
@@ -80,6 +81,7 @@ function algorithms.budget(rule)
     end
     zeroCounters(state)
     state[at + PAST_HELD_NANOS], state[at + PAST_LEFT_NANOS] = heldNanos, ownNanos
+    state[at + CREDIT_NANOS] = min(0, afterLostNanos)
   end
 
   function rule.waitMs(state, amount, nowMs, refunded)

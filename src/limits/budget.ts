@@ -29,22 +29,23 @@ export const CREDITED_NANOS = FIRST_COUNTER + 2;
 const PAST_HELD_NANOS = FIRST_COUNTER + 3;
 /** What those periods have left for them. Below zero, they have spent credit. */
 export const PAST_LEFT_NANOS = FIRST_COUNTER + 4;
-/** A copy of the key's credit, which credit.ts keeps up to date. */
+/** A copy of the key's credit, which credit.ts keeps up to date. A renewal may set it below zero, to what credit must pay. */
 export const CREDIT_NANOS = FIRST_COUNTER + 5;
 /** The fields from here on let a shared store recover from a loss of data. */
 export const FIRST_SHARED_ONLY = FIRST_COUNTER + 6;
 /**
  * What the leases that a store has lost were holding. Each gives its part back when it settles, but those of a dead
- * process never will. So from `LOST_UNTIL_MS` on, what is left counts as spent, as it does when a lease lapses.
+ * process never will. So from `LOST_UNTIL_MS` on, what is left counts as spent, as it does when a lease lapses. If it
+ * is still there when the period ends, credit pays for the part that the allowance could not.
  */
 export const LOST_HELD_NANOS = FIRST_COUNTER + 6;
 export const LOST_UNTIL_MS = FIRST_COUNTER + 7;
 export const LOST_HOLD_MS = 20_000;
 /** Rises with each change, so that a shared store can tell when it has lost some. */
 export const REVISION = FIRST_COUNTER + 8;
-/** The fields that a process writes back after such a loss. The last is given all that was held. */
+/** The fields that a process writes back after such a loss. All that was held is written back as `LOST_HELD_NANOS`. */
 export const BACKED_UP = [REVISION, SPENT_NANOS, CREDITED_NANOS, LOST_HELD_NANOS] as const;
-/** From here on: how much of each of those was written back. */
+/** The first of four fields that say how much of each `BACKED_UP` field has been written back. */
 export const FIRST_RESTORED = REVISION + 1;
 /** No other limit has this many fields, so a store knows a key's money by it. */
 export const BUDGET_WIDTH = FIRST_RESTORED + BACKED_UP.length;
@@ -107,7 +108,8 @@ export class Budget extends PeriodicRule {
 
   /** Leases that stay open through a second renewal are pooled with the newer ones, so the credit that they hold stays held. */
   protected override renew(state: State): void {
-    let [heldNanos, leftNanos] = [state.get(HELD_NANOS), Math.max(0, this.ownLeftNanos(state))];
+    const afterLostNanos = Math.max(0, this.ownLeftNanos(state)) - state.get(LOST_HELD_NANOS);
+    let [heldNanos, leftNanos] = [state.get(HELD_NANOS), Math.max(0, afterLostNanos)];
     const olderNanos = state.get(PAST_HELD_NANOS);
     if (olderNanos > 0) {
       leftNanos =
@@ -117,6 +119,7 @@ export class Budget extends PeriodicRule {
     super.renew(state);
     state.set(PAST_HELD_NANOS, heldNanos);
     state.set(PAST_LEFT_NANOS, leftNanos);
+    state.set(CREDIT_NANOS, Math.min(0, afterLostNanos));
   }
 
   waitMs(state: State, amount: number, nowMs: number, refunded: boolean): number {

@@ -73,6 +73,8 @@ local function lend()
   for index = 1, #plan.budgets do
     local rule = plan.budgets[index]
     local at = findLabel(rule.creditTag * WIDTHS + BUDGET_WIDTH, plan.nextAt)
+    local owedNanos = at and -state[rule.at + CREDIT_NANOS] or 0
+    if owedNanos > 0 then addNanos(state, at, SPENT_NANOS, min(owedNanos, creditLeftNanos(at))) end
     if at and nowMs >= state[at + NEXT_EXPIRY_MS] then expire(at) end
     state[rule.at + CREDIT_NANOS], rule.creditAt = at and creditLeftNanos(at) or 0, at
     if at then rule.spentBeforeNanos, rule.pastOwedBeforeNanos = state[rule.at + SPENT_NANOS], pastOwedNanos(rule) end

@@ -59,13 +59,16 @@ export function restoreGrants(credit: State, log: readonly number[]): void {
   credit.set(NEXT_EXPIRY_MS, 0);
 }
 
-/** Tells each of the plan's budgets how much credit there is now. It follows `advance`. */
+/** Pays what a renewal has left owing, and tells each of the plan's budgets how much credit there is. It follows `advance`. */
 export function lend({ rules }: Plan, states: readonly State[], creditOf: CreditOf, nowMs: number): void {
   for (const [index, rule] of rules.entries()) {
     if (!(rule instanceof Budget)) continue;
     const credit = creditOf(rule.unit);
+    const state = states[index] as State;
+    const owedNanos = -state.get(CREDIT_NANOS);
+    if (credit && owedNanos > 0) addNanos(credit, SPENT_NANOS, Math.min(owedNanos, leftNanos(credit)));
     if (credit && nowMs >= credit.get(NEXT_EXPIRY_MS)) expire(credit, nowMs);
-    states[index]?.set(CREDIT_NANOS, credit ? leftNanos(credit) : 0);
+    state.set(CREDIT_NANOS, credit ? leftNanos(credit) : 0);
   }
 }
 

@@ -53,6 +53,12 @@ describe('a member', () => {
     );
   });
 
+  test('is named in a refusal by limits of their own', async () => {
+    const own = { ...members, alice: { ...members.alice, limits: [{ usd: 0.000001 }] } };
+    const rig = await rigFor({ perMember: [{ usd: 5 }], members: own });
+    expect((await rig.chat({ max_tokens: 1000 }, ALICE)).text).toContain('(member alice of team)');
+  });
+
   test("cannot spend the allowance of another member's user", async () => {
     const rig = await rigFor({ perUser: aDay(1) });
     for (const key of [ALICE, BOB, bearer(TEAM_KEY)])

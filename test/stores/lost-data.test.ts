@@ -1,4 +1,4 @@
-import { existsSync, rmSync } from 'node:fs';
+import { copyFileSync, existsSync, renameSync, rmSync } from 'node:fs';
 import { budget, createLimiter, type Store } from 'tokenweir';
 import { redisStore } from 'tokenweir/redis';
 import { sqliteStore } from 'tokenweir/sqlite';
@@ -7,12 +7,13 @@ import { BUDGET_WIDTH, LOST_HOLD_MS } from '../../src/limits/budget.js';
 import { LearnedBucket } from '../../src/limits/learned-bucket.js';
 import { Plan } from '../../src/limits/plan.js';
 import { systemClock } from '../../src/time/clock.js';
+import { DAY_MS } from '../../src/time/duration.js';
 import { kinds, models } from '../conformance/models.js';
 import { describeRedis, type RedisServer, startCluster, startRedis } from '../support/redis.js';
 import { until } from '../support/until.js';
 import { closedAfterTest, freshName, PATIENT, tempPaths } from './support.js';
 
-const limits = { spend: budget({ limit: 10, per: '36500d' }) };
+const LIMITS = { spend: budget({ limit: 10, per: '36500d' }) };
 
 interface Place {
   open(options, internals): Store;
@@ -20,7 +21,7 @@ interface Place {
 }
 
 /** Each call of the result stands for one more process on the place. */
-function fleetOn(place: Place) {
+function fleetOn(place: Place, limits = LIMITS) {
   const name = freshName();
   return (internals?) => {
     const warnings: string[] = [];
@@ -104,6 +105,36 @@ function survivesLoss(newPlace: () => Place) {
     expect(await a.spend()).toMatchObject({ spent: 3, held: 0, remaining: 7 });
   });
 
+  it('keeps holds through two losses in a row', async () => {
+    const { a, join, lose } = start();
+    const leases = [];
+    for (const usd of [4, 5]) {
+      leases.push(await a.limiter.acquire('k', { usd }));
+      await lose();
+      await join().pay(0.25);
+      await a.spend();
+    }
+    expect(await a.spend()).toMatchObject({ spent: 0.5, held: 9 });
+    for (const lease of leases) await lease.settle({ usd: 1 });
+    expect(await a.spend()).toMatchObject({ spent: 2.5, held: 0 });
+  });
+
+  it('has credit pay for a lost hold that is still open when its period ends', async () => {
+    let nowMs = Date.parse('2040-01-01');
+    const place = newPlace();
+    const join = fleetOn(place, { spend: budget({ limit: 1, per: 'day' }) });
+    const a = join({ now: () => nowMs });
+    await a.limiter.grant('k', { usd: 10 }, { id: 'payment' });
+    const lease = await a.limiter.acquire('k', { usd: 8 });
+    await place.lose();
+    await join({ now: () => nowMs }).spend();
+    expect(await a.spend()).toMatchObject({ held: 8, remaining: 3 });
+    nowMs += DAY_MS;
+    expect(await a.spend()).toMatchObject({ spent: 0, credit: 3, remaining: 4 });
+    await lease.settle({ usd: 8 });
+    expect(await a.spend()).toMatchObject({ spent: 0, credit: 3, remaining: 4 });
+  });
+
   it('keeps credit, with its ids and what is left of it', async () => {
     const { a, lose } = start();
     await a.limiter.grant('k', { usd: 5 }, { id: 'payment', expires: '1d' });
@@ -145,6 +176,17 @@ function survivesLoss(newPlace: () => Place) {
   });
 }
 
+/** `goBack` returns the store to what it held at `save`. */
+async function countsSnapshotLeasesOnce(place: Place, save: () => unknown, goBack: () => unknown) {
+  const a = fleetOn(place)({ leaseMs: 400 });
+  const [ended, open] = [await a.limiter.acquire('k', { usd: 3 }), await a.limiter.acquire('k', { usd: 2 })];
+  await save();
+  await ended.settle({ usd: 1 });
+  await goBack();
+  await open.settle({ usd: 0.5 });
+  await until(async () => expect(await a.spend()).toMatchObject({ spent: 1.5, held: 0 }));
+}
+
 it('knows money by a width that no other limit has', () => {
   const others = kinds
     .filter((kind) => kind !== 'budget')
@@ -169,6 +211,17 @@ describe('when the SQLite file is deleted', () => {
     place.lose();
     await join().pay(1);
     expect((await a.spend()).spent).toBe(4);
+  });
+
+  it('counts only once the calls that were open in an old copy which takes its place', () => {
+    const path = newPath();
+    const place = placeAt(path);
+    const endings = ['', '-wal'];
+    return countsSnapshotLeasesOnce(
+      place,
+      () => endings.map((ending) => copyFileSync(path + ending, `${path}.old${ending}`)),
+      () => endings.map((ending) => renameSync(`${path}.old${ending}`, path + ending)),
+    );
   });
 
   it('puts back all that it held, also if its log was left behind', async () => {
@@ -245,6 +298,13 @@ describeRedis('when Redis loses data', () => {
     await own.restart();
     await lease.settle({ usd: 1 });
     await until(async () => expect(await a.spend()).toMatchObject({ spent: 6, held: 0 }));
+  });
+
+  it('counts only once the calls that were open in a snapshot', async () => {
+    const own = await startRedis();
+    onTestFinished(own.stop);
+    const open = (options, internals) => redisStore({ url: own.url, ...options }, internals);
+    await countsSnapshotLeasesOnce({ ...place, open }, () => own.client.save(), own.restart);
   });
 
   it('is mended by a user with only the rights that the docs list', async () => {

@@ -4,6 +4,7 @@ import Database from 'libsql';
 import { budget, createLimiter, type Limits, slidingWindow, tokenBucket } from 'tokenweir';
 import { sqliteStore } from 'tokenweir/sqlite';
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
+import { StoreFile } from '../../src/stores/sqlite/file.js';
 import { systemClock } from '../../src/time/system-clock.js';
 import { startScript } from '../support/cli.js';
 import { until } from '../support/until.js';
@@ -203,4 +204,15 @@ describe('what is stored', () => {
     vi.setSystemTime(Date.now() + 3_600_000);
     expect((await limiter.peek('key')).spend).toMatchObject({ spent: 0, held: 1 });
   });
+});
+
+it('keeps its log short, even if the event loop never gets a turn', async () => {
+  const path = newPath();
+  const file = new StoreFile(path, false);
+  for (let commit = 0; commit < 170; commit++) {
+    const text = String(commit % 10).repeat(350_000);
+    file.transact(() => file.run("INSERT OR REPLACE INTO notes VALUES ('note', 0, ?)", text));
+  }
+  expect(statSync(`${path}-wal`).size).toBeLessThan(50_000_000);
+  await file.close();
 });

@@ -34,6 +34,8 @@ interface CallTry extends Try {
 }
 
 const LARGEST_BATCH = 256;
+/** With a slow store, round after round may pass with no denial that stands for the calls further back. */
+const LONGEST_UNTOLD_MS = 100;
 const ASK_STORE_EVERY_MS = 500;
 const LONGEST_STORE_OUTAGE_MS = 30_000;
 const CHANGED: WaitResult = { kind: 'changed' };
@@ -411,24 +413,33 @@ export class Scheduler {
       while (flow.calls.first && this.#endIfLate(flow.calls.first) && isPaused);
     }
     for (const flow of this.#unchecked) {
-      if (!wasDenied(flow)) continue;
-      const newcomers = flow.newcomers.toArray();
+      if (!flow.routes.every(({ queue }) => queue.gate)) continue;
       const nowMs = this.#clock.steadyNow();
-      for (const call of newcomers) if (call.wait.deadlineMs <= nowMs) this.#endIfLate(call);
-      if (!mustWait(flow)) continue;
-      this.#unchecked.delete(flow);
-      flow.newcomers.clear();
-      // The newest first, since each is judged as the last of its flow.
-      for (const call of newcomers.toReversed())
-        if (!call.isGone) this.#endIfLate(call, call.wait.isReturning ? undefined : this.size);
-      const reason = reasonOf(flow);
-      for (const call of newcomers) {
-        if (call.isGone) continue;
-        const atMs = Math.min(call.wait.deadlineMs, call.wait.recheckAtMs);
-        if (atMs < Infinity)
-          call.timer = this.#clock.setTimer(() => this.#onTimer(call), atMs - nowMs, { shared: true });
-        call.tellWaiting(reason, flow.calls.size);
+      const isDenied = wasDenied(flow);
+      if (isDenied)
+        for (const call of flow.newcomers.toArray()) if (call.wait.deadlineMs <= nowMs) this.#endIfLate(call);
+      if (isDenied && mustWait(flow)) {
+        this.#unchecked.delete(flow);
+        // The newest first, since each is judged as the last of its flow.
+        for (const call of flow.newcomers.toArray().reverse())
+          this.#endIfLate(call, call.wait.isReturning ? undefined : this.size);
+        this.#tellWaiting(flow, flow.newcomers.toArray(), nowMs);
+      } else if (nowMs - (flow.newcomers.first?.joinedAtMs ?? nowMs) >= LONGEST_UNTOLD_MS) {
+        // A call whose time is up is still owed a try, which its timer would take from it.
+        const inTime = flow.newcomers.toArray().filter(({ wait }) => wait.deadlineMs > nowMs);
+        this.#tellWaiting(flow, inTime, nowMs);
       }
+    }
+  }
+
+  #tellWaiting(flow: Flow, newcomers: readonly QueuedCall[], nowMs: number): void {
+    const reason = reasonOf(flow);
+    for (const call of newcomers) {
+      flow.newcomers.remove(call);
+      const atMs = Math.min(call.wait.deadlineMs, call.wait.recheckAtMs);
+      if (atMs < Infinity)
+        call.timer = this.#clock.setTimer(() => this.#onTimer(call), atMs - nowMs, { shared: true });
+      call.tellWaiting(reason, flow.calls.size);
     }
   }
 

@@ -78,10 +78,13 @@ export class Scope {
     this.budgets = new ScopeGate(definition, 'budgets', `money ${key}`);
   }
 
-  /** An allowance of its own for one member, user or model. Its usage is the same whether or not it has other `limits`. */
-  each(id: string, limits?: Limits): Scope {
-    const own = limits && new ScopeLimits(limits);
-    const definition = own ? { ...this.definition, limits: own, variant: own.fingerprint } : this.definition;
+  /** An allowance of its own for one member, user or model. Its usage is the same whether or not it has `own` limits. */
+  each(id: string, own?: { name: string; limits: Limits }): Scope {
+    let { definition } = this;
+    if (own) {
+      const limits = new ScopeLimits(own.limits);
+      definition = { ...definition, name: own.name, limits, variant: limits.fingerprint };
+    }
     return new Scope(definition, this.#key + JSON.stringify(id), { scope: this, id });
   }
 

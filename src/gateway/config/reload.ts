@@ -54,7 +54,7 @@ function budgetsIn({ limits, upstreams, tenants }: Config): Map<string, string> 
     add(own, scopeNames.tenant(name), scopeNames.tenant(formerly));
     add(perMember, scopeNames.membersOf(name), scopeNames.membersOf(formerly));
     for (const [member, { limits: ofMember = perMember }] of members)
-      add(ofMember, `member ${member} of ${name}`, JSON.stringify([formerly, member]));
+      add(ofMember, scopeNames.member(member, name), JSON.stringify([formerly, member]));
     add(perUser, scopeNames.usersOf(name), scopeNames.usersOf(formerly));
   }
   return budgets;

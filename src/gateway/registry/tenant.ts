@@ -54,7 +54,10 @@ export class Tenant {
     if (!config && !limitsFrom) return undefined;
     const lines = limitsFrom?.limits;
     const limits = config?.limits ?? (lines?.length ? limitLines.parse(fromJson(lines)) : undefined);
-    const scope = this.#memberScope.each(name, limits);
+    const scope = this.#memberScope.each(
+      name,
+      limits && { limits, name: scopeNames.member(name, this.name) },
+    );
     const member = { name, config, scope, userScope: this.userScope.each(name) };
     this.#members.set(name, { member, limitsFrom });
     return member;

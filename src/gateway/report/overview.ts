@@ -70,9 +70,9 @@ type ListedTenant = Pick<TenantView, 'name' | 'isRemoved'> & {
 const MAX_ROWS = 50;
 const REUSED_FOR_MS = 1000;
 /** How long a watcher waits for a stored reading, before it makes do with the one before. */
-const PATIENCE_MS = 1500;
+const STORED_WAIT_MS = 1500;
 /** The same for the other gateways' lists. */
-const FLEET_PATIENCE_MS = 250;
+const FLEET_WAIT_MS = 250;
 const MAX_VIEWS = 20;
 
 const byName = new Intl.Collator('en', { numeric: true }).compare;
@@ -81,7 +81,7 @@ const byName = new Intl.Collator('en', { numeric: true }).compare;
 const reuseMs = (rows: number): number => (rows > MAX_ROWS ? REUSED_FOR_MS : 0);
 
 /** All who ask during a reading get that one. So do those who ask while it is reused. */
-function shared<Value>(
+function sharedReading<Value>(
   read: () => Promise<Value>,
   reusedForMs: (value: Value) => number,
 ): () => Promise<Value> {
@@ -111,7 +111,8 @@ export class Overview {
   readonly #spend: MonthSpend;
   readonly #views = new LRUCache<string, () => Promise<Snapshot>>({ max: MAX_VIEWS });
   #latest: Stored | undefined;
-  #patience: Promise<unknown> | undefined;
+  /** Resolves when watchers should stop waiting for the stored reading that is under way. */
+  #storedWait: Promise<unknown> | undefined;
 
   constructor(sources: Sources) {
     this.#sources = sources;
@@ -122,7 +123,7 @@ export class Overview {
     const id = JSON.stringify(view);
     const read =
       this.#views.get(id) ??
-      shared(
+      sharedReading(
         () => this.#snapshot(view),
         ({ counts }) => reuseMs(Math.max(...Object.values(counts))),
       );
@@ -166,7 +167,7 @@ export class Overview {
     const { engine, activity, fleet, health } = this.#sources;
     const [[live, stored]] = await Promise.all([
       this.#read(),
-      Promise.race([this.#readFleet(), sleep(FLEET_PATIENCE_MS, undefined, { ref: false })]),
+      Promise.race([this.#readFleet(), sleep(FLEET_WAIT_MS, undefined, { ref: false })]),
     ]);
     const { storeIsUp, pools, providers } = live;
     const { peers } = fleet;
@@ -253,11 +254,11 @@ export class Overview {
 
   /** The stored reading is the latest that has ended. There is none while the store is down. */
   async #read(): Promise<[Live, Stored | undefined]> {
-    const [live] = await Promise.all([this.#live(), Promise.race([this.#stored(), this.#patience])]);
+    const [live] = await Promise.all([this.#live(), Promise.race([this.#stored(), this.#storedWait])]);
     return [live, live.storeIsUp ? this.#latest : undefined];
   }
 
-  readonly #live = shared(
+  readonly #live = sharedReading(
     async (): Promise<Live> => {
       const { engine, health, registry } = this.#sources;
       const { routing } = registry();
@@ -271,15 +272,15 @@ export class Overview {
     ({ providers, waiting }) => reuseMs(providers.length + waiting.groups.length),
   );
 
-  readonly #readFleet = shared(
+  readonly #readFleet = sharedReading(
     () => this.#sources.fleet.readLists().catch(ifStoreFailed),
     () => reuseMs(Math.max(0, ...this.#sources.fleet.peers.map(({ tenants }) => tenants.size))),
   );
 
-  readonly #stored = shared(
+  readonly #stored = sharedReading(
     async (): Promise<Stored | undefined> => {
-      const wasSlow = (this.#latest?.tookMs ?? 0) > PATIENCE_MS;
-      this.#patience = wasSlow ? undefined : sleep(PATIENCE_MS, undefined, { ref: false });
+      const wasSlow = (this.#latest?.tookMs ?? 0) > STORED_WAIT_MS;
+      this.#storedWait = wasSlow ? undefined : sleep(STORED_WAIT_MS, undefined, { ref: false });
       this.#latest = await this.#readStored().catch(ifStoreFailed);
       return this.#latest;
     },

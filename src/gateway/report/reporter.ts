@@ -165,7 +165,7 @@ export class Reporter {
     this.#sinks.metrics.throttled(upstream);
   }
 
-  /** Usage is counted at once. An answer that is about to end does not wait for the rest. */
+  /** Usage is counted at once. The log line and the metrics come later, so that they do not delay the answer's end. */
   ended(entry: RequestLog, record: CallRecord): void {
     this.#sinks.activity.closed(entry.tenant ?? record.tenant);
     this.#usedPools.add(record.pool);
@@ -301,7 +301,7 @@ export class Reporter {
     return { tenant, model, member, upstream, tag: this.#labels.tag(tenant, member, tag, Date.now()) };
   }
 
-  /** Tells now of the calls whose telling was put off. */
+  /** Writes the log lines and metrics that `ended` put off. */
   flush(): void {
     for (const ending of this.#untold.splice(0)) this.#tell(ending);
   }

@@ -5,8 +5,8 @@ import { setImmediate, setTimeout as sleep } from 'node:timers/promises';
 export type Pause = () => Promise<void>;
 
 export const SLICE_SIZE = 256;
-/** When calls keep the loop busy, reports get this much time for each millisecond of theirs, so that they still end. */
-const SHARE = 0.25;
+/** When calls keep the event loop busy, reports get this long for each millisecond that calls take, so that they still end. */
+const REPORT_MS_PER_CALL_MS = 0.25;
 const LONGEST_TURN_MS = 5;
 const REST_MS = 15;
 
@@ -20,16 +20,16 @@ function takingTurns(leave: () => Promise<unknown>): Pause {
       const leftAtMs = performance.now();
       await leave();
       const nowMs = performance.now();
-      turnEndsAtMs = nowMs + Math.min(LONGEST_TURN_MS, SHARE * (nowMs - leftAtMs));
+      turnEndsAtMs = nowMs + Math.min(LONGEST_TURN_MS, REPORT_MS_PER_CALL_MS * (nowMs - leftAtMs));
     });
     return lastTurn;
   };
 }
 
-/** One turn of the event loop, for a report that someone is waiting for. A call takes about ten turns, and meets a slice in each. */
+/** The shortest pause, for a report that someone is waiting for. It delays a call by about ten slices, one in each turn of the event loop. */
 export const giveWay = takingTurns(() => setImmediate());
 
-/** The usual pause. A call meets only one or two of the slices. */
+/** The usual pause. It delays a call by only one or two slices. */
 export const shortRest = takingTurns(() => sleep(1));
 
 /** For work that uses the store over and over, and must leave it to the calls. */

@@ -11,7 +11,7 @@ import {
 } from '@opentelemetry/resources';
 import { BasicTracerProvider, BatchSpanProcessor } from '@opentelemetry/sdk-trace-base';
 import { type CallRecord, TRACER_NAME, usageAttributes, writeSpans } from '../../ai/gateway.js';
-import { Alarm } from '../report/alarm.js';
+import { OutageWarning } from '../report/outage-warning.js';
 import type { RequestLog } from '../report/reporter.js';
 
 /** Sends each request's spans to the collector that the `OTEL_` variables name. */
@@ -19,7 +19,7 @@ export class Traces {
   readonly #provider: BasicTracerProvider;
   readonly #tracer: Tracer;
   readonly #propagator = new W3CTraceContextPropagator();
-  readonly #alarm: Alarm;
+  readonly #outageWarning: OutageWarning;
 
   constructor(protocol: 'http/protobuf' | 'http/json', warn: (message: string) => void) {
     const exporter = protocol === 'http/json' ? new JsonExporter() : new ProtobufExporter();
@@ -30,8 +30,8 @@ export class Traces {
       spanProcessors: [new BatchSpanProcessor(exporter)],
     });
     this.#tracer = this.#provider.getTracer(TRACER_NAME);
-    this.#alarm = new Alarm((message) => warn(`spans were not delivered: ${message}`));
-    setGlobalErrorHandler(this.#alarm.ring);
+    this.#outageWarning = new OutageWarning((message) => warn(`spans were not delivered: ${message}`));
+    setGlobalErrorHandler(this.#outageWarning.noteFailure);
   }
 
   add(entry: RequestLog, record: CallRecord): void {
@@ -54,6 +54,6 @@ export class Traces {
 
   /** Sends the spans that still wait. */
   close(): Promise<void> {
-    return this.#provider.shutdown().catch(this.#alarm.ring);
+    return this.#provider.shutdown().catch(this.#outageWarning.noteFailure);
   }
 }

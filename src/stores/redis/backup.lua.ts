@@ -1,7 +1,7 @@
 import { LOST_HOLD_MS } from '../../limits/budget.js';
 import { PERIODS_PER_FAMILY } from '../shared/format.js';
 
-/** ../sqlite/backup.ts in Lua, with the reset, which no backup from before it may undo. */
+/** ../sqlite/backup.ts in Lua; its comments give the rules. `reset` is here too, since no older backup may undo one. */
 export const BACKUP_LUA = /* lua */ `
 local function isCredit(at)
   return state[at] < ${PERIODS_PER_FAMILY} * WIDTHS
@@ -74,6 +74,16 @@ local function restoreState(at, sinceMs, endsMs, isSameGeneration, revision, ...
   return true
 end
 
+local function withFullRefunds(lease)
+  local charges, refunds = lease:sub(1, 8), ''
+  for offset = 9, #lease, CHARGED_BYTES do
+    local label, entry, amount, mark = unpackBytes(CHARGED, lease, offset)
+    if entry ~= REFUND then charges = charges .. pack(CHARGED, label, entry, amount, mark) end
+    if entry == HOLD then refunds = refunds .. pack(CHARGED, label, REFUND, amount, mark) end
+  end
+  return charges .. refunds
+end
+
 function steps.restore(serial, length)
   local endsAt = cursor + 8 * length
   local savedGeneration, savedResetAtMs, savedKeptUntilMs = unpackBytes('<ddd', input, cursor)
@@ -99,8 +109,13 @@ function steps.restore(serial, length)
     end
     cursor = logAt + 8 * logLength
   end
-  -- The leases that were lost with the rest must not settle as if the key still had them.
-  if hadLost and isSameGeneration then generation = serial end
+  if hadLost and isSameGeneration then
+    generation = serial
+    for _, name in ipairs(fields.names()) do
+      local stored = name:find('^lease:') and fields.get(name)
+      if stored then fields.set(name, withFullRefunds(stored)) end
+    end
+  end
   write(hadLost and 1 or 0)
 end
 

@@ -17,7 +17,7 @@ import type { Server } from './server.js';
 
 /** Each takes about 300 bytes. The keys that were used longest ago go first. */
 const MAX_BACKUPS = 100_000;
-/** An idle process looks this often, since it may know of spending that the busy ones do not. */
+/** An idle process checks this often for a loss, since it may know of spending that the busy ones do not. */
 const CHECK_EVERY_MS = 2000;
 /** Any one node of a cluster can lose its data, so there it looks at enough keys to reach them all. */
 const CHECKED_IN_CLUSTER = 32;
@@ -33,7 +33,7 @@ export class Backups {
   readonly #context: BackendContext;
   readonly #watchCorrections: () => void;
   readonly #byId = new LRUCache<string, Backup>({ maxSize: MAX_BACKUPS, sizeCalculation: () => 1 });
-  /** A store that has lost anything has lost its latest change. */
+  /** The key that an idle process checks, since a store that has lost anything has lost its latest change. */
   #lastChangedId: string | undefined;
   #timer: NodeJS.Timeout | undefined;
   #isRestoringAll = false;

@@ -44,7 +44,7 @@ export class Deadlines<Item> {
     this.#progress = { order, atMs: performance.now() };
   }
 
-  /** A timer is late when this process was busy, so the store gets that long again and a waiting reply is read. */
+  /** A timer that fires late means that this process was busy. It then waits as long again, to read any reply that has come. */
   #wait(group: DeadlineGroup<Item>, delayMs: number): void {
     const dueAtMs = performance.now() + delayMs;
     group.timer = setTimeout(() => {

@@ -18,7 +18,7 @@ const OUTAGE_RETRY_MS = 250;
 /** In an outage, the writes of this many notes are kept. The oldest go first. */
 export const MAX_KEPT_NOTES = 10_000;
 
-/** Hears of a step that was applied after its caller had gone, or that may have been, with no `answer`. */
+/** Hears of a step that was applied after its caller had gone. With no `answer`, it is not known whether it was applied. */
 type OnOrphan = (job: Job, answer: unknown) => void;
 
 /** Groups the steps of one turn of the event loop by key, sends them, and sees each through to its end. */

@@ -17,9 +17,9 @@ import { ADDITIONS_PER_SWEEP, sweep } from './sweep.js';
 import { type Applied, applyBatches } from './transaction.js';
 
 const BUSY_RETRY_MS = 1;
-/** An idle process looks this often for a file that is gone, since it may be the last that still has it open. */
+/** An idle process checks this often whether the file was deleted, since it may be the last that still has it open. */
 const CHECK_EVERY_MS = 2000;
-/** A look costs a good part of a decision, so steps that concern no money take one no more often than this. */
+/** The check costs a good part of a decision's time, so steps that concern no money make it no more often than this. */
 const BUSY_CHECK_EVERY_MS = 10;
 
 /** Runs each group of steps as one transaction, on the host's clock. */
@@ -57,7 +57,7 @@ export class SqliteBackend implements Backend {
   run(batches: readonly Batch[]): BatchResult[] {
     try {
       const isCheckDue = performance.now() > this.#checkedAtMs + BUSY_CHECK_EVERY_MS;
-      if (isCheckDue || batches.some(({ steps }) => steps.some(isAboutMoney))) this.#leaveIfGone();
+      if (isCheckDue || batches.some(({ steps }) => steps.some(isAboutMoney))) this.#closeIfGone();
       const file = this.#open();
       if (this.#restores.length > 0) {
         file.transact(() => this.#apply(file, this.#restores));
@@ -75,14 +75,14 @@ export class SqliteBackend implements Backend {
 
   #check(): void {
     try {
-      this.#leaveIfGone();
+      this.#closeIfGone();
       if (!this.#file || this.#restores.length > 0) this.run([]);
     } catch {
       // The next step meets the fault, and reports it.
     }
   }
 
-  #leaveIfGone(): void {
+  #closeIfGone(): void {
     const gone = this.#file;
     this.#checkedAtMs = performance.now();
     if (!gone?.isGone) return;

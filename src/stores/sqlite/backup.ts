@@ -15,9 +15,9 @@ import { restoreGrants } from '../../limits/credit.js';
 import { ENDS_MS, SEEN_MS, SINCE_MS } from '../../limits/periodic.js';
 import { copyOfLog, type State } from '../../limits/state.js';
 import { BACKUP_HEAD_LENGTH, type Backup } from '../shared/backend.js';
-import { KeyFact } from '../shared/format.js';
+import { KeyFact, LeaseEntry } from '../shared/format.js';
 import { KeyStates, type Transaction } from './key-states.js';
-import { decodeRecord } from './record.js';
+import { decodeCharges, decodeRecord, encodeChargeRecords } from './record.js';
 
 /** One budget or credit in a backup. */
 interface SavedState {
@@ -70,9 +70,19 @@ export function restore(key: KeyStates, backup: Backup, serial: number): boolean
       key.exists = hadLost = true;
     }
   }
-  // The leases that were lost with the rest must not settle as if the key still had them.
-  if (hadLost && isSameGeneration) key.record.generation = serial;
+  if (hadLost && isSameGeneration) {
+    // The key went back to a snapshot. Leases that it has lost must not settle as if it still had them, and those that
+    // the snapshot has are in the backup's numbers already, so they must cost nothing when they are reclaimed.
+    key.record.generation = serial;
+    key.transaction.leases.rewriteCharges(key.id, withFullRefunds);
+  }
   return hadLost;
+}
+
+function withFullRefunds(encoded: string): string {
+  const charges = decodeCharges(encoded).filter(({ entry }) => entry !== LeaseEntry.refund);
+  const holds = charges.filter(({ entry }) => entry === LeaseEntry.hold);
+  return encodeChargeRecords([...charges, ...holds.map((hold) => ({ ...hold, entry: LeaseEntry.refund }))]);
 }
 
 function* savedStates(backup: Backup): Iterable<SavedState> {

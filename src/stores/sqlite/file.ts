@@ -35,8 +35,12 @@ const MIGRATIONS = [
   CREATE INDEX notes_by_expiry ON notes (expires_ms);`,
 ];
 
-const CHECKPOINT = 'PRAGMA wal_checkpoint(PASSIVE)';
 const CHECKPOINT_EVERY_MS = 2000;
+/** This long after a background checkpoint, other processes may have written too much to copy on the main thread. */
+const FINISH_WITHIN_MS = 20;
+/** A log that has grown past this is copied on the main thread, and cut back to it. */
+const MAX_LOG_BYTES = 40_000_000;
+const COMMITS_PER_SIZE_CHECK = 32;
 
 type Value = string | number;
 
@@ -64,6 +68,8 @@ export class StoreFile {
   #background: BackgroundDatabase | undefined;
   #checkpointing: Promise<void> | undefined;
   #checkpointAtMs = performance.now() + CHECKPOINT_EVERY_MS;
+  #finishByMs = 0;
+  #commits = 0;
 
   constructor(path: string, fsync: boolean) {
     checkWritable(path);
@@ -73,7 +79,8 @@ export class StoreFile {
       // Another program's file must be left as it is, so this comes before any change of mode.
       const version = this.#version();
       this.#database.exec(`PRAGMA page_size = 2048; PRAGMA journal_mode = WAL;
-        PRAGMA synchronous = ${fsync ? 'FULL' : 'NORMAL'}; PRAGMA wal_autocheckpoint = 20000; PRAGMA cache_size = -16000`);
+        PRAGMA synchronous = ${fsync ? 'FULL' : 'NORMAL'}; PRAGMA cache_size = -16000;
+        PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = ${MAX_LOG_BYTES}`);
       if (version < FORMAT_VERSION) this.transact(() => this.#migrate());
       for (const name of [path, `${path}-wal`, `${path}-shm`]) this.#inodes.set(name, inodeOf(name));
     } catch (error) {
@@ -131,7 +138,7 @@ export class StoreFile {
     try {
       const result = work();
       this.#database.exec('COMMIT');
-      if (performance.now() > this.#checkpointAtMs) this.#checkpointing = this.#checkpoint();
+      this.#checkpointIfDue();
       return result;
     } catch (error) {
       if (this.#database.inTransaction) this.#database.exec('ROLLBACK');
@@ -140,17 +147,38 @@ export class StoreFile {
   }
 
   /**
-   * Copies SQLite's log into the file, which would stop the event loop for tens of milliseconds if it were left to a commit.
-   * Another thread does it, and then what was written meanwhile. The log starts over only if it is copied to its end with
-   * no write in between, so the last few pages are copied here.
+   * A checkpoint copies SQLite's log into the file. That would stop the event loop for tens of milliseconds, so another
+   * thread does most of it. But the log starts over only if it is copied to its end with no write in between. So the
+   * rest is copied here under the write lock, which is most likely to be free just after a commit. SQLite's automatic
+   * checkpoints take no such lock, and with several busy processes their log grows for ever.
    */
-  async #checkpoint(): Promise<void> {
+  #checkpointIfDue(): void {
+    const nowMs = performance.now();
+    try {
+      if (nowMs < this.#finishByMs || this.#isLogTooLarge()) {
+        this.#finishByMs = 0;
+        this.#database.exec('PRAGMA wal_checkpoint(RESTART)');
+      } else if (nowMs > this.#checkpointAtMs) {
+        this.#checkpointing = this.#checkpointInBackground();
+      }
+    } catch {
+      // The commit stands, and the log keeps it until the next checkpoint.
+    }
+  }
+
+  #isLogTooLarge(): boolean {
+    if (++this.#commits % COMMITS_PER_SIZE_CHECK !== 0) return false;
+    return (statSync(`${this.#path}-wal`, { throwIfNoEntry: false })?.size ?? 0) > MAX_LOG_BYTES;
+  }
+
+  async #checkpointInBackground(): Promise<void> {
     this.#checkpointAtMs = Infinity;
     try {
       if (this.#path.startsWith(IN_MEMORY) || this.isGone) return;
       this.#background ??= new BackgroundDatabase(this.#path, {});
-      await this.#background.exec(`${CHECKPOINT}; ${CHECKPOINT}; ${CHECKPOINT}`);
-      if (this.#database.open) this.#database.exec(CHECKPOINT);
+      // Each pass copies what was written during the one before, and so is shorter.
+      await this.#background.exec('PRAGMA wal_checkpoint(PASSIVE);'.repeat(3));
+      this.#finishByMs = performance.now() + FINISH_WITHIN_MS;
     } catch {
       // The log keeps it all until the next checkpoint, and a step that meets the fault reports it.
     }

@@ -22,7 +22,8 @@ interface SqliteCharge extends SharedCharge {
   readonly reclaimed: number;
 }
 
-// Releasing does not depend on a limit's numbers, and only a budget does more than count the lease as closed.
+// These plans release a dead process's leases, whose own plans are not known. Releasing does not depend on a limit's
+// numbers, and only a budget does more than count the lease as closed.
 const A_BUDGET = new Plan({ any: budget({ limit: 1 }) });
 const ANY_OTHER = new Plan({ any: concurrency({ limit: 1 }) });
 

@@ -42,6 +42,12 @@ export class Leases {
     this.#file.run(sql, this.expiresMs, key, JSON.stringify(leases));
   }
 
+  rewriteCharges(key: string, change: (charge: string) => string): void {
+    const rows = this.#file.rows('SELECT lease, charge FROM leases WHERE key = ?', key) as [number, string][];
+    for (const [lease, charge] of rows)
+      this.#file.run('UPDATE leases SET charge = ? WHERE key = ? AND lease = ?', change(charge), key, lease);
+  }
+
   /** Closes the key's leases that nobody has renewed, returns their charges, and says when the next may expire. */
   closeExpired(key: string): { expired: string[]; nextExpiryMs: number } {
     this.write();

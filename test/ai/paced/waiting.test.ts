@@ -231,3 +231,29 @@ describe('a credential that changes', () => {
     ]);
   });
 });
+
+it('tells each call what it waits for, though a slow store ends every round in a grant or a timeout', async () => {
+  const memory = memoryStore();
+  const slow = (name, clock) => {
+    const ledger = memory.ledger(name, clock);
+    const take = ledger.take.bind(ledger);
+    ledger.take = (...step) => new Promise((resolve) => clock.setTimer(() => resolve(take(...step)), 200));
+    return ledger;
+  };
+  const { chat, clock, events, finish } = rig(
+    {
+      store: { ledger: slow, close: memory.close },
+      maxWait: '3s',
+      limits: { open: concurrency({ limit: 4 }) },
+    },
+    { firstTokenMs: 500 },
+  );
+  const calls = [];
+  for (let index = 0; index < 150; index++) {
+    calls.push(chat({ tenant: `tenant ${index % 3}` }));
+    await clock.advance(40);
+  }
+  await finish(Promise.all(calls));
+  const waits = events.filter(({ type }) => type === 'wait');
+  expect(countBy(waits, 'limitedBy')).toEqual({ open: 150 - 4 });
+});

@@ -50,7 +50,7 @@ export function outageWords({ words, probeInMs }: OutageView): string {
 function ownerWords(scope: string, tenant: string): string {
   if (scope === scopeNames.all) return 'the gateway’s';
   if (scope === scopeNames.tenant(tenant)) return 'its own';
-  if (scope === scopeNames.membersOf(tenant)) return 'a member’s';
+  if (scope === scopeNames.membersOf(tenant) || scope.startsWith('member ')) return 'a member’s';
   if (scope === scopeNames.usersOf(tenant)) return 'a user’s';
   return scope.startsWith(scopeNames.upstream('')) ? 'the upstream’s' : 'the model’s';
 }

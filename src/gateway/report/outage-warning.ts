@@ -2,7 +2,7 @@
 const QUIET_MS = 60_000;
 
 /** Tells the operator why something fails, such as the store, once for each outage. */
-export class Alarm {
+export class OutageWarning {
   readonly #warn: (message: string) => void;
   #lastFailedAtMs = -Infinity;
 
@@ -10,7 +10,7 @@ export class Alarm {
     this.#warn = warn;
   }
 
-  readonly ring = (error: unknown): void => {
+  readonly noteFailure = (error: unknown): void => {
     const nowMs = performance.now();
     if (nowMs - this.#lastFailedAtMs > QUIET_MS) this.#warn((error as Error).message);
     this.#lastFailedAtMs = nowMs;
