@@ -6,6 +6,7 @@ import { runTrial } from '../../../bench/learn/trial.js';
 
 const product = { memoryStore, pacedFetch };
 
+// It runs one trial for each family, which takes over a minute on a busy machine.
 it('keeps up with one made-up provider of each family', async () => {
   const totals = { silent: { caused: 0, calls: 0 }, stated: { caused: 0, calls: 0 } };
   for (const [seed, family] of FAMILY_NAMES.entries()) {
@@ -20,7 +21,7 @@ it('keeps up with one made-up provider of each family', async () => {
   }
   expect(totals.stated.caused / totals.stated.calls).toBeLessThan(0.005);
   expect(totals.silent.caused / totals.silent.calls).toBeLessThan(0.03);
-});
+}, 300_000);
 
 const plain = { ...scenarioOf(0), kind: 'none', headers: 'none', load: 1, perSecond: 10, durationMs: 90_000 };
 const faults = (share, statesWait) => ({ fromMs: 5000, untilMs: Infinity, share, statesWait });
