@@ -121,7 +121,7 @@ export class Admission {
         this.#fitOrRuleOut(result.candidate as Option, result.refusal);
       else if (result.kind === 'late' && choice.narrowed && this.#entry)
         this.#widen(choice.narrowed.by, result);
-      else if (result.kind === 'late' && result.isShut && this.#preferences.fallbackAtMs > 0)
+      else if (result.kind === 'late' && result.isLongWait && this.#preferences.fallbackAtMs > 0)
         this.#widen('fallback', result);
       else if (result.kind === 'never' || result.kind === 'late')
         return { kind: 'refused', refusal: result.refusal };

@@ -295,7 +295,7 @@ export class Attempt implements Receiver {
     const wasSent = this.#stage !== 'awaitingKey';
     // Callers may give up on a member that hangs long before its timeout would show it.
     if (this.#stage === 'sent' && this.#clock.steadyNow() - this.#sentAtMs >= LONG_SILENCE_MS)
-      this.#option.health.doubt(this.#record as SendRecord);
+      this.#option.health.avoid(this.#record as SendRecord);
     const stop = this.#call.stopped as Stop;
     // Some SDKs cancel every stream at its last event.
     const isRelayed = this.#stage === 'relaying' || this.#stage === 'awaitingUsage';
@@ -419,10 +419,10 @@ export class Attempt implements Receiver {
       endpoint.isThrottling = true;
     }
     if (waitMs > LONG_WAIT_MS && (kind === 'longWait' || kind === 'retryable'))
-      this.#option.health.shut(record, waitMs);
+      this.#option.health.noteLongWait(record, waitMs);
     else if (kind !== 'throttled' && (status >= 500 || status === 408))
       this.#option.health.failed(record, 'errors');
-    else if (status === 403) this.#option.health.doubt(record);
+    else if (status === 403) this.#option.health.avoid(record);
     else this.#option.health.answered(record);
     if (kind !== 'throttled' || !pausesAll) return 0;
     const unstatedMs = backoffMs(retry, 1);

@@ -64,7 +64,7 @@ export function optionAt(
   );
   const history = same?.history ?? { retries: 0, notBeforeMs: 0, hasFailed: false, isRuledOut: false };
   const isPoll = payload.request.polls !== undefined;
-  const endpoint = services.endpoints.hold(account, names?.deployment, payload.request);
+  const endpoint = services.endpoints.acquire(account, names?.deployment, payload.request);
   const health = endpoint.healthAt(account.origin);
   if (member && !isPoll) member.endpoint = endpoint;
   const { fit, rollback } = history;

@@ -60,7 +60,7 @@ export class EndpointGate implements Gate {
       if (perMs === undefined || source === 'trial') continue;
       // Not every provider counts output among its tokens.
       const amount = ahead[(unit === 'tokens' ? 'inputTokens' : unit) as keyof Units] ?? 0;
-      // What is left of the limit that denies is its safety margin, which the line does not get.
+      // All that remains of the limit that denied the call is its safety margin, which waiting calls cannot use.
       const room = name === limitedBy ? 0 : remaining;
       // Tokens may come back when a call ends, but a request does not, so the first call's wait for one will stand.
       const firstMs = name === limitedBy && unit === 'requests' ? retryAfterMs : 0;
@@ -75,7 +75,7 @@ export class EndpointGate implements Gate {
   }
 }
 
-/** A gate that counts nothing. It lets calls through while what stands behind it works, and otherwise only probes. */
+/** A gate that counts nothing. It lets calls through while the upstream or its key works, and otherwise only probes. */
 abstract class ProbeGate implements Gate {
   readonly scope = 'provider';
   readonly kind = 'endpoint';
@@ -124,7 +124,7 @@ export class HealthGate extends ProbeGate {
   }
 }
 
-/** Stands before a member of a pool that has been taken out. */
+/** Lets only probes through to an upstream that was taken out of its pool because its key failed. */
 export class KeyGate extends ProbeGate {
   readonly isOpen = false;
   readonly #health: KeyHealth;

@@ -8,7 +8,8 @@ import type { Late } from './wait.js';
 const STORE_IS_DOWN: WaitReason = { scope: 'store', limitedBy: 'outage' };
 
 /**
- * The end of the wait of a call that cannot go within `leftMs`. Only what is sure counts: a guessed wait never ends a call
+ * The result for a call that cannot go within `leftMs`, or `undefined` if it may. Only what is sure counts: a
+ * guessed wait never ends a call
  * early. With no deadline a call waits for any of the user's own limits, but for at most ten minutes of a provider's.
  * `callsWaiting` is given for the last call of its flow, which must also wait for those ahead of it.
  */
@@ -16,12 +17,12 @@ export function lateness(call: QueuedCall, leftMs: number, callsWaiting?: number
   const { flow } = call;
   const { routes } = flow;
   const sureMs = Math.min(...routes.map(({ queue }) => queue.waitMs.sure));
-  const isShut = sureMs > LONG_WAIT_MS && routes.every(({ queue }) => queue.gate?.kind === 'endpoint');
-  if (leftMs === Infinity) return isShut ? late(flow, 0, true) : undefined;
-  // Counting the calls ahead takes a walk over the queue, which is spared where there is time even for all that wait.
+  const isLongWait = sureMs > LONG_WAIT_MS && routes.every(({ queue }) => queue.gate?.kind === 'endpoint');
+  if (leftMs === Infinity) return isLongWait ? late(flow, 0, true) : undefined;
+  // Counting the calls ahead takes a walk over the queue, which is skipped if there is time even for all that wait.
   const mayBeLate = callsWaiting && sureMs + drainMs(call, MAX_PASSES_A_TURN * callsWaiting) > leftMs;
   const behindMs = mayBeLate ? drainMs(call) : 0;
-  return isLate(sureMs + behindMs, leftMs) ? late(flow, behindMs, isShut) : undefined;
+  return isLate(sureMs + behindMs, leftMs) ? late(flow, behindMs, isLongWait) : undefined;
 }
 
 /** Whether a call that has been denied, and must wait for at least `sureMs`, cannot go within `leftMs`. */
@@ -66,9 +67,9 @@ export function reasonOf(flow: Flow): WaitReason {
     : { scope: gate?.scope ?? 'provider', limitedBy: denial?.limitedBy ?? 'spacing' };
 }
 
-export function late(flow: Flow, behindMs = 0, isShut = false): Late {
+export function late(flow: Flow, behindMs = 0, isLongWait = false): Late {
   const { outage, waitMs } = soonestQueue(flow);
   const refusal =
     outage?.refusal ?? waitTooLong(reasonOf(flow), Math.max(1, Math.ceil(waitMs.stated + behindMs)));
-  return { kind: 'late', isShut, refusal: isShut ? { ...refusal, retry: false } : refusal };
+  return { kind: 'late', isLongWait, refusal: isLongWait ? { ...refusal, retry: false } : refusal };
 }

@@ -11,12 +11,12 @@ import type { Candidate, Gate, Lease, Rate, WaitReason } from './gate.js';
 import type { Reservation } from './reservation.js';
 import type { Owner, StillWaiting, Wait, WaitResult } from './wait.js';
 
-/** One stay of a call in line. It is in its flow's heap, and until it is told that it waits, among its newcomers. */
+/** A call while it is in line. It is in its flow's `calls`, and until it is told that it waits, in its `newcomers` too. */
 export class QueuedCall implements HeapNode, Linked {
   readonly wait: Wait;
   readonly flow: Flow;
   readonly joinedAtMs: number;
-  /** Never rejects. */
+  /** The first thing that the call hears: its result, or that it must wait. It never rejects. */
   readonly first: Promise<WaitResult | StillWaiting>;
   resolve!: (result: WaitResult) => void;
   isGone = false;
@@ -25,7 +25,7 @@ export class QueuedCall implements HeapNode, Linked {
   /** Whether its time ran out while the store was being asked for it. */
   isOverdue = false;
   /** The id of the last budget that denied it. */
-  shortOf: string | undefined = undefined;
+  deniedByBudget: string | undefined = undefined;
   timer: Timer | undefined = undefined;
   rank = 0;
   order: number;
@@ -51,7 +51,7 @@ export class QueuedCall implements HeapNode, Linked {
     return this.wait.candidates;
   }
 
-  /** Resolves `first`, and leaves `resolve` to the promise that comes with it. */
+  /** Resolves `first` with a promise of the result, which `resolve` settles from then on. */
   tellWaiting(reason: WaitReason, waiting: number): void {
     const tell = this.resolve as (first: WaitResult | StillWaiting) => void;
     const result = new Promise<WaitResult>((resolve) => {
@@ -61,7 +61,10 @@ export class QueuedCall implements HeapNode, Linked {
   }
 }
 
-/** The waiting calls that have one priority, tenant, member and user, and the same candidates. They go in order of arrival. */
+/**
+ * The waiting calls that have one priority, tenant, member and user, and the same candidates. They go in order of
+ * arrival.
+ */
 export class Flow {
   readonly id: string;
   readonly formedAtMs: number;
@@ -104,7 +107,7 @@ export interface Route {
    * The gates at which its turn has come since its last call passed. It does not stand at those again unless they deny
    * it or a higher priority waits there, so two routes can never send each other from queue to queue for ever.
    */
-  readonly won: Set<string>;
+  readonly hadTurnAt: Set<string>;
   /** How many calls have lately passed the gate for each of its own, and the queue's count at its last. */
   passesPerTurn: number;
   lastPass: number | undefined;
@@ -116,13 +119,22 @@ interface Entry extends Queued {
   readonly call: QueuedCall;
 }
 
-const SMOOTHING = 0.02;
-/** One burst of another tenant's says little about the next. */
+const PASSES_SMOOTHING = 0.02;
+/**
+ * The most that one gap between a route's turns counts for, since one burst of another tenant's says little about
+ * the next.
+ */
 export const MAX_PASSES_A_TURN = 4;
-/** A guess that is too low is made up when the call ends, but one that is too high comes back only slowly. */
+/**
+ * These stand in for a typical call until one has ended. A guess that is too low is made up when the call ends, but
+ * one that is too high comes back only slowly.
+ */
 const DURATION_BEFORE_ANY_CALL_MS = 1;
 const USD_BEFORE_ANY_CALL = 0.001;
-/** The rest is charged as a call ends, so the slot that it frees goes to a tenant who has come to wait meanwhile. */
+/**
+ * The share of a call's likely duration that is charged to its tenant at the start. The rest is charged as it ends,
+ * so the slot that it frees goes to a tenant who has come to wait meanwhile.
+ */
 const DURATION_CHARGED_AHEAD = 0.25;
 const TYPICAL_SMOOTHING = 0.1;
 
@@ -165,7 +177,10 @@ export class GateQueue {
     return this.#order.first();
   }
 
-  /** The routes whose turns come next, each once for every call that it would send. None while it is another process's turn. */
+  /**
+   * The routes whose turns come next, each once for every call that it would send. None while it is another
+   * process's turn.
+   */
   upcoming(most: number): Route[] {
     const entries: Entry[] = [];
     for (const entry of this.#order.upcoming()) if (entries.push(entry) === most) break;
@@ -216,7 +231,7 @@ export class GateQueue {
   charge(route: Route, call: QueuedCall, lease: Lease): Lease {
     const gap = Math.min(MAX_PASSES_A_TURN, ++this.#passes - (route.lastPass ?? this.#passes - 1));
     if (route.queue === this) {
-      route.passesPerTurn += SMOOTHING * (Math.max(1, gap) - route.passesPerTurn);
+      route.passesPerTurn += PASSES_SMOOTHING * (Math.max(1, gap) - route.passesPerTurn);
       route.lastPass = this.#passes;
     }
     const candidate = call.candidates[route.index] as Candidate;

@@ -21,7 +21,7 @@ export interface Gate {
   /** Gates of one id have the same key and the same limits, so their calls wait together. */
   readonly id: string;
   readonly key: string;
-  /** Whose limits they are, for people. */
+  /** Whose limits they are, as messages name it. */
   readonly scope: string;
   readonly kind: 'rates' | 'budgets' | 'endpoint';
   /** Whether it has no limits at present. */
@@ -37,7 +37,7 @@ export interface Gate {
     lateMs: number,
     line: number,
   ): Awaitable<readonly (Lease | Denial)[]>;
-  /** Its limits by name, by which tenants take turns. */
+  /** Its limits, against which a call's size is measured when tenants take turns. */
   rates(): readonly Rate[];
   /** The least time that calls of this total cost add to the wait of the one that was denied. */
   drainMs(denial: Denial, ahead: Units): number;

@@ -52,10 +52,13 @@ export interface Try {
   /** The gate at which the call has been waiting, if any. */
   readonly bottleneck: Gate | undefined;
   /** The ids of the gates at which its turn has come. */
-  readonly won: ReadonlySet<string>;
+  readonly hadTurnAt: ReadonlySet<string>;
   readonly lateMs: number;
   readonly allowsInOutage: boolean;
-  /** Whether it has all its leases. If not it holds none, and if nothing below says why, it was behind one that was denied. */
+  /**
+   * Whether it has all its leases. If not it holds none, and if nothing below says why, it was behind one that was
+   * denied.
+   */
   isGranted: boolean;
   denied?: { readonly gate: Gate; readonly denial: Denial; readonly ahead: readonly Try[] } | undefined;
   failed?: { readonly gate: Gate; readonly refusal: Refusal };
@@ -130,7 +133,7 @@ function ask(gate: Gate, all: readonly Try[]): Promise<void> | undefined {
   };
   try {
     const candidates = tries.map(({ reservation }) => reservation.candidate);
-    const line = tries.every(({ won }) => won.has(gate.id)) ? 0 : gate.line;
+    const line = tries.every(({ hadTurnAt }) => hadTurnAt.has(gate.id)) ? 0 : gate.line;
     const answers = gate.take(candidates, (tries[0] as Try).lateMs, line);
     return answers instanceof Promise ? answers.then(record, recordFailure) : record(answers);
   } catch (error) {

@@ -22,9 +22,9 @@ export interface FlowSnapshot extends WaitReason {
   readonly model: string | undefined;
   readonly waiting: number;
   readonly nextInMs: number;
-  /** The whole wait that their gate last stated; `undefined` if that was only a hint, given behind open calls. */
+  /** The whole wait that their gate last stated; `undefined` if that was only a guess at when an open call will end. */
   readonly knownWaitMs: number | undefined;
-  /** For how long the first has waited with none of them going, while it was no other process's turn. */
+  /** For how long none of them has gone. Time in which it was another process's turn does not count. */
   readonly stillForMs: number;
 }
 
@@ -34,8 +34,8 @@ interface CallTry extends Try {
 }
 
 const LARGEST_BATCH = 256;
-/** With a slow store, round after round may pass with no denial that stands for the calls further back. */
-const LONGEST_UNTOLD_MS = 100;
+/** A call is told that it waits after this long, even if a slow store has not yet denied one ahead of it. */
+const TELL_WAITING_WITHIN_MS = 100;
 const ASK_STORE_EVERY_MS = 500;
 const LONGEST_STORE_OUTAGE_MS = 30_000;
 const CHANGED: WaitResult = { kind: 'changed' };
@@ -118,7 +118,7 @@ export class Scheduler {
     for (const queue of queues) if (queue) this.#due.add(queue);
     if (this.#due.size > 0) this.#start(false);
   }
-
+  /** Whether calls wait at any of these gates. */
   isContested(gates: readonly Gate[]): boolean {
     return this.#queues.size > 0 && gates.some(({ id }) => this.#queues.has(id));
   }
@@ -149,7 +149,7 @@ export class Scheduler {
           index,
           queue,
           entry: undefined,
-          won: new Set(),
+          hadTurnAt: new Set(),
           passesPerTurn: 1,
           lastPass: undefined,
         });
@@ -236,12 +236,12 @@ export class Scheduler {
         if (!route) continue;
         const candidate = call.candidates[route.index] as Candidate;
         const rivals = this.#queuesAt(candidate).filter((other) => other !== queue);
-        const unwon = rivals.find(
-          (other) => !route.won.has(other.id) || (other.first?.priority ?? 0) > call.owner.priority,
+        const nextQueue = rivals.find(
+          (other) => !route.hadTurnAt.has(other.id) || (other.first?.priority ?? 0) > call.owner.priority,
         );
-        route.won.add(queue.id);
-        if (unwon) {
-          this.#move(route, unwon, call);
+        route.hadTurnAt.add(queue.id);
+        if (nextQueue) {
+          this.#move(route, nextQueue, call);
         } else if (rivals.some((other) => bottlenecks.has(other))) {
           // Two calls that each took first what the other needs next would deny each other, round after round.
           this.#due.add(queue);
@@ -258,7 +258,7 @@ export class Scheduler {
             route,
             reservation,
             bottleneck: queue.gate,
-            won: route.won,
+            hadTurnAt: route.hadTurnAt,
             lateMs,
             allowsInOutage,
             isGranted: true,
@@ -293,8 +293,8 @@ export class Scheduler {
       if (!call.isGone) route.flow.calls.add(call);
       this.#changed.add(route.flow);
     }
-    const troubled = tries.find(({ error }) => error !== undefined);
-    troubled?.call.wait.onStoreFailure?.(troubled.error);
+    const withError = tries.find(({ error }) => error !== undefined);
+    withError?.call.wait.onStoreFailure?.(withError.error);
     for (const each of tries) {
       if (each.call.isGone) each.reservation.cancel();
       else if (each.isGranted) this.#grant(each);
@@ -317,7 +317,7 @@ export class Scheduler {
       );
     }
     route.queue.fleet?.recordAttempt(1, undefined);
-    route.won.clear();
+    route.hadTurnAt.clear();
     call.reservation = reservation;
     this.end(call, { kind: 'granted', reservation });
   }
@@ -338,11 +338,11 @@ export class Scheduler {
       return;
     }
     if (gate.kind === 'budgets' && !failed) {
-      if (call.shortOf === gate.id && route.queue.id !== gate.id) {
+      if (call.deniedByBudget === gate.id && route.queue.id !== gate.id) {
         this.end(call, { kind: 'starved', candidate });
         return;
       }
-      call.shortOf = gate.id;
+      call.deniedByBudget = gate.id;
     }
     const queue = this.#queueAt(gate);
     if (!deniedQueues.has(queue)) {
@@ -395,10 +395,11 @@ export class Scheduler {
   #endWaitsInOutage(queue: GateQueue, { refusal, sinceMs }: NonNullable<GateQueue['outage']>): void {
     const downMs = this.#clock.steadyNow() - sinceMs;
     for (const { flow } of queue.routes) {
-      const isPatient = downMs < Math.min(LONGEST_STORE_OUTAGE_MS, sinceMs - flow.formedAtMs);
-      for (const call of isPatient ? flow.newcomers.toArray() : [...flow.calls.nodes]) {
+      const mayKeepWaiting = downMs < Math.min(LONGEST_STORE_OUTAGE_MS, sinceMs - flow.formedAtMs);
+      for (const call of mayKeepWaiting ? flow.newcomers.toArray() : [...flow.calls.nodes]) {
         const mayPass = call.wait.allowsInOutage && queue.gate?.kind !== 'budgets';
-        if (!mayPass && !(isPatient && call.wait.isReturning)) this.end(call, { kind: 'never', refusal });
+        if (!mayPass && !(mayKeepWaiting && call.wait.isReturning))
+          this.end(call, { kind: 'never', refusal });
       }
     }
   }
@@ -424,7 +425,7 @@ export class Scheduler {
         for (const call of flow.newcomers.toArray().reverse())
           this.#endIfLate(call, call.wait.isReturning ? undefined : this.size);
         this.#tellWaiting(flow, flow.newcomers.toArray(), nowMs);
-      } else if (nowMs - (flow.newcomers.first?.joinedAtMs ?? nowMs) >= LONGEST_UNTOLD_MS) {
+      } else if (nowMs - (flow.newcomers.first?.joinedAtMs ?? nowMs) >= TELL_WAITING_WITHIN_MS) {
         // A call whose time is up is still owed a try, which its timer would take from it.
         const inTime = flow.newcomers.toArray().filter(({ wait }) => wait.deadlineMs > nowMs);
         this.#tellWaiting(flow, inTime, nowMs);
@@ -449,7 +450,7 @@ export class Scheduler {
     return result !== undefined;
   }
 
-  /** A call that may be about to pass is never lost to the store's round trip. */
+  /** A call that the store is being asked about may be about to pass, so its wait ends only after the answer. */
   #onTimer(call: QueuedCall): void {
     call.isOverdue = call.heapIndex < 0;
     if (call.isOverdue) return;

@@ -14,7 +14,7 @@ function isMoney({ kind, unit }: Limit): boolean {
   return kind === 'budget' || unit === 'usd';
 }
 
-/** Limits, checked and split into the two parts that are taken at different times. */
+/** A scope's limits, checked and split in two. Budgets are taken once for a call, and rates at each attempt. */
 export class ScopeLimits {
   readonly rates: Plan | undefined;
   readonly budgets: Plan | undefined;
@@ -50,7 +50,7 @@ export class ScopeLimits {
 /** What a scope has in common with those that `each` makes of it. */
 export interface ScopeDefinition {
   readonly ledger: Ledger;
-  /** For people, such as `tenant support`. */
+  /** As messages show it, such as `tenant support`. */
   name: string;
   /** Tells apart scopes of one key that are given different limits, so that each goes by its own. */
   readonly variant: string;
@@ -78,7 +78,7 @@ export class Scope {
     this.budgets = new ScopeGate(definition, 'budgets', `money ${key}`);
   }
 
-  /** An allowance of its own for one member, user or model. Its usage is the same whether or not it has `own` limits. */
+  /** A scope that counts one member, user or model apart. Its usage is the same whether or not it has `own` limits. */
   each(id: string, own?: { name: string; limits: Limits }): Scope {
     let { definition } = this;
     if (own) {

@@ -10,15 +10,15 @@ export type Owner = Pick<Place, 'priority' | 'tenant' | 'weight' | 'member' | 'u
 /** What a call waits for, and for how long. */
 export interface Wait {
   readonly owner: Owner;
-  /** Arrival. A call that comes back with its old order keeps its place. */
+  /** Its place in the order of arrival. A call that comes back with its old order keeps its place. */
   readonly order: number;
-  /** For people. */
+  /** Shown in stats and messages. */
   readonly model: string | undefined;
   /** It goes as whichever of these first has room. */
   readonly candidates: readonly Candidate[];
-  /** In steady time. The wait ends as `late` then, or as soon as it is known that the call cannot go by then. */
+  /** The steady time at which the wait ends as `late`, unless it is known sooner that the call cannot go by then. */
   readonly deadlineMs: number;
-  /** In steady time. The wait ends as `changed` then. */
+  /** The steady time at which the wait ends as `changed`. */
   readonly recheckAtMs: number;
   /** Whether the call has stood in line before, and so is not behind the others of its flow. */
   readonly isReturning: boolean;
@@ -26,11 +26,11 @@ export interface Wait {
   readonly onStoreFailure: ((error: unknown) => void) | undefined;
 }
 
-/** The call cannot go by its deadline. `isShut` says that each of its endpoints has a wait of over ten minutes. */
+/** The call cannot go by its deadline. `isLongWait` says that each of its endpoints has a wait of over ten minutes. */
 export interface Late {
   readonly kind: 'late';
   readonly refusal: Refusal;
-  readonly isShut: boolean;
+  readonly isLongWait: boolean;
 }
 
 export type WaitResult =
@@ -47,7 +47,7 @@ export type WaitResult =
 export interface StillWaiting {
   readonly kind: 'waiting';
   readonly reason: WaitReason;
-  /** The size of its flow. */
+  /** How many calls like it wait, counting itself. */
   readonly waiting: number;
   readonly result: Promise<WaitResult>;
 }

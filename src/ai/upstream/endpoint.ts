@@ -19,7 +19,7 @@ export interface EndpointSnapshot {
   readonly inFlight: number;
   /** The 429s that this process has drawn. */
   readonly throttled: number;
-  /** The share of calls that the provider lately refuses whatever our pace. */
+  /** The share of calls that the provider has lately turned away whatever our pace. */
   readonly refusalNoise: number;
   readonly pausedForMs: number;
   readonly health: HealthSnapshot;
@@ -42,7 +42,7 @@ export class Endpoint {
   readonly tier: string | undefined;
   readonly learner: Learner;
   readonly moves = new MoveAllowance();
-  /** Calls that may still go here, or have and are not over. */
+  /** The calls that may be sent here, and those that have been and are not over. */
   calls = 0;
   inFlight = 0;
   throttled = 0;
@@ -102,11 +102,11 @@ export class Endpoint {
 
   /** Ends its pause and any outage. */
   resume(): Promise<void> {
-    for (const health of this.#healthByOrigin.values()) health.lift();
+    for (const health of this.#healthByOrigin.values()) health.endOutage();
     return this.learner.resume();
   }
 
-  /** How much a pool wants to send its next call here: more with more headroom and fewer open calls. */
+  /** How much a pool wants to send its next call here. It is higher with more headroom and fewer open calls. */
   get preference(): number {
     const { pausedForMs, headroom = 1 } = this.learner;
     return pausedForMs > 0 ? Number.EPSILON : Math.max(0.01, headroom) / (1 + this.inFlight);

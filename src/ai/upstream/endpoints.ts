@@ -24,8 +24,8 @@ export class Endpoints {
     this.#host = host;
   }
 
-  /** Each `hold` is followed by one `release`. */
-  hold(account: Account, deployment: string | undefined, request: AiRequest): Endpoint {
+  /** The endpoint that a call would go to. It is kept until the call `release`s it. */
+  acquire(account: Account, deployment: string | undefined, request: AiRequest): Endpoint {
     // Counting a model's tokens is not limited with the model.
     const model = request.metering === 'free' ? '' : (deployment ?? '');
     const tier = TIER_APART.exec(request.extras.serviceTier ?? '')?.[0];

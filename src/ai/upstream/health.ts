@@ -6,7 +6,10 @@ import { LONG_WAIT_MS } from '../protocol/outcome.js';
 /** The provider answers with errors, cannot be reached, does not answer in time, or has said to stay away for long. */
 export type OutageCause = 'errors' | 'unreachable' | 'timeouts' | 'statedWait';
 
-/** Why a member is of no use for a model: its key is refused or cannot be read, or it has no money or no such model. */
+/**
+ * Why a pool's upstream is of no use for a model: its key is refused or cannot be read, or it has no money or no
+ * such model.
+ */
 export type KeyCause = 'badKey' | 'keyUnavailable' | 'noBalance' | 'noModel';
 
 export type HealthSnapshot =
@@ -29,7 +32,7 @@ export interface Outage {
   readonly statedUntilMs?: number;
 }
 
-/** One sending, from `begin` until `end`. */
+/** One attempt, from `begin` until `end`. */
 export interface SendRecord {
   readonly serial: number;
   readonly sentAtMs: number;
@@ -37,18 +40,21 @@ export interface SendRecord {
   timer?: Timer;
 }
 
-/** So many sendings, with no other between them, must fail. One call with all its retries is fewer. */
+/** An outage begins when this many attempts in a row have failed. One call with all its retries makes fewer. */
 const FAILURES_IN_A_ROW = 10;
 const MAX_FAILURES_KEPT = 1000;
 /** The gap between probes is a tenth of the outage so far, within these bounds. */
 const SHORTEST_PROBE_GAP_MS = 1000;
 export const LONGEST_PROBE_GAP_MS = 30_000;
-/** A model can take minutes to answer. A probe that outlasts a failure this many times over is being served. */
+/**
+ * A model can take minutes to answer. So a probe counts as answered once it has been open for this many times as
+ * long as a failure takes.
+ */
 const SERVED_AFTER_FAILURES = 4;
 const SERVED_AFTER_AT_LEAST_MS = 2000;
-/** A verdict that nobody probes lapses this long after a probe was due. */
-const VERDICT_KEPT_MS = 60_000;
-/** While calls go or wait, the fleet's verdict is read this often. */
+/** An outage that nobody probes is forgotten this long after a probe was due. */
+const OUTAGE_KEPT_MS = 60_000;
+/** While calls go or wait, the fleet's note of an outage is read this often. */
 const READ_EVERY_MS = 1000;
 
 /**
@@ -62,14 +68,14 @@ export class Health {
   readonly #ledger: Ledger;
   readonly #clock: Clock;
   readonly #onChange: () => void;
-  /** When each sending that failed since the last answer was sent, by its serial. */
+  /** When each attempt that failed since the last answer was sent, by its serial. */
   readonly #failed = new Map<number, number>();
   #outage: Outage | undefined;
   #sent = 0;
-  /** Failures of sendings up to this serial are old news. */
+  /** A later attempt has been answered, so failures up to this serial no longer count. */
   #lastGoodSerial = 0;
-  /** The troubles since its last good answer. */
-  #troubles = 0;
+  /** How many attempts have gone badly since the last good answer. */
+  #badAttempts = 0;
   // In steady time.
   #probeAtMs = 0;
   #readAtMs = -Infinity;
@@ -85,7 +91,7 @@ export class Health {
 
   /** `undefined` while it is up. */
   get outage(): Outage | undefined {
-    return this.#outage && this.probeInMs > -VERDICT_KEPT_MS ? this.#outage : undefined;
+    return this.#outage && this.probeInMs > -OUTAGE_KEPT_MS ? this.#outage : undefined;
   }
 
   /** Below zero when a probe is overdue, since no call has come to be one. */
@@ -100,11 +106,12 @@ export class Health {
 
   /** Whether something has gone wrong here since the last good answer. */
   get isFailing(): boolean {
-    return this.#troubles > 0;
+    return this.#badAttempts > 0;
   }
 
   /**
-   * A factor for how much a pool wants to send its next call here, which grows with its rest. One that has just failed
+   * A factor for how much a pool wants to send its next call here, which grows with the time since its last call.
+   * One that has just failed
    * comes last, unless it is due a probe, which only a call can be.
    */
   get preference(): number {
@@ -113,14 +120,14 @@ export class Health {
     return nowMs < this.#avoidedUntilMs ? Number.EPSILON : 2 - 1 / (1 + (nowMs - this.#lastSentAtMs) / 1000);
   }
 
-  /** Reads the fleet's verdict, and says what may go now: any call, one as the fleet's next probe, or none. */
+  /** Reads the fleet's note of an outage, and says what may go now: any call, one as the fleet's next probe, or none. */
   async admit(): Promise<'any' | 'probe' | Denial> {
     const before = this.#outage;
     const note = await this.#ledger.readNote(`outage ${this.id}`);
     this.#readAtMs = this.#clock.steadyNow();
     if (this.#outage === before) {
       // The note is written to outlast the next probe by a set time, so its expiry says when that is due.
-      if (note) this.#probeAtMs = this.#readAtMs + note.expiresInMs - VERDICT_KEPT_MS;
+      if (note) this.#probeAtMs = this.#readAtMs + note.expiresInMs - OUTAGE_KEPT_MS;
       this.#set(note && (JSON.parse(note.text) as Outage));
     }
     const outage = this.#outage;
@@ -145,28 +152,28 @@ export class Health {
     if (outage) {
       this.#declare(outage);
       const servedMs = Math.max(SERVED_AFTER_AT_LEAST_MS, SERVED_AFTER_FAILURES * outage.failureMs);
-      record.timer = this.#clock.setTimer(() => this.lift(), servedMs);
+      record.timer = this.#clock.setTimer(() => this.endOutage(), servedMs);
     }
     return record;
   }
 
-  /** The sending is over, however it went. */
+  /** The attempt is over, however it went. */
   end({ timer }: SendRecord): void {
     timer?.cancel();
   }
 
   /** Any answer that is not the provider's own failure shows that it is up, a 429 and a 400 too. */
   answered({ serial, isProbe }: SendRecord): void {
-    if (isProbe) this.lift();
+    if (isProbe) this.endOutage();
     if (serial <= this.#lastGoodSerial && !isProbe) return;
     this.#lastGoodSerial = Math.max(serial, this.#lastGoodSerial);
-    this.#troubles = this.#avoidedUntilMs = 0;
+    this.#badAttempts = this.#avoidedUntilMs = 0;
     for (const failed of this.#failed.keys()) if (failed < serial) this.#failed.delete(failed);
   }
 
-  /** The sending went badly in a way that proves nothing, so a pool only prefers its other members for a while. */
-  doubt({ sentAtMs }: SendRecord): void {
-    const avoidMs = SHORTEST_PROBE_GAP_MS * 2 ** this.#troubles++ + this.#clock.now() - sentAtMs;
+  /** After an attempt that went badly but proves no outage, has a pool prefer its other upstreams for a while. */
+  avoid({ sentAtMs }: SendRecord): void {
+    const avoidMs = SHORTEST_PROBE_GAP_MS * 2 ** this.#badAttempts++ + this.#clock.now() - sentAtMs;
     this.#avoidedUntilMs = this.#clock.steadyNow() + Math.min(LONGEST_PROBE_GAP_MS, avoidMs);
   }
 
@@ -178,7 +185,7 @@ export class Health {
     if (outage && isProbe && outage.cause !== cause)
       this.#declare({ cause, sinceMs: outage.sinceMs, failureMs });
     if (outage || serial <= this.#lastGoodSerial) return;
-    this.doubt(record);
+    this.avoid(record);
     const failed = this.#failed;
     if (failed.size >= MAX_FAILURES_KEPT) failed.clear();
     failed.set(serial, sentAtMs);
@@ -189,11 +196,11 @@ export class Health {
       this.#declare({ cause, sinceMs: failed.get(first) as number, failureMs });
   }
 
-  /** The provider stated a wait of over ten minutes. It is believed for ten at a time. */
-  shut({ sentAtMs }: SendRecord, waitMs: number): void {
+  /** The provider stated a wait of over ten minutes. A probe goes every ten minutes, in case that was wrong. */
+  noteLongWait({ sentAtMs }: SendRecord, waitMs: number): void {
     const nowMs = this.#clock.now();
     const sinceMs = this.outage?.sinceMs ?? sentAtMs;
-    this.#troubles++;
+    this.#badAttempts++;
     this.#declare({
       cause: 'statedWait',
       sinceMs,
@@ -220,12 +227,12 @@ export class Health {
       Math.max(backoffMs, Math.min(LONG_WAIT_MS, (outage.statedUntilMs ?? 0) - nowMs)),
     );
     this.#probeAtMs = this.#clock.steadyNow() + gapMs;
-    void this.#ledger.writeNote(`outage ${this.id}`, JSON.stringify(outage), gapMs + VERDICT_KEPT_MS);
+    void this.#ledger.writeNote(`outage ${this.id}`, JSON.stringify(outage), gapMs + OUTAGE_KEPT_MS);
     this.#set({ ...outage });
   }
 
   /** Ends the outage, for the whole fleet. */
-  lift(): void {
+  endOutage(): void {
     if (!this.#outage) return;
     void this.#ledger.writeNote(`outage ${this.id}`, '', 0);
     this.#set(undefined);

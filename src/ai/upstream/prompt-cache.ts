@@ -15,7 +15,7 @@ const LEAST_CACHED_TOKENS = 1024;
 /** A shorter prompt costs a limit little, cached or not, so it is only worth following if there is a pool. */
 const LEAST_TOKENS_TO_FOLLOW = 4096;
 /** A long text is told from others by its length and so many characters at each end. */
-const SAMPLED = 256;
+const SAMPLED_LENGTH = 256;
 /** Agents move their cache marks from turn to turn, and write one text now as a string and now as a block. */
 const NOT_CONTENT = new Set(['type', 'role', 'cache_control']);
 /** A turn adds an answer and a question, or a few results of tools. */
@@ -25,13 +25,19 @@ const MAX_MESSAGES = 20_000;
 /** A longer text is nearly always an encoded file, which this many characters from all over it tell from others. */
 const MAX_HASHED_LENGTH = 500_000;
 
-/** The marks by which the turns of one conversation are known. */
+/** The hashes by which the turns of one conversation are recognised. */
 export interface Conversation {
-  /** One for the prompt up to each of its latest messages, the whole prompt first. A later turn has these among its own. */
+  /**
+   * One hash of the prompt up to each of its latest messages, the whole prompt first. A later turn has these among
+   * its own.
+   */
   readonly prefixes: readonly string[];
-  /** For its longest text, if that alone is worth caching. It outlives a reworded opening, or a different question. */
+  /**
+   * The hash of its longest text, if that alone is worth caching. It still matches if the opening is reworded, or
+   * the question differs.
+   */
   readonly longest: string | undefined;
-  /** For the prompt up to its first answer. Other processes know it by this alone. */
+  /** The hash of the prompt up to its first answer. Other processes know it by this alone. */
   readonly opening: string;
   readonly isFirstTurn: boolean;
   readonly tokens: number;
@@ -67,9 +73,9 @@ export function conversationOf(
   const sample = (value: unknown): string => {
     if (typeof value === 'string') {
       if (value.length > longest.length) longest = value;
-      return value.length <= 2 * SAMPLED
+      return value.length <= 2 * SAMPLED_LENGTH
         ? value
-        : value.slice(0, SAMPLED) + value.length + value.slice(-SAMPLED);
+        : value.slice(0, SAMPLED_LENGTH) + value.length + value.slice(-SAMPLED_LENGTH);
     }
     if (typeof value !== 'object' || value === null) return '';
     let text = '';
@@ -79,9 +85,9 @@ export function conversationOf(
   sample([system, instructions, systemInstruction]);
   const turns = listOf(messages ?? input ?? contents);
   if (turns.length > MAX_MESSAGES) return undefined;
-  // The owner stands outside the hash, so that nobody can craft a prompt that has another's mark.
+  // The owner stands outside the hash, so that nobody can craft a prompt that has another's hash.
   const ownerHash = shortHash(JSON.stringify(owner));
-  const markOf = (hash: number): string => `${ownerHash} ${hash}`;
+  const ownedHash = (hash: number): string => `${ownerHash} ${hash}`;
   let prefix = hashOf(longest);
   const prefixes = turns.map((turn) => (prefix = hashOf(`${prefix} ${sample(turn)}`)));
   const firstAnswer = turns.findIndex((turn) =>
@@ -92,15 +98,15 @@ export function conversationOf(
     prefixes: prefixes
       .slice(-MAX_MESSAGES_A_TURN - 1)
       .reverse()
-      .map(markOf),
-    longest: isWorthCaching ? markOf(hashOf(longest)) : undefined,
-    opening: markOf(prefixes[firstAnswer - 1] ?? prefix),
+      .map(ownedHash),
+    longest: isWorthCaching ? ownedHash(hashOf(longest)) : undefined,
+    opening: ownedHash(prefixes[firstAnswer - 1] ?? prefix),
     isFirstTurn: firstAnswer < 0,
     tokens,
   };
 }
 
-/** The length tells apart texts that differ only at an end which the steps pass over. */
+/** The length tells apart texts that differ only at an end which `quickHash` skips. */
 function hashOf(text: string): number {
   return quickHash(text, Math.ceil(text.length / MAX_HASHED_LENGTH)) - text.length;
 }
@@ -109,7 +115,7 @@ function hashOf(text: string): number {
 export class PromptCache {
   readonly #ledger: Ledger;
   readonly #clock: Clock;
-  readonly #byMark = new LRUCache<string, Omit<CachedPrompt, 'isShared'> & { atMs: number }>({
+  readonly #byHash = new LRUCache<string, Omit<CachedPrompt, 'isShared'> & { atMs: number }>({
     max: MAX_REMEMBERED,
   });
 
@@ -122,10 +128,10 @@ export class PromptCache {
   find({ prefixes, longest, tokens }: Conversation): CachedPrompt | undefined {
     // The same short prompt sent again is no conversation, and gains nothing by staying.
     const earlier = tokens < LEAST_CACHED_TOKENS ? prefixes.slice(1) : prefixes;
-    for (const mark of [...earlier, longest]) {
-      const known = mark === undefined ? undefined : this.#byMark.get(mark);
+    for (const hash of [...earlier, longest]) {
+      const known = hash === undefined ? undefined : this.#byHash.get(hash);
       if (!known || this.#clock.steadyNow() - known.atMs >= KEPT_MS) continue;
-      return { ...known, isShared: mark === longest || mark === prefixes[0] };
+      return { ...known, isShared: hash === longest || hash === prefixes[0] };
     }
     return undefined;
   }
@@ -145,8 +151,8 @@ export class PromptCache {
     const inCache = usage.cacheReadTokens + usage.cacheWriteTokens + usage.cacheWrite1hTokens;
     const billed = limitTokens(usage).inputTokens + usage.cacheReadTokens;
     const cached = { endpointKey, tokens, cachedTokens: inCache && Math.floor((tokens * inCache) / billed) };
-    for (const mark of [prefixes[0], longest]) {
-      if (mark !== undefined) this.#byMark.set(mark, { ...cached, atMs: this.#clock.steadyNow() });
+    for (const hash of [prefixes[0], longest]) {
+      if (hash !== undefined) this.#byHash.set(hash, { ...cached, atMs: this.#clock.steadyNow() });
     }
     if (isPooled && (tokens >= LEAST_CACHED_TOKENS || !isFirstTurn))
       void this.#ledger.writeNote(`conversation ${opening}`, JSON.stringify(cached), KEPT_MS);
@@ -156,7 +162,10 @@ export class PromptCache {
 const MOVES_AT_ONCE = 4;
 const TURNS_FOR_EACH_MOVE = 40;
 
-/** How many conversations may still leave an endpoint because its line is long. Each turn that it serves earns a part of one. */
+/**
+ * How many conversations may still leave an endpoint because its line is long. A move loses the cached prompt, so
+ * one is allowed for every 40 turns that it serves.
+ */
 export class MoveAllowance {
   #moves = MOVES_AT_ONCE;
 

@@ -14,7 +14,7 @@ export interface PoolSettings {
   readonly fallbackAfterMs: number;
 }
 
-/** One place where a call may go. */
+/** One of a pool's upstreams, and the model that it is asked for. */
 export interface Member {
   readonly upstream: Upstream;
   readonly names: ModelNames | undefined;

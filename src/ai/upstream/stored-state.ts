@@ -1,5 +1,6 @@
-// One record for each id of stored state says who made it and where. A call that refers to it can only be served by
-// that upstream, and a gateway lets only that tenant make it.
+// Stored state is what a provider keeps under an id, such as a file, a batch or a response. One record for each id says
+// which tenant made it, and at which upstream. A call that refers to the id must go to that upstream, and a gateway
+// takes such a call only from that tenant.
 import { LRUCache } from 'lru-cache';
 import type { Ledger } from '../../stores/store.js';
 import { DAY_MS } from '../../time/duration.js';
@@ -169,7 +170,7 @@ export class StateMakers {
 
   /**
    * Records the ids in a successful answer as its tenant's. An id that the call referred to, and that has no record, was
-   * made elsewhere or earlier. It is recorded as anyone's, and so is what the answer shows of such a holder's contents.
+   * made elsewhere or earlier. It is recorded as anyone's, and so are the ids that the answer lists inside it.
    */
   recorder(state: NewState, upstream: string | undefined, user: string): StateRecorder {
     const { tenant, referred, answer, isStored, isLasting } = state;
@@ -216,7 +217,10 @@ export class StateMakers {
     return maker;
   }
 
-  /** The first record stands, unless it names no tenant and the id `isCreated` just now, as a name that is used again may be. */
+  /**
+   * The first record stands, unless it names no tenant and the id `isCreated` just now, as a name that is used
+   * again may be.
+   */
   async #record(id: string, maker: Maker, keepMs: number, isCreated: boolean): Promise<void> {
     const key = noteKey(id);
     const stands = (earlier: Maker | undefined): boolean =>

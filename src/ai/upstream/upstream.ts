@@ -9,10 +9,10 @@ import { forAzure, type Target, underBase } from './target.js';
 export const UPSTREAM_TYPES = ['openai', 'azure', 'anthropic', 'gemini', 'compatible'] as const;
 export type UpstreamType = (typeof UPSTREAM_TYPES)[number];
 
-/** Gives the current key, and is asked at each sending. `wasRefused` says that the provider refused the last one. */
+/** Gives the current key, and is asked at each attempt. `wasRefused` says that the provider refused the last one. */
 export type KeySource = (context: { wasRefused: boolean }) => string | Promise<string>;
 
-/** An upstream as the gateway's file and `paced` both describe it, checked. */
+/** An upstream as the gateway's file and `paced` both describe it, after its fields have been checked. */
 export interface UpstreamSettings {
   readonly url: URL;
   readonly type?: UpstreamType | undefined;
