@@ -1,4 +1,4 @@
-import { isObject, textOf } from './json.js';
+import { isObject, listOf, textOf } from './json.js';
 import { fileTokens, imageTokens, type Media } from './media.js';
 import { addText, type TextSize } from './text-size.js';
 import type { Dialect, Estimate, Extras, JsonObject, OtherModel, Usage } from './types.js';
@@ -95,7 +95,10 @@ export class Tally {
     if (!countsForRateLimit) this.#size.utf8Bytes = utf8Bytes;
   }
 
-  /** A field that is probably no input. Some server may think otherwise, so it raises the bound. */
+  /**
+   * A field that is probably not part of the prompt. Some server may bill it all the same, so it raises only the
+   * upper bound.
+   */
   setting(key: string, value: unknown): void {
     if (typeof value === 'number' || typeof value === 'boolean') return;
     const { likelyTokens, utf8Bytes } = this.#size;
@@ -117,14 +120,17 @@ export class Tally {
     this.#tokens(inputTokens * times, rateLimitTokens * times, maxInputTokens * times);
   }
 
+  /** Notes that the request refers to a prompt or to items that the provider has stored. */
   storedItems(): void {
     this.extras.hiddenInputTokens += STORED_ITEMS_TOKENS;
   }
 
+  /** Notes the stored conversation or cache that the request continues. */
   continues(id: unknown, grows = false): void {
     this.extras.continues = { id: textOf(id)?.slice(0, 500) ?? '', grows };
   }
 
+  /** Notes a tool that the provider runs itself, such as a web search. */
   serverTool(maxUses: unknown): void {
     const uses = usesOf(maxUses);
     this.extras.toolUses += uses;
@@ -151,13 +157,15 @@ export class Tally {
     for (const key in part) {
       const value = part[key];
       const media = this.#readMedia?.(part, key);
-      if (media !== undefined) this.media(media);
+      // The field may be a list, as Ollama's `images` is, or null.
+      if (media !== undefined) for (const _ of listOf(value)) this.media(media);
       else if (typeof value === 'string' && UNREAD_KEYS.has(key)) this.#unread(value);
       else if (typeof value === 'string' || NESTING_KEYS.has(key)) this.content(value);
       else this.#field(key, value);
     }
   }
 
+  /** A field such as `role` is not read as text, so it raises only the upper bound, by its length in bytes at most. */
   #unread(text: string): void {
     this.#size.maxTokens += text.length * (/^[ -~]*$/.test(text) ? 1 : 3);
   }

@@ -298,3 +298,19 @@ describe('rewrites', () => {
     expect(post(url, rewritten(post(url, body), both)).outputCap).toBe(64);
   });
 });
+
+describe('attachments', () => {
+  it.each([
+    [null, 0],
+    [[], 0],
+    [['AAAA', 'BBBB', 'CCCC'], 3],
+  ])("counts each of the pictures %j in a message to Ollama's chat", (images, count) => {
+    const messages = [{ role: 'user', content: 'Compare these', images }];
+    expect(post('/api/chat', { model: 'm', messages }).estimate.images).toBe(count);
+  });
+
+  it('holds nothing for a file that a Gemini client writes as null', () => {
+    const parts = [{ text: 'Hello there', inlineData: null, fileData: null }];
+    expect(post(GENERATE, { contents: [{ parts }] }).extras.hiddenInputTokens).toBe(0);
+  });
+});
