@@ -23,3 +23,12 @@ export function knownOptions(owner: string, options: unknown, names: readonly st
     if (!names.includes(name)) throw invalid(`An option of ${owner}`, `one of ${names.join(', ')}`, name);
   }
 }
+
+/** Whether a value is a string that is not empty. */
+export function isText(value: unknown): value is string {
+  return typeof value === 'string' && value !== '';
+}
+
+export function isTextList(value: unknown): boolean {
+  return Array.isArray(value) && value.every(isText);
+}

@@ -1,6 +1,8 @@
-// Decides when and where a call may be sent. A gate is one set of limits, and a lease is a gate's permission for one
-// call. A call first takes the leases of its tenant and user, called its entry. Then, for each attempt, it takes those
-// of one destination. A backlog is the calls that were already waiting when an outage began.
+// Decides when and where a call may be sent. It uses these terms:
+// - A gate is one set of limits, and a lease is a gate's permission for one call.
+// - A call's entry is the leases of its tenant and user. It takes those first, and keeps them for all its attempts.
+// - A destination is one place to which the call could go. Each attempt takes the leases of one destination.
+// - A backlog is the calls that were already waiting when a provider's outage began.
 import { type Refusal, RefusalError } from '../protocol/refusal.js';
 import type { Gate } from '../schedule/gate.js';
 import type { QueuedCall } from '../schedule/gate-queue.js';
@@ -41,7 +43,9 @@ const CHECKS_BUDGET_FIRST_MS = 60_000;
 /** A call is part of a backlog only if it began to wait at least this long before the outage. */
 const BACKLOG_HEAD_START_MS = 100;
 
-/** Who was refused with a 402. It is the member where there is one, so that their colleagues' calls are not slowed. */
+/**
+ * The key under which a 402 is remembered. It includes any member, so that the tenant's other members are not slowed.
+ */
 export function payerOf({ tenant, member }: Placement): string {
   return member === undefined ? tenant : `${tenant}\n${member}`;
 }
@@ -52,7 +56,7 @@ export function checkCall(services: Services, spec: CallSpec): Promise<Refusal |
   return new Admission(new Call(services, spec, {} as Transport)).check();
 }
 
-/** Gets one call its leases: once those of its tenant and user, and for each attempt those of one destination. */
+/** Gets the leases for one call: those of its tenant and user once, and those of one destination for each attempt. */
 export class Admission {
   readonly #call: Call;
   readonly #preferences: Preferences;
@@ -60,15 +64,17 @@ export class Admission {
   #settingsVersion: number;
   /** The leases of its tenant and user, which last for all attempts. */
   #entry: Reservation | undefined;
-  /** Its latest place in line, and any budget leases that it holds while it waits there. */
+  /** Its latest place in line. */
   #queued: QueuedCall | undefined;
-  #money: Reservation | undefined;
+  /** The budgets' leases, if it has taken those first and is waiting for the rest. */
+  #budgetLeases: Reservation | undefined;
+  /** Why the destination that was last ruled out would not take the call. */
   #refusal: Refusal | undefined;
   /** Whether it has stood in line before, and so takes its old place again. */
   #isReturning = false;
   /** The gate and attempt of the last `wait` event, which is not repeated when the call only changes its line. */
   #lastWait = '';
-  /** In wall time, like an outage's start. */
+  /** When it first had to wait for capacity. It is in wall time, so that it can be compared with an outage's start. */
   #waitingSinceMs = Infinity;
   /** In steady time: when it first failed, or found every destination down. */
   #failingSinceMs = Infinity;
@@ -172,7 +178,7 @@ export class Admission {
     return this.#waitingSinceMs + BACKLOG_HEAD_START_MS <= sinceMs;
   }
 
-  /** Settles what the call has held for all its attempts, or gives it back if there were none. */
+  /** Settles the call's entry with what it spent, or cancels the entry if nothing was sent. */
   release(): void {
     const { spent, feedback, services, transport } = this.#call;
     const writes = feedback ? this.#entry?.settle(spent, feedback) : this.#entry?.cancel();
@@ -185,7 +191,7 @@ export class Admission {
   abandon(): void {
     if (this.#queued) this.#call.services.scheduler.end(this.#queued);
     this.#queued?.reservation?.cancel();
-    this.#money?.cancel();
+    this.#budgetLeases?.cancel();
   }
 
   /** Asks the store what must be known before the call joins a line. For most calls that is nothing. */
@@ -203,7 +209,8 @@ export class Admission {
         services.prompts.findInFleet(conversation).then((cached) => (this.#preferences.cached = cached)),
       );
     }
-    // In line, the calls of a tenant with no money left would take turn after turn only to be refused.
+    // After a recent 402 the budgets are checked first. Otherwise each call of a tenant with no money left would use
+    // up a turn in line, only to be refused.
     const refusedAtMs = services.overBudgetAtMs.get(payerOf(placement)) ?? -Infinity;
     const checkBudget = (): Promise<void> => {
       this.#resolveOptions();
@@ -214,7 +221,7 @@ export class Admission {
     return steps.length > 0 ? Promise.all(steps) : undefined;
   }
 
-  /** A budget's hold covers the stored conversation that the call continues. */
+  /** Looks up the size of the stored conversation that the call continues, since a budget's hold must cover it. */
   #fetchStoredSize(): Promise<unknown> | undefined {
     const call = this.#call;
     const { request } = call.payload;
@@ -249,6 +256,10 @@ export class Admission {
     return this.#entry ? [] : this.#call.placement.ownScopes.map(({ rates }) => rates);
   }
 
+  /**
+   * After a refusal, makes the hold small enough to fit the budget if it can, and otherwise gives up on this
+   * destination.
+   */
   #fitOrRuleOut(option: Option, refusal: Refusal): void {
     const fit = fitTo(option, refusal);
     if (fit) option.history.fit = fit;
@@ -312,8 +323,8 @@ export class Admission {
   }
 
   /**
-   * A call that needs much of a budget can lose it to smaller ones each time that it waits for another gate. Once that has
-   * happened it takes the money first, and keeps it meanwhile.
+   * Takes the budgets' leases first, and keeps them while it waits for the other gates. It is for a call that needs
+   * much of a budget, and has lost that money to smaller calls while it waited for another gate.
    */
   async #waitHoldingMoney(
     option: Option,
@@ -328,7 +339,7 @@ export class Admission {
     ];
     const money = await this.#wait(part(true), deadlineMs, recheckAtMs);
     if (money.kind !== 'granted') return money;
-    this.#money = money.reservation;
+    this.#budgetLeases = money.reservation;
     const rest = await this.#wait(part(false), deadlineMs, recheckAtMs);
     if (rest.kind === 'granted') rest.reservation.leases.push(...money.reservation.leases.splice(0));
     else money.reservation.cancel();
@@ -373,7 +384,8 @@ export class Admission {
     this.#lastWait = wait;
     if (call.attempts === 0 && reason.limitedBy !== 'outage')
       this.#waitingSinceMs = Math.min(this.#waitingSinceMs, call.services.clock.now());
-    // Money is held only at the front of the line, so a call further back is checked against what is spent.
+    // A call takes its hold only at the front of the line. So that it does not wait all that time for a 402, it is
+    // checked now against what has been spent.
     void this.#stopIfOverBudget();
   }
 

@@ -26,11 +26,11 @@ import type { Receiver } from './types.js';
 /**
  * - `awaitingKey`: the upstream's key is being read.
  * - `sent`: no headers have come yet.
- * - `holding`: the answer is kept from the caller, since it may still prove to be an error that can be retried.
+ * - `buffering`: the answer is kept from the caller, since it may still prove to be an error that can be retried.
  * - `relaying`: the caller gets the answer as it comes.
  * - `awaitingUsage`: the caller has left after the last output, and the answer is read only for its usage.
  */
-type Stage = 'awaitingKey' | 'sent' | 'holding' | 'relaying' | 'awaitingUsage' | 'over';
+type Stage = 'awaitingKey' | 'sent' | 'buffering' | 'relaying' | 'awaitingUsage' | 'over';
 
 /** An attempt that failed before anything was relayed: with the provider's error, or with none. */
 export type Failure = FailureFacts & { readonly kind: 'failed' } & (
@@ -52,34 +52,39 @@ export interface AttemptResult {
   readonly feedback: Feedback | undefined;
   /** The id under which the provider keeps the answer, and how that stood when we last heard. */
   readonly stored: { readonly id: string; readonly status: 'running' | 'ended' | 'failed' } | undefined;
-  /** Set if it began a background answer. It resolves when every process can find that. */
+  /** Set if the attempt began a background answer. It resolves when every process can look that answer up. */
   readonly kept: Promise<void> | undefined;
 }
 
-/** Hears the id of a background answer as the caller is given it. */
-type Keep = (call: Call, grant: Grant, id: string) => Promise<void>;
+/** Hands the call's hold over to a background answer. It is called just before the caller is given the answer's id. */
+type KeepHold = (call: Call, grant: Grant, id: string) => Promise<void>;
 
 const DEFAULT_TIMEOUT_MS = 600_000;
 const KEY_TIMEOUT_MS = 10_000;
-const LONG_SILENCE_MS = 5000;
+/** If a caller gives up after this long with no headers, a pool prefers its other upstreams for a while. */
+const SUSPECT_SILENCE_MS = 5000;
 /** An error larger than this is no API's, and is relayed without being read. */
 const LARGEST_ERROR_BYTES = 1024 * 1024;
-/** Events before a stream's content are held back this long, in case an error follows. Callers need its keep-alives. */
+/**
+ * The events before a stream's content are buffered for at most this long, in case an error follows. The time is
+ * short because callers need the stream's keep-alive events.
+ */
 const LONGEST_OPENING_MS = 2000;
 /** After a caller has left at the end of the output, the usage is waited for this long. */
 const LONGEST_USAGE_WAIT_MS = 5000;
 const WENT_WELL = { kind: 'ok', waitMs: undefined, readings: [] } as const;
 
 /**
- * One sending. It holds the answer back until it is known not to be an error, and reads usage as the rest goes by.
- * The endpoint hears each response at once, so that no other call slips out between a 429 and its pause.
+ * One attempt of a call. It buffers the answer until that is known not to be an error, and then relays it and reads
+ * its usage. The endpoint is told of each response at once, so that no other call is sent between a 429 and the pause
+ * that it causes.
  */
 export class Attempt implements Receiver {
   readonly #call: Call;
   readonly #grant: Grant;
   readonly #option: Option;
   readonly #clock: Clock;
-  readonly #keep: Keep;
+  readonly #keepHold: KeepHold;
   readonly #timeoutMs: number;
   #resolve!: (result: AttemptResult) => void;
   #result: AttemptResult | undefined;
@@ -90,22 +95,22 @@ export class Attempt implements Receiver {
   #openingTimer: Timer | undefined;
   #isKeyRenewable = false;
   #sentAtMs = 0;
-  /** From sending until the headers came. */
+  /** From the attempt's start until the headers came. */
   #latencyMs: number | undefined;
   #answer: Answer | undefined;
-  #heldBytes = 0;
+  #bufferedBytes = 0;
   #receivedBytes = 0;
   #tap: BodyTap | undefined;
   #state: StateRecorder | undefined;
   #kept: Promise<void> | undefined;
   #lastDataAtMs = 0;
 
-  constructor(call: Call, grant: Grant, keep: Keep) {
+  constructor(call: Call, grant: Grant, keepHold: KeepHold) {
     this.#call = call;
     this.#grant = grant;
     this.#option = grant.option;
     this.#clock = call.services.clock;
-    this.#keep = keep;
+    this.#keepHold = keepHold;
     this.#timeoutMs = call.placement.policy.timeoutMs ?? DEFAULT_TIMEOUT_MS;
   }
 
@@ -116,7 +121,10 @@ export class Attempt implements Receiver {
     });
   }
 
-  /** Ends it as it stands, when the runtime has dropped its connection and nothing will hear `run` resolve. */
+  /**
+   * Ends the attempt at once. It is for a runtime that has dropped the connection, so that nothing awaits `run` any
+   * more.
+   */
   abandon(stop: Stop): AttemptResult {
     if (this.#stage !== 'over') this.#end(stop, this.#record ? this.#spend('dropped') : NOTHING_SPENT, 'ok');
     return this.#result as AttemptResult;
@@ -124,7 +132,8 @@ export class Attempt implements Receiver {
 
   #start(): void {
     const { member } = this.#option.destination;
-    // The call counts as open while it waits for its key, or a member with a slow key would look idle and draw every call.
+    // The call counts as in flight while it waits for its key. Otherwise an upstream whose key is slow to read would
+    // look idle, and a pool would send it every call.
     this.#option.endpoint.noteSent();
     this.#call.onStop(() => this.#stop());
     const key = member?.upstream.settings.key;
@@ -136,7 +145,7 @@ export class Attempt implements Receiver {
       const slow = `it took over ${formatDuration(KEY_TIMEOUT_MS)}`;
       this.#timer = this.#clock.setTimer(() => this.#failWithoutKey(slow), KEY_TIMEOUT_MS);
       const wasRefused = member.keyHealth?.cause === 'badKey';
-      // In a pool, another member takes the call instead.
+      // In a pool, another upstream takes the call instead.
       this.#isKeyRenewable = !wasRefused && member.pool === undefined;
       member.upstream.readKey(wasRefused).then(
         (current) => this.#send(current),
@@ -175,7 +184,7 @@ export class Attempt implements Receiver {
     if (this.#stage !== 'sent') return;
     const { request, destination } = this.#option;
     const { endpoints, scheduler } = this.#call.services;
-    this.#stage = 'holding';
+    this.#stage = 'buffering';
     this.#latencyMs = this.#clock.steadyNow() - this.#sentAtMs;
     if (status < 300 && (request.metering === 'metered' || this.#call.isOwnPoll)) {
       this.#tap = tapBody(request, headers, { hideUsage: this.#changes.streamUsage });
@@ -213,11 +222,11 @@ export class Attempt implements Receiver {
     this.#receivedBytes += chunk.length;
     this.#call.transport.mayEnd?.(this.#isNearEnd);
     this.#pass(passed);
-    if (this.#stage !== 'holding') return;
+    if (this.#stage !== 'buffering') return;
     if (this.#tap?.opening === 'error') {
       this.#failWithAnswer();
       this.#call.transport.cancel();
-    } else if (this.#tap?.opening === 'content' || this.#heldBytes > LARGEST_ERROR_BYTES) {
+    } else if (this.#tap?.opening === 'content' || this.#bufferedBytes > LARGEST_ERROR_BYTES) {
       this.#relay();
     } else if (this.#tap && this.#option.request.stream) {
       this.#openingTimer ??= this.#clock.setTimer(() => this.#relay(), LONGEST_OPENING_MS);
@@ -227,11 +236,11 @@ export class Attempt implements Receiver {
   onEnd(): void {
     if (this.#stage === 'over') return;
     if (this.#tap) this.#pass(this.#tap.end());
-    if (this.#stage === 'holding' && (!this.#tap || this.#tap.opening === 'error')) {
+    if (this.#stage === 'buffering' && (!this.#tap || this.#tap.opening === 'error')) {
       this.#failWithAnswer();
       return;
     }
-    if (this.#stage === 'holding') this.#relay();
+    if (this.#stage === 'buffering') this.#relay();
     if (this.#stage === 'relaying') this.#call.transport.end();
     if (this.#stage === 'relaying' || this.#stage === 'awaitingUsage') this.#endAsAnswered();
   }
@@ -293,8 +302,8 @@ export class Attempt implements Receiver {
 
   #hangUp(): void {
     const wasSent = this.#stage !== 'awaitingKey';
-    // Callers may give up on a member that hangs long before its timeout would show it.
-    if (this.#stage === 'sent' && this.#clock.steadyNow() - this.#sentAtMs >= LONG_SILENCE_MS)
+    // Callers may give up on an upstream that hangs long before its timeout would show it.
+    if (this.#stage === 'sent' && this.#clock.steadyNow() - this.#sentAtMs >= SUSPECT_SILENCE_MS)
       this.#option.health.avoid(this.#record as SendRecord);
     const stop = this.#call.stopped as Stop;
     // Some SDKs cancel every stream at its last event.
@@ -329,7 +338,7 @@ export class Attempt implements Receiver {
       this.#call.transport.write(bytes);
     } else {
       this.#answer?.chunks.push(bytes);
-      this.#heldBytes += bytes.length;
+      this.#bufferedBytes += bytes.length;
     }
   }
 
@@ -341,7 +350,7 @@ export class Attempt implements Receiver {
     this.#lastDataAtMs = this.#clock.steadyNow();
     endpoint.isThrottling = false;
     if (answer.status < 300) {
-      // Only an answer proves it: an error may name the field although the fault lies elsewhere.
+      // Only a success proves that our change was the cause, since an error may name a field that is not at fault.
       if (history.rollback?.isGeneral) endpoint.tolerance = history.rollback.tolerance;
       if (destination.member) destination.member.calls++;
       noteKey(this.#call, this.#option, undefined);
@@ -353,7 +362,7 @@ export class Attempt implements Receiver {
 
   #keepIfBackground(): void {
     const id = this.#option.request.extras.background ? this.#tap?.id : undefined;
-    if (id !== undefined) this.#kept ??= this.#keep(this.#call, this.#grant, id);
+    if (id !== undefined) this.#kept ??= this.#keepHold(this.#call, this.#grant, id);
   }
 
   #failWithoutKey(detail: string | undefined): void {
@@ -387,7 +396,7 @@ export class Attempt implements Receiver {
       ? classifyEmbedded(tap.error, nowMs, sent)
       : classify({ status, headers, body: decode(join(chunks)) }, nowMs, sent);
     const pausesAll = this.#grant.reservation.sending?.hear(tap ? [] : this.#limitsIn(headers), outcome);
-    const pausedMs = this.#tellEndpoint(outcome, pausesAll ?? false);
+    const pausedMs = this.#reportToEndpoint(outcome, pausesAll ?? false);
     const keyCause = keyCauseOf(outcome, this.#option.destination.member?.pool !== undefined);
     if (keyCause) noteKey(this.#call, this.#option, keyCause);
     // The body may have been cut short, by us or on its way.
@@ -408,8 +417,11 @@ export class Attempt implements Receiver {
     );
   }
 
-  /** Returns for how long the error pauses the endpoint's other calls. */
-  #tellEndpoint({ kind, status, waitMs = 0 }: Outcome, pausesAll: boolean): number {
+  /**
+   * Updates the endpoint's counts and health after an error. Returns the length of the pause that this call will wait
+   * out in line, or 0 if it must back off by itself.
+   */
+  #reportToEndpoint({ kind, status, waitMs = 0 }: Outcome, pausesAll: boolean): number {
     const { endpoint } = this.#option;
     const { retry, maxWaitMs, allowsInOutage } = this.#call.placement.policy;
     const record = this.#record as SendRecord;
@@ -428,7 +440,8 @@ export class Attempt implements Receiver {
     const unstatedMs = backoffMs(retry, 1);
     const pausedMs = waitMs || (unstatedMs < Math.min(maxWaitMs, LONG_WAIT_MS) ? unstatedMs : 0);
     endpoint.learner.pause(pausedMs);
-    // A pause is lost while the store is down, so a call that may pass then keeps its own time.
+    // Pauses are kept in the store. A call that may be sent while the store is down could miss one, so it backs off
+    // by itself.
     return allowsInOutage ? 0 : pausedMs;
   }
 

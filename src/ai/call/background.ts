@@ -1,6 +1,8 @@
-// A background answer is billed after its call has ended, and only a poll shows for how much. The process that made it
-// keeps its hold, which becomes a charge of the estimate even if that process dies. So another process that sees the
-// usage first charges only what exceeds the estimate. It notes the cost, and the holder then charges the rest.
+// A background answer is one that the model goes on writing after its call has ended. Only a later request that reads
+// it, called a poll, shows what it cost.
+// The process that made the call keeps the hold, which turns into a charge of the estimated cost even if that process
+// dies. So when another process sees the usage first, it charges only what exceeds the estimate, and writes the cost
+// to the store. The process with the hold reads that, and charges the rest.
 import type { Awaitable, Ledger, Note } from '../../stores/store.js';
 import type { Clock, Timer } from '../../time/clock.js';
 import { DAY_MS, HOUR_MS } from '../../time/duration.js';
@@ -8,9 +10,9 @@ import { NOTHING_SPENT, type Spend } from '../cost/estimate.js';
 import { shortHash } from '../upstream/account.js';
 
 interface EstimateNote {
-  /** The most that the hold turns into. */
+  /** The estimated cost, which is the most that the process with the hold will charge. */
   readonly likelyUsd?: number;
-  /** Whether reports have counted that, because nobody polled. */
+  /** Whether reports have already counted the estimate, because nobody polled in time. */
   readonly isReported?: boolean;
 }
 
@@ -20,7 +22,7 @@ export interface BackgroundHold {
   readonly likely: Spend;
   /** Replaces the hold by this charge, and returns the store's writes. */
   settle(spend: Spend): Awaitable<void>[];
-  /** Hears that `likely` has been charged, which no call's record shows. */
+  /** Called when `likely` has been charged, so that it can be reported. No call's record includes it. */
   onEstimated(): void;
 }
 
@@ -74,9 +76,11 @@ export class BackgroundAnswers {
    * `charge` takes from the budgets what another process's hold does not cover.
    */
   async noteBilled(id: string, spend: Spend, charge: (spend: Spend) => void): Promise<Spend> {
-    // While the store is down it is charged all the same: twice is better than never.
+    // If the store is down, we cannot tell whether it was charged before. Charging it twice is better than never.
     const cost = String(spend.usd);
-    const earlier = await orNothing(() => this.#ledger.claimNote(noteKey('charged', id), cost, KEPT_MS));
+    const earlier = await unlessStoreFails(() =>
+      this.#ledger.claimNote(noteKey('charged', id), cost, KEPT_MS),
+    );
     const held = this.#take(id);
     if (earlier) {
       if (held) settleRest(held, earlier);
@@ -87,7 +91,7 @@ export class BackgroundAnswers {
       await Promise.all(held.settle(spend));
       return spend;
     }
-    const estimate = await orNothing(() => this.#read('estimate', id));
+    const estimate = await unlessStoreFails(() => this.#read('estimate', id));
     const { likelyUsd = 0, isReported }: EstimateNote = JSON.parse(estimate?.text ?? '{}');
     const excess = { ...spend, usd: Math.max(0, spend.usd - likelyUsd) };
     charge(excess);
@@ -105,7 +109,9 @@ export class BackgroundAnswers {
 
   #checkLater(id: string, held: Held): void {
     const check = async (): Promise<void> => {
-      const notes = await orNothing(() => Promise.all([this.#read('charged', id), this.#read('polled', id)]));
+      const notes = await unlessStoreFails(() =>
+        Promise.all([this.#read('charged', id), this.#read('polled', id)]),
+      );
       if (this.#held.get(id) !== held) return;
       if (notes?.[0]) settleRest(this.#take(id) as Held, notes[0]);
       else if (notes && !notes[1]) this.#chargeEstimate(id);
@@ -138,12 +144,15 @@ export class BackgroundAnswers {
   }
 }
 
-/** Settles the hold of an answer that another process has charged, apart from the estimate's worth. */
+/** Another process has charged what the cost exceeds the estimate by. This charges the rest of the cost. */
 function settleRest(hold: BackgroundHold, charged: Note): void {
   hold.settle({ ...NOTHING_SPENT, usd: Math.min(hold.likely.usd, Number(charged.text)) });
 }
 
-/** `estimate` says what its hold turns into, `polled` lasts an hour from its latest poll, and `charged` gives its cost. */
+/**
+ * The notes in the store about one answer. `estimate` is an `EstimateNote`, `polled` expires an hour after the latest
+ * poll, and `charged` is the cost in dollars once that is known.
+ */
 type NoteKind = 'estimate' | 'polled' | 'charged';
 
 function noteKey(kind: NoteKind, id: string): string {
@@ -151,7 +160,7 @@ function noteKey(kind: NoteKind, id: string): string {
 }
 
 /** `undefined` while the store is down. */
-async function orNothing<Value>(step: () => Value | Promise<Value>): Promise<Value | undefined> {
+async function unlessStoreFails<Value>(step: () => Value | Promise<Value>): Promise<Value | undefined> {
   try {
     return await step();
   } catch {

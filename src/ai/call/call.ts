@@ -22,7 +22,7 @@ import type {
   WaitRecord,
 } from './types.js';
 
-/** A provider's answer, or as much of it as has been held back. */
+/** A provider's answer, or as much of it as has been buffered. */
 export interface Answer {
   readonly status: number;
   readonly headers: HeaderRecord;
@@ -51,11 +51,11 @@ export function providerRequestIdOf(headers: HeaderRecord): string | undefined {
   return name && header(headers, name);
 }
 
-/** What one call asks for, and what it has run up so far over all its attempts. */
+/** What one call asks for, and what it has used so far over all its attempts. */
 export class Call implements Linked {
   readonly services: Services;
   readonly transport: Transport;
-  /** Arrival. A retry keeps it, and so keeps its place. */
+  /** Its number in order of arrival. A retry keeps the number, and so keeps its place in line. */
   readonly order = arrivals++;
   readonly payload: Payload;
   readonly conversation: Conversation | undefined;
@@ -110,7 +110,10 @@ export class Call implements Linked {
     this.#steadyStartMs = services.clock.steadyNow();
   }
 
-  /** A steady time as one since the epoch. The call's times keep their order even if the system's clock is set. */
+  /**
+   * Converts a steady time to one since the epoch. The call's times keep their order even if the system's clock is
+   * set.
+   */
   epochMs(steadyMs = this.services.clock.steadyNow()): number {
     return this.#startedAtMs + (steadyMs - this.#steadyStartMs);
   }
@@ -128,8 +131,9 @@ export class Call implements Linked {
   }
 
   /**
-   * Each step says how to end what it waits for. This is no public field, since V8 takes a function that is written
-   * straight into a property to be long-lived, and would keep all of every call until a full garbage collection.
+   * Sets the function with which `stop` interrupts whatever the call is now waiting for. This is a method and not a
+   * public field, because V8 treats a function that is assigned straight to a property as long-lived. That would keep
+   * every call in memory until a full garbage collection.
    */
   onStop(interrupt: () => void): void {
     this.#interrupt = interrupt;

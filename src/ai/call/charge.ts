@@ -3,7 +3,7 @@ import { type Evidence, NO_EVIDENCE } from '../cost/likely.js';
 import type { AiRequest, BodyTap } from '../protocol/types.js';
 import type { Option } from './option.js';
 
-/** How an attempt that was sent has ended. Times are from its sending. */
+/** How an attempt that was sent has ended. The times are counted from its start. */
 export interface Ending {
   readonly ending: Evidence['ending'];
   /** `undefined` if no headers came. */
@@ -18,7 +18,10 @@ export interface Ending {
 const SLOW_PROXY_ERROR_MS = 5000;
 const PROXY_ERRORS = [502, 504, 520];
 
-/** What an attempt cost. Where it reports its usage, the endpoint learns from that for those that do not. */
+/**
+ * What an attempt cost. A reported usage also goes into the endpoint's history, to estimate attempts that report
+ * none.
+ */
 export function chargeFor({ estimate, request, endpoint }: Option, end: Ending): Spend {
   const { ending, status, tap, latencyMs, lastDataMs, elapsedMs } = end;
   const usage = tap?.usage;
@@ -34,8 +37,9 @@ export function chargeFor({ estimate, request, endpoint }: Option, end: Ending):
     return estimate.billed(usage);
   }
   if (status !== undefined && status >= 300) {
-    const isLate = status === 524 || (PROXY_ERRORS.includes(status) && latencyMs >= SLOW_PROXY_ERROR_MS);
-    return isLate ? estimate.estimated({ ...NO_EVIDENCE, elapsedMs }) : NOTHING_SPENT;
+    const hasReachedModel =
+      status === 524 || (PROXY_ERRORS.includes(status) && latencyMs >= SLOW_PROXY_ERROR_MS);
+    return hasReachedModel ? estimate.estimated({ ...NO_EVIDENCE, elapsedMs }) : NOTHING_SPENT;
   }
   // An answer that had begun and then fell silent was not being written meanwhile.
   const hasBegun = !request.stream || tap?.output.any === true;

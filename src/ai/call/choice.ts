@@ -21,19 +21,27 @@ export interface Choice {
 export interface Preferences {
   /** Where its conversation is cached. It is dropped once the call has been sent, or cannot wait for that. */
   cached: CachedPrompt | undefined;
-  /** How much longer it would wait there. It is set once that wait has proved to cost more than a cold start. */
+  /**
+   * How much longer it would wait for the upstream with its cache. It is set once that wait has proved longer than a
+   * cold start is worth.
+   */
   cacheWaitMs: number | undefined;
   /** In steady time: when the call came to the pool, and from when it may go to a fallback. */
   sinceMs: number;
   fallbackAtMs: number;
 }
 
-/** The wait that a cold start is taken to be worth. It is slower to answer, and its prompt costs up to ten times as much. */
+/**
+ * A cold start is a call to an upstream that has not cached its prompt. It is slower to answer, and its prompt costs
+ * up to ten times as much. To avoid one, a call waits for this long, plus a time for each cached token, up to a
+ * limit.
+ */
 const COLD_START_MS = 1000;
 const COLD_MS_PER_TOKEN = 1;
 const LONGEST_COLD_START_MS = 15_000;
-/** A conversation may always leave a line that is longer than this. */
+/** A conversation may always leave its cache if the wait there is longer than this. */
 const LONGEST_STAY_MS = 30_000;
+/** If a probe has been due for this long and none was sent, we no longer know that the endpoint is down. */
 const PROBE_OVERDUE_MS = 2000;
 /** How long a backlog waits for an endpoint that is down. */
 export const LONGEST_BACKLOG_WAIT_MS = LONG_WAIT_MS;
@@ -70,7 +78,7 @@ export function choose(
   const recheckAtMs = Math.min(isInDoubt ? nowMs + PROBE_OVERDUE_MS : Infinity, ...backoffs);
   const atCache = ready.length > 1 ? stayAtCache(ready, preferences, scheduler, nowMs) : undefined;
   if (atCache) return atCache;
-  // With no other member to wait for, calls are sent with a bad key all the same, and get the provider's own answer.
+  // With no other upstream to wait for, calls are sent with a bad key all the same, and get the provider's own answer.
   const options = open.some((each) => hasKey(each) && each.health.outage?.cause !== 'statedWait')
     ? ready.map(withKeyGate)
     : ready;
@@ -78,7 +86,10 @@ export function choose(
   return { options, recheckAtMs, outage, narrowed };
 }
 
-/** A wait that the provider stated is left out: its length is known, so a call need not give up on it. */
+/**
+ * The outage that began last. A wait that the provider stated does not count, since its end is known and a call need
+ * not give up.
+ */
 function latestOutage(options: readonly Option[]): Outage | undefined {
   const outages = options.flatMap(({ health: { outage, probeInMs } }) =>
     outage && outage.cause !== 'statedWait' && probeInMs > -PROBE_OVERDUE_MS ? outage : [],
@@ -86,6 +97,7 @@ function latestOutage(options: readonly Option[]): Outage | undefined {
   return outages.sort((a, b) => b.sinceMs - a.sinceMs)[0];
 }
 
+/** An upstream whose key has failed gets a gate that lets only probes through. It is preferred when a probe is due. */
 function withKeyGate(option: Option): Option {
   const health = option.destination.member?.keyHealth;
   if (!health?.cause) return option;
@@ -94,9 +106,9 @@ function withKeyGate(option: Option): Option {
 }
 
 /**
- * A conversation stays where it is cached, unless another member would take it sooner by more than a cold start.
- * Where only the length of the line is against it, few may move at a time: each one that does shortens that line, and
- * conversations that all left it at once would only make the same line elsewhere, with cold caches.
+ * A conversation stays where it is cached, unless another upstream would take it sooner by more than a cold start. If
+ * the only reason to move is a long line, only a few conversations may move at a time. Each one that moves shortens
+ * the line, and if all moved at once they would form the same line elsewhere, with cold caches.
  */
 function stayAtCache(
   ready: readonly Option[],

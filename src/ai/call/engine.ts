@@ -18,7 +18,7 @@ export interface EngineOptions {
   clock?: Clock | undefined;
 }
 
-/** One name for every door, so that gateways and fetches on one store share what they know of providers. */
+/** Gateways and fetches use the same name, so that on one store they share what they know of providers. */
 const LEDGER_NAME = 'tokenweir-ai';
 
 const SHUTTING_DOWN: Refusal = {
@@ -62,15 +62,16 @@ export class Engine extends Services {
     definition.limits = limits;
   }
 
-  /** Has every call that is not being sent look again at whose it is and where it may go. */
+  /** After a change of settings, makes every waiting call work out again whose it is and where it may go. */
   placeAgain(): void {
     this.settingsVersion++;
     this.scheduler.interrupt(() => true);
   }
 
   /**
-   * Looks up who made what a call refers to. Nothing is to be awaited if it refers to nothing. While the store is down
-   * it rejects with a `RefusalError`, unless the call `mayGuess` that nobody did.
+   * Looks up who made the stored state, such as files, that a call refers to. Returns `undefined`, and no promise, if
+   * it refers to none. While the store is down it rejects with a `RefusalError`, or with `mayGuess` reports that no
+   * maker is known.
    */
   storedStateOf(references: ReferredIds, mayGuess: boolean): Promise<StoredState> | undefined {
     if (references.size === 0) return undefined;

@@ -6,7 +6,7 @@ import type { HealthChange } from './types.js';
 
 /** Google answers a bad key with a 400. */
 const BAD_KEY_IN_A_400 = /^API key (?:not valid|expired)/i;
-/** Other 403s may be about one call alone, such as a firewall's, and must not take a member away from everyone. */
+/** Other 403s may be about one call alone, such as a firewall's, and must not take an upstream away from everyone. */
 const BAD_KEY_IN_A_403 =
   /api.?key|security token|bearer token|credential|authenticat|not authorized|signature/i;
 const NO_MODEL =
@@ -23,7 +23,10 @@ export const CAUSE_WORDS: Readonly<Record<NonNullable<HealthChange['cause']>, st
   keyUnavailable: 'its key could not be read',
 };
 
-/** Whether an error is about the account, and not about the call. Outside a pool, an unknown model is the caller's. */
+/**
+ * The cause, if an error is about the account and not about the call. Outside a pool, an unknown model is the
+ * caller's mistake.
+ */
 export function keyCauseOf({ kind, status, message }: Outcome, isPooled: boolean): KeyCause | undefined {
   if (kind === 'billing') return 'noBalance';
   if (isPooled && (status === 403 || status === 404) && NO_MODEL.test(message)) return 'noModel';
@@ -31,26 +34,34 @@ export function keyCauseOf({ kind, status, message }: Outcome, isPooled: boolean
   return status === 401 || (status === 400 && BAD_KEY_IN_A_400.test(message)) ? 'badKey' : undefined;
 }
 
-/** Takes a member out, or back in, and has the calls that wait for it choose again. `detail` must be safe to log. */
+/**
+ * Marks an upstream's key as failed, or with no `cause` as working, and makes a pool's waiting calls choose again.
+ * `detail` must be safe to log.
+ */
 export function noteKey(call: Call, option: Option, cause: KeyCause | undefined, detail?: string): void {
   const { member } = option.destination;
   if (!member?.keyHealth?.set(cause)) return;
   if (member.pool !== undefined)
     call.services.scheduler.interrupt(({ endpoint }) => endpoint === option.endpoint);
-  tell(call, option, cause, detail);
+  reportChange(call, option, cause, detail);
 }
 
-/** Tells of an endpoint's outage, or its end, once. */
+/** Reports the start or the end of an endpoint's outage, once each. */
 export function noteOutage(call: Call, option: Option): void {
   const { health } = option;
   const cause = health.outage?.cause;
-  // An outage also ends by growing old, so an endpoint is only said to be back once it has answered.
+  // An outage also expires with time, so an endpoint is only said to be back once it has answered.
   if (cause === health.reportedCause || (!cause && health.isFailing)) return;
   health.reportedCause = cause;
-  tell(call, option, cause);
+  reportChange(call, option, cause);
 }
 
-function tell(call: Call, { destination }: Option, cause: HealthChange['cause'], detail?: string): void {
+function reportChange(
+  call: Call,
+  { destination }: Option,
+  cause: HealthChange['cause'],
+  detail?: string,
+): void {
   const upstream = destination.member?.upstream.name ?? destination.account.origin;
   const model = destination.names?.deployment;
   const subject = `the upstream ${upstream}${model === undefined ? '' : ` (${JSON.stringify(model)})`}`;

@@ -8,9 +8,12 @@ import type { Receiver } from './types.js';
 export const SHORTEST_SOUGHT_KEY = 8;
 /** A shorter key, such as `ollama`, could be in an answer by chance. */
 const SHORTEST_UNIQUE_KEY = 16;
-/** Blanking these out would spoil an error's own type, or its message about them. */
+/**
+ * Headers whose values are not secret. Blanking those would spoil an error that names them, such as an unknown API
+ * version.
+ */
 const NO_SECRET = /^(?:accept|content-type|user-agent)$|-(?:version|beta)$/i;
-/** The quotes of JSON inside a string are escaped, so nothing that a model wrote can match. */
+/** Text that shows an error. Nothing that a model wrote can match, since quotes inside a JSON string are escaped. */
 const ERROR_SIGN = /"error"\s*:\s*[{"]|:\s*"(?:error|(?:response\.)?failed)"|\nevent: ?error|^\n\s*</;
 const LONGEST_ERROR_SIGN = 32;
 const ASTERISK = 0x2a;
@@ -21,7 +24,7 @@ interface Secrets {
   readonly inErrors: readonly ByteSearch[];
 }
 
-/** Those of each upstream, by its `headers`, for as long as its key stays the same. */
+/** Each upstream's secrets, cached under its `headers` map for as long as its key stays the same. */
 const latestSecrets = new WeakMap<object, Secrets>();
 
 /**
@@ -67,8 +70,10 @@ class Mask implements Receiver {
   #secrets: readonly ByteSearch[];
   #mayShowError = false;
   #lastText = '\n';
-  /** The last bytes, while they could be the start of a secret. A whole event never ends so. */
-  #held = NO_BYTES;
+  /**
+   * The last bytes, while they could be the start of a secret. The end of an event never is, so no event is delayed.
+   */
+  #buffered = NO_BYTES;
 
   constructor({ everywhere, inErrors }: Secrets, receiver: Receiver) {
     this.#secrets = everywhere;
@@ -86,8 +91,8 @@ class Mask implements Receiver {
 
   onData(chunk: Uint8Array): void {
     if (this.#mayShowError) this.#lookForError(chunk);
-    let bytes = this.#held.length === 0 ? chunk : join([this.#held, chunk]);
-    let heldFrom = bytes.length;
+    let bytes = this.#buffered.length === 0 ? chunk : join([this.#buffered, chunk]);
+    let bufferFrom = bytes.length;
     for (const secret of this.#secrets) {
       const { length } = secret.text;
       let at = secret.startIn(bytes, 0);
@@ -95,11 +100,11 @@ class Mask implements Receiver {
         if (bytes === chunk) bytes = new Uint8Array(chunk);
         bytes.fill(ASTERISK, at, at + length);
       }
-      heldFrom = Math.min(heldFrom, at);
+      bufferFrom = Math.min(bufferFrom, at);
     }
-    const isWhole = heldFrom === bytes.length;
-    this.#held = isWhole ? NO_BYTES : bytes.subarray(heldFrom);
-    if (heldFrom > 0) this.#receiver.onData(isWhole ? bytes : bytes.subarray(0, heldFrom));
+    const isWhole = bufferFrom === bytes.length;
+    this.#buffered = isWhole ? NO_BYTES : bytes.subarray(bufferFrom);
+    if (bufferFrom > 0) this.#receiver.onData(isWhole ? bytes : bytes.subarray(0, bufferFrom));
   }
 
   #lookForError(chunk: Uint8Array): void {
@@ -112,7 +117,7 @@ class Mask implements Receiver {
   }
 
   onEnd(): void {
-    if (this.#held.length > 0) this.#receiver.onData(this.#held);
+    if (this.#buffered.length > 0) this.#receiver.onData(this.#buffered);
     this.#receiver.onEnd();
   }
 

@@ -31,12 +31,12 @@ export interface Option extends Candidate {
   readonly tolerance: Tolerance;
 }
 
-/** What one call has met with at one destination. */
+/** What has happened to one call at one destination. */
 export interface DestinationHistory {
   retries: number;
   /** In steady time: when its backoff ends. */
   notBeforeMs: number;
-  /** Whether its last attempt there met the provider's own failure, or was its last. */
+  /** Whether its latest attempt there failed by the provider's fault, or left it no more retries there. */
   hasFailed: boolean;
   isRuledOut: boolean;
   /** How its hold was made to fit a budget. */
@@ -45,10 +45,13 @@ export interface DestinationHistory {
   rollback?: Rollback | undefined;
 }
 
-/** A fallback is preferred only to a member that cannot take the call. */
+/** A fallback is preferred only to an upstream that cannot take the call. */
 const FALLBACK_PREFERENCE = 1e-9;
 
-/** It holds the endpoint, which must be released. The call's history there is carried over from its `former` options. */
+/**
+ * Makes the call's option for one destination. The caller must release the option's endpoint. The call's history at
+ * that destination is carried over from its `former` options.
+ */
 export function optionAt(
   call: Call,
   destination: Destination,
@@ -124,7 +127,7 @@ export function budgetsOf({ gates }: Option): ScopeGate[] {
   );
 }
 
-/** Why no wait would get the call there, as far as that is known without asking the store. */
+/** Why the call can never go to this destination, as far as that is known without asking the store. */
 export function immediateRefusal(option: Option, entryGates: readonly Gate[]): Refusal | undefined {
   const { destination, estimate, request, gates } = option;
   const unpriced = estimate.unpricedModels.filter((model) => !allowsUnpriced(destination, model));
@@ -171,7 +174,7 @@ function allowsUnpriced({ allowUnpriced, names }: Destination, model: string): b
   return fitsAny(allowUnpriced, model === names?.deployment ? names : { deployment: model, model });
 }
 
-/** The refusal of a call that would pass a budget at every option, even if all open holds came back. */
+/** The refusal of a call that would exceed a budget at every option, even if all open holds came back. */
 export async function refusalForSpend(
   { services }: Call,
   options: readonly Option[],

@@ -5,7 +5,7 @@ import type { Failure } from './attempt.js';
 import type { Call } from './call.js';
 import type { Repeatability } from './types.js';
 
-/** A write adds to the collection whose plural ends its path, such as `/files`, or has one of these words in it. */
+/** A path that probably creates something: it ends in a plural, as `/files` does, or has one of these words in it. */
 const CREATES = /^[^:]*s\/?$|batch|job|upload|create|import|submit|async|longrunning|video|fine.?tun/i;
 /** These look like that too, but only run a model or stop one. */
 const STORES_NOTHING = /(?:\/(?:completions|embeddings)|[/:]cancel|:batchEmbed\w+)\/?$/i;
@@ -27,7 +27,7 @@ export function repeatabilityOf(
   return header(headers, 'idempotency-key') ? 'atOnePlace' : 'never';
 }
 
-/** Whether another sending could make a second batch or file, or pay for a second answer that comes too late. */
+/** Whether another attempt could make a second batch or file, or pay for a second answer that comes too late. */
 export function isUnsafeToRepeat(call: Call, failure: Failure, lastedMs: number): boolean {
   if (!mayHaveRun(failure)) return false;
   const { repeatability, placement, payload } = call;

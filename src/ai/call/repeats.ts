@@ -18,7 +18,7 @@ export function ignoresShouldRetry(headers: HeaderRecord): boolean {
   return /\b(?:ai-sdk[/-]|google-genai-sdk\/|langchainjs-)/.test(header(headers, 'user-agent') ?? '');
 }
 
-/** The calls whose retries we have just used up. When a client repeats one, it gets a single attempt. */
+/** The calls whose retries we have just used up. If a client repeats one of them, it gets only a single attempt. */
 export class Repeats {
   readonly #clock: Clock;
   readonly #givenUpAtMs = new LRUCache<string, number>({ max: MAX_REMEMBERED });

@@ -12,7 +12,7 @@ export function meanBackoffMs({ baseDelayMs, maxDelayMs }: RetryPolicy, retry: n
   return Math.min(maxDelayMs, baseDelayMs * 2 ** Math.min(retry - 1, 64));
 }
 
-/** The wait before a retry, counted from 1. */
+/** The wait before a retry. The first retry is number 1. */
 export function backoffMs(policy: RetryPolicy, retry: number): number {
   return Math.round(meanBackoffMs(policy, retry) * (1 + JITTER * (2 * Math.random() - 1)));
 }
@@ -44,9 +44,9 @@ export interface RetryContext {
   readonly retries: number;
   /** What remains of the call's longest wait. */
   readonly leftMs: number;
-  /** For a backlog's call whose endpoint is down: until the next probe. */
+  /** The time until the endpoint's next probe, if it is down and this call was already waiting when it went down. */
   readonly probeInMs: number | undefined;
-  /** Whether other calls have drawn 429s since this one's last, and none has been answered. */
+  /** Whether other calls have got 429s since this one's last, and none has been answered. */
   readonly isStillThrottled: boolean;
   /** Whether other calls wait for the same endpoint. */
   readonly areOthersWaiting: boolean;
@@ -57,7 +57,10 @@ export type RetryDecision =
   | { readonly kind: 'final' }
   /** Another destination may serve the call, but not this one. */
   | { readonly kind: 'elsewhere' }
-  /** This one may, after the delay. Another may meanwhile. A retry that `isFree` is not counted. */
+  /**
+   * This destination may be tried again after the delay, and another one meanwhile. A retry that `isFree` is not
+   * counted.
+   */
   | { readonly kind: 'again'; readonly delayMs: number; readonly isFree: boolean };
 
 export function decideRetry(facts: FailureFacts, context: RetryContext): RetryDecision {
@@ -70,18 +73,19 @@ export function decideRetry(facts: FailureFacts, context: RetryContext): RetryDe
   if (kind !== 'retryable' && kind !== 'throttled' && kind !== 'longWait')
     return { kind: status === 403 || status === 429 || status >= 500 || tooLarge ? 'elsewhere' : 'final' };
 
-  // A caller who names a longer wait than ten minutes is taken at their word.
+  // By default a call waits ten minutes at most. It waits longer only if the caller has set a longer `maxWait`.
   if (waitMs > (leftMs < Infinity ? leftMs : LONG_WAIT_MS) || policy.retries === 0)
     return { kind: 'elsewhere' };
   if (waitMs > LONG_WAIT_MS) return { kind: 'again', delayMs: 0, isFree: true };
-  // It sits out the next probe, so that one call which always fails cannot keep an endpoint down.
+  // The call waits until after the next probe, so that one call which always fails cannot keep an endpoint down.
   if (probeInMs !== undefined)
     return { kind: 'again', delayMs: Math.max(waitMs, probeInMs + backoffMs(policy, 1)), isFree: true };
   // The usual retries end after 31 s, so one more is needed to outlast a minute's window.
   const hasExtra = isStillThrottled && !waitMs && policy.retries >= DEFAULT_RETRY.retries;
   if (retries >= policy.retries + Number(hasExtra)) return { kind: 'elsewhere' };
-  // A pause holds the call in its place in line, so it needs no delay of its own. But it is then the first to go after
-  // each pause, and would spend all its retries on a few seconds of 429s, so after two it lets other calls go first.
+  // During a pause the call keeps its place in line, so it needs no delay of its own. But it is then the first to go
+  // after each pause, and could spend all its retries on a few seconds of 429s. So after two retries it lets other
+  // calls go first.
   if (pausedMs > 0) {
     const delayMs = areOthersWaiting && retries >= 2 ? backoffMs(policy, retries + 1) : 0;
     return { kind: 'again', delayMs, isFree: false };

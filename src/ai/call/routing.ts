@@ -51,13 +51,16 @@ export interface MemberSnapshot {
   /** The part that is left of its fullest limit, from 0 to 1; `undefined` until a limit has been learned. */
   readonly headroom: number | undefined;
   readonly health: HealthSnapshot;
-  /** Whether its latest sending failed. Other members then go first, so it can take minutes to be found down. */
+  /**
+   * Whether its latest attempt failed. The pool then prefers other upstreams, so it can take minutes to find this one
+   * down.
+   */
   readonly isFailing: boolean;
 }
 
 const MAX_MEMBERS = 2000;
 
-/** Named upstreams and their pools at work: it gives each call its destinations, for the gateway and for `paced`. */
+/** Gives each call its destinations among the named upstreams and their pools, for the gateway and for `paced`. */
 export class Routing {
   readonly router: Router;
   readonly #services: Services;
@@ -145,7 +148,8 @@ export class Routing {
     if (preferred?.length && model === undefined && !maker) return router.route(request, preferred);
     if (!home) return pool;
     if (pool.name === undefined && !isMember(maker?.name)) return router.route(request, allowed);
-    // State that no member is known to have made is where the call would go with no pool, or else at the first member.
+    // The call goes to the upstream that made its stored state. If that is not one of the pool's, it goes where it
+    // would with no pool, or else to the pool's first upstream.
     const first = [maker?.name, router.upstreamFor(request, allowed)?.name].find(isMember);
     const members = pool.members.filter(({ upstream: { name } }) => allowed?.includes(name) ?? true);
     const only = first ?? members[0]?.upstream.name;
@@ -202,7 +206,7 @@ export class Routing {
     return outages;
   }
 
-  /** Has an upstream be tried again now, for one model or for all, whatever it last said or did. */
+  /** Lets calls try an upstream again now, for one model or for all, whatever errors or waits it last gave. */
   async resume(name: string, model: string | undefined): Promise<void> {
     const { endpoints, scheduler } = this.#services;
     const upstream = this.router.upstreams.get(name);

@@ -65,16 +65,16 @@ function attemptRecord(
   sentAtMs: number,
 ): AttemptRecord {
   const { member, names } = option.destination;
-  // A failure's answer is held back. Any other has become the call's own.
-  const held = end.kind === 'failed' && end.outcome ? end.answer : undefined;
+  // A failed attempt's answer is only buffered. Any other has been relayed, and so the call has its status.
+  const buffered = end.kind === 'failed' && end.outcome ? end.answer : undefined;
   return {
     upstream: member?.upstream.name,
     model: names?.deployment,
     startedAtMs: call.epochMs(sentAtMs),
     endedAtMs: call.epochMs(),
-    status: held ? held.status : call.status,
+    status: buffered ? buffered.status : call.status,
     cause: causeOf(end),
-    providerRequestId: held ? providerRequestIdOf(held.headers) : call.providerRequestId,
+    providerRequestId: buffered ? providerRequestIdOf(buffered.headers) : call.providerRequestId,
     usage: spend.usage,
     usd: spend.usd,
     estimatedUsd: spend.estimatedUsd,
@@ -130,7 +130,10 @@ function planRetry(
   return true;
 }
 
-/** The caller gets the latest of the provider's own errors, and one about our key only if there was no other. */
+/**
+ * Chooses what the caller gets when no destination is left. That is the provider's latest error, and an error about
+ * our own key only if there was no other.
+ */
 function giveUp(call: Call, { refusal, outage }: Exhausted, failures: readonly Failure[]): Failure | Refused {
   if (call.isRepeat || (call.ignoresShouldRetry && call.attempts > 1))
     call.services.repeats.add({ placement: call.placement, body: call.payload.original });
@@ -172,7 +175,7 @@ function deliver(call: Call, end: AttemptEnd): CallRecord | Promise<CallRecord> 
       if (call.status === undefined) return refuse(call, end);
       return deliver(call, { kind: 'aborted', reason: new Error(end.refusal.message) });
     case 'failed': {
-      // An SDK that tried again would only repeat what we have done, or what is no use.
+      // The caller's SDK is told not to retry, since we have retried already or a retry would not help.
       if (!end.outcome) return refuse(call, { kind: 'refused', refusal: { ...end.refusal, retry: false } });
       const { answer, outcome } = end;
       const isFinal = outcome.kind !== 'failed' && answer.status >= 400;

@@ -26,7 +26,7 @@ export class Services {
   readonly sizes: StoredSizes;
   readonly background: BackgroundAnswers;
   readonly repeats: Repeats;
-  /** When each tenant or member that has lately passed a budget was last refused for it, in steady time. */
+  /** When each tenant or member that has lately been over a budget was last refused, in steady time. */
   readonly overBudgetAtMs = new LRUCache<string, number>({ max: MAX_TENANTS });
   /** Rises when the settings change, so that calls placed under the old ones are placed again. */
   settingsVersion = 0;
@@ -57,7 +57,10 @@ export class Services {
     return health;
   }
 
-  /** How a gate's limits stand, in one step for all who ask at once. Nothing while the store is down. */
+  /**
+   * How a gate's limits stand. Calls that ask at the same time share one read. The list is empty while the store is
+   * down.
+   */
   inspect(gate: ScopeGate): Promise<OwnLimit[]> {
     let inspection = this.#inspections.get(gate.id);
     if (!inspection) {

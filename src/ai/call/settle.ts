@@ -1,11 +1,11 @@
-// Turns an attempt's leases into what it cost, and notes what its answer tells of later calls.
+// Settles an attempt's leases with what it cost, and notes what later calls can learn from its answer.
 import { addSpend, NOTHING_SPENT } from '../cost/estimate.js';
 import type { Grant } from './admission.js';
 import type { AttemptResult } from './attempt.js';
 import type { Call } from './call.js';
 import type { Option } from './option.js';
 
-/** Nothing is to be awaited, unless the call makes or polls a background answer. */
+/** Returns a promise only if the call makes or polls a background answer. */
 export function settle(call: Call, grant: Grant, result: AttemptResult): Promise<void> | undefined {
   const { option, reservation } = grant;
   const { spend, feedback, kept } = result;
@@ -34,7 +34,7 @@ function noteAnswer(
   const isStored = storesAnswer || request.polls !== undefined;
   if ((!isStored && !continues) || call.budgetsAt(destination).length === 0) return;
   services.sizes.note(request, isStored ? stored?.id : undefined, spend.usage);
-  // Calls that wait on a guess at the same conversation's size can now be held at its real one.
+  // Waiting calls whose hold guessed at this conversation's size can now work it out from the real size.
   if (estimate.storedTokens === undefined)
     services.scheduler.interrupt((each) => each.estimate.request.extras.continues?.id === continues?.id);
 }

@@ -5,7 +5,7 @@ import type { AiRequest, Usage } from '../protocol/types.js';
 import { promptTokens } from '../protocol/usage.js';
 import { shortHash } from '../upstream/account.js';
 
-/** A note is kept for every stored answer, so not for as long as the provider keeps the answer. */
+/** Every stored answer gets a note, so to save room the notes are kept for less time than providers keep answers. */
 const KEPT_MS = DAY_MS;
 const MAX_REMEMBERED = 20_000;
 
@@ -23,7 +23,7 @@ export class StoredSizes {
     return continues && this.#known.get(continues.id);
   }
 
-  /** Asks the fleet, unless the answer is known here and cannot have changed. It never rejects. */
+  /** Reads the size from the store, unless it is known here and cannot have changed. It never rejects. */
   fetch(request: AiRequest): Promise<void> | undefined {
     const { continues } = request.extras;
     if (!continues || (this.#known.has(continues.id) && !continues.grows)) return undefined;

@@ -26,13 +26,15 @@ export interface Policy {
   readonly maxWaitMs: number;
   /** The longest wait for a tenant's spent allowance to renew: `maxWait` where that is set, and otherwise 0. */
   readonly renewalWaitMs: number;
-  /** The longest attempt. With none it is 10 minutes, and a stream that still flows is left to finish. */
+  /**
+   * The longest attempt. If it is not set, that is 10 minutes, but a stream that still sends data is left to finish.
+   */
   readonly timeoutMs: number | undefined;
   /** An output cap to write into requests that have none. */
   readonly defaultMaxTokens: number | undefined;
   /** Whether calls with no budget go while the store is down. */
   readonly allowsInOutage: boolean;
-  /** Whether the caller itself sends calls again until an outage is over, so that none need wait as a backlog. */
+  /** Whether the caller itself retries until a provider's outage is over, so that calls need not wait for that here. */
   readonly resendsInOutage?: boolean;
   /** Hears why the store failed, which callers are not told. */
   readonly onStoreFailure?: (error: unknown) => void;
@@ -40,10 +42,13 @@ export interface Policy {
   readonly onEvent?: ((event: CallEvent) => void) | undefined;
 }
 
-/** Whether a call that may have been carried out can be sent again. An idempotency key holds only `atOnePlace`. */
+/**
+ * Whether a call that may have been carried out can be sent again. `atOnePlace` is for a call with an idempotency
+ * key, which protects it only at the upstream that has seen the key.
+ */
 export type Repeatability = 'always' | 'atOnePlace' | 'never';
 
-/** What is asked. It says nothing of where the call goes. */
+/** All that the engine needs to know to run one call. */
 export interface CallSpec {
   readonly request: AiRequest;
   readonly body: string | Uint8Array | undefined;
@@ -70,7 +75,10 @@ export interface Placement {
   readonly user: string;
   readonly weight: number;
   readonly priority: number;
-  /** The user's scope, any member's, then the tenant's. Their rates are taken once, to enter the line. */
+  /**
+   * The scopes of the user, of any member and of the tenant, in that order. Their rate limits are charged once for
+   * the call, before it waits for a destination.
+   */
   readonly ownScopes: readonly Scope[];
   /** At least one. */
   readonly destinations: readonly Destination[];
@@ -78,7 +86,10 @@ export interface Placement {
   readonly fallbackAfterMs: number;
 }
 
-/** One place to which a call could be sent. Each call has its own, and its door fills in the fields that are not read-only. */
+/**
+ * One place to which a call could be sent. Each call has its own copy, in which the gateway or the fetch may change
+ * the fields that are not read-only.
+ */
 export interface Destination {
   /** `undefined` where the call goes where its caller addressed it, with the caller's own key. */
   readonly member: MemberState | undefined;
@@ -86,7 +97,7 @@ export interface Destination {
   names: ModelNames | undefined;
   /** The path and query in the upstream's form, below its base. */
   readonly target: Target;
-  /** All calls, the upstream, the model. Their rates are taken at each sending. */
+  /** The scopes of all calls, of the upstream and of the model. Their rate limits are charged for each attempt. */
   readonly scopes: readonly Scope[];
   readonly prices: PriceBook;
   /** The most that the model writes when a request sets no cap. */
@@ -97,7 +108,7 @@ export interface Destination {
   allowsUnmetered: boolean;
 }
 
-/** One model at one upstream, as a member of one pool or of none. */
+/** One model at one upstream, in one pool or in none. */
 export interface MemberState {
   readonly pool: string | undefined;
   readonly upstream: Upstream;
@@ -109,7 +120,7 @@ export interface MemberState {
   readonly keyHealth: KeyHealth | undefined;
   /** The calls that it has answered. */
   calls: number;
-  /** Where its latest call was to go. */
+  /** The endpoint of the latest call that could have gone to it. */
   endpoint: Endpoint | undefined;
 }
 
@@ -152,7 +163,7 @@ export interface Transport {
   fail(reason: unknown): void;
   /** Says, before each `write`, whether the caller might take what follows for the end of the answer. */
   mayEnd?(isNearEnd: boolean): void;
-  /** Hears of the store's writes of what the call cost. */
+  /** Is given the pending writes that store what the call cost. */
   settling?(writes: readonly Awaitable<void>[]): void;
   /** Every settlement has been handed to the store. */
   close(record: CallRecord): void;
@@ -184,7 +195,7 @@ export type AttemptCause =
   | 'broken'
   | 'aborted';
 
-/** One try at one destination. Its times are since the epoch, and it ends with its answer's last byte. */
+/** One attempt at one destination. Its times are since the epoch, and it ends with its answer's last byte. */
 export interface AttemptRecord {
   readonly upstream: string | undefined;
   /** What the upstream was asked for, which in a pool may not be what the caller named. */
@@ -220,7 +231,7 @@ export interface CallRecord {
   readonly code: string | undefined;
   /** The limit behind our refusal. */
   readonly limitedBy: string | undefined;
-  /** Whose that limit is, if it is a budget. */
+  /** If that limit is a budget, whose budget it is. */
   readonly budgetScope: string | undefined;
   /** What was charged over all attempts. */
   readonly usage: Usage;
@@ -235,7 +246,7 @@ export interface CallRecord {
   readonly cutShortAt: number | undefined;
   /** How many times it was sent. */
   readonly attempts: number;
-  /** Each of those times, and any try that ended for want of a key. */
+  /** Each attempt, including any that was never sent because its key could not be read. */
   readonly attemptDetails: readonly AttemptRecord[];
   /** The provider's 429s. */
   readonly throttled: number;

@@ -115,11 +115,11 @@ function readTables(prices: PriceOptions['prices']): {
     const table = typeof given === 'string' ? readLiteLlmFile(given) : given;
     if (!isObject(table)) throw invalid('prices', 'an object of prices by model', table);
     // LiteLLM's own file has a few entries that are not models.
-    const isLiteLlms = isLiteLlmEntry(table.sample_spec);
+    const isLiteLlmFile = isLiteLlmEntry(table.sample_spec);
     for (const [key, entry] of Object.entries(table)) {
       if (isLiteLlmEntry(entry))
         liteLlm.set(key.toLowerCase(), liteLlm.get(key.toLowerCase()) ?? checkLiteLlmEntry(key, entry));
-      else if (!isLiteLlms) own[key] ??= checkUserPrice(key, entry);
+      else if (!isLiteLlmFile) own[key] ??= checkUserPrice(key, entry);
     }
   }
   return { own, liteLlm };

@@ -66,7 +66,7 @@ function genaiListing(provider: string | undefined, model: string, nowMs: number
   const listed = found.model_price;
   const rates: SomeRates = {};
   for (const [ours, theirs, units = 1] of NAMES)
-    if (listed[theirs] !== undefined) rates[ours] = at(listed[theirs], 0) / units;
+    if (listed[theirs] !== undefined) rates[ours] = rateAt(listed[theirs], 0) / units;
   // A model that is priced by the page, or not at all, has no price that we can apply.
   if (
     (rates.input ?? rates.characters ?? rates.perAudioMinute) === undefined &&
@@ -79,7 +79,8 @@ function genaiListing(provider: string | undefined, model: string, nowMs: number
   for (const tier of TIERS) {
     const [times] = [provider, undefined]
       .map(
-        (id) => at(lookUp(id, tier)?.model_price.input_mtok, 0) / at(lookUp(id)?.model_price.input_mtok, 0),
+        (id) =>
+          rateAt(lookUp(id, tier)?.model_price.input_mtok, 0) / rateAt(lookUp(id)?.model_price.input_mtok, 0),
       )
       .filter((each) => each > 0 && each !== 1);
     if (times !== undefined) tiers[tier] = times;
@@ -109,13 +110,13 @@ function longContextOf({ input_mtok: input, output_mtok: output }: ModelPrice): 
   const starts = [input, output].flatMap((price) =>
     typeof price === 'object' ? price.tiers.map(({ start }) => start) : [],
   );
-  const times = (price: Listed, above: number): number => at(price, above + 1) / at(price, 0) || 1;
+  const times = (price: Listed, above: number): number => rateAt(price, above + 1) / rateAt(price, 0) || 1;
   return starts
     .sort((a, b) => a - b)
     .map((above) => ({ above, input: times(input, above), output: times(output, above) }));
 }
 
-function at(price: Listed, inputTokens: number): number {
+function rateAt(price: Listed, inputTokens: number): number {
   if (typeof price !== 'object') return price ?? 0;
   return price.tiers.findLast((tier) => inputTokens > tier.start)?.price ?? price.base;
 }

@@ -31,7 +31,10 @@ export interface Spend {
   readonly usd: number;
   /** The part of `usd` that no provider reported. */
   readonly estimatedUsd: number;
-  /** `billed` is the provider's word, `estimated` is what it probably billed, and `free` is nothing at all. */
+  /**
+   * `billed` means that the provider reported the usage, `estimated` that we guessed it, and `free` that there was
+   * none.
+   */
   readonly basis: 'billed' | 'estimated' | 'free';
   /** It may have cost money that `usd` leaves out, because no price is known. */
   readonly isUnpriced: boolean;
@@ -60,12 +63,20 @@ export interface EstimateOptions extends PriorKnowledge {
   readonly isPooled?: boolean;
 }
 
-/** Rates hold an output cap in full up to this. A far larger one is seldom used, and would idle the limit. */
-const LARGEST_CAP_HELD = 4096;
-const OUTPUT_BEFORE_ANY_ANSWER = 256;
-/** A cap that we write to fit a budget is worth this share of what is left, and is never so small as to spoil answers. */
+/**
+ * A rate limit reserves a call's whole cap, up to this many tokens. A far larger cap is seldom used up, so reserving
+ * it would waste the limit.
+ */
+const LARGEST_CAP_RESERVED = 4096;
+/** The output that is assumed to be typical until a model has answered. */
+const FIRST_OUTPUT_TOKENS = 256;
+/**
+ * When we add a cap to make a call fit a budget, the output may cost this share of what is left. If that allows fewer
+ * tokens than `SMALLEST_CAP_WRITTEN`, which could spoil the answer, the call is refused.
+ */
 const CAP_SHARE = 0.25;
 const SMALLEST_CAP_WRITTEN = 8192;
+const ROUNDING_USD = 1e-6;
 
 export function units(requests: number, inputTokens: number, outputTokens: number, usd: number): Units {
   return { requests, inputTokens, outputTokens, tokens: inputTokens + outputTokens, usd };
@@ -103,7 +114,9 @@ export class CostEstimate {
   #most: Units | undefined;
   #likely: Spend | undefined;
 
-  /** Rates count on the part that will probably be read from a cache, and holds do not. */
+  /**
+   * Input that will probably be read from a cache is left out for rate limits, but a budget's hold covers all of it.
+   */
   constructor(request: AiRequest, price: Price | undefined, options: EstimateOptions) {
     const { cachedTokens, isPooled, maxOutputTokens, storedTokens, fit, history } = options;
     this.request = request;
@@ -140,17 +153,17 @@ export class CostEstimate {
     return this.#likely;
   }
 
-  /** What rates hold, given the model's typical output so far. */
-  expected(typicalOutput = OUTPUT_BEFORE_ANY_ANSWER): Units {
+  /** What rate limits reserve for one attempt, given the model's typical output so far. */
+  expected(typicalOutput = FIRST_OUTPUT_TOKENS): Units {
     const { outputCap, choices } = this.request;
     const output =
       outputCap === undefined
         ? typicalOutput
-        : Math.min(outputCap, Math.max(LARGEST_CAP_HELD, typicalOutput));
+        : Math.min(outputCap, Math.max(LARGEST_CAP_RESERVED, typicalOutput));
     return units(1, this.#uncachedTokens, Math.ceil(output) * choices, 0);
   }
 
-  /** The least that rates can come to. A prompt that is read from a cache counts as nothing. */
+  /** The least that an attempt can take from rate limits. A prompt that may be read from a cache counts as nothing. */
   get least(): Units {
     return units(1, this.request.extras.cacheWrite === 'none' ? this.#uncachedTokens : 0, 0, 0);
   }
@@ -159,7 +172,8 @@ export class CostEstimate {
     const { price, request } = this;
     const { otherModels, units } = request.extras;
     const usd = costOf(price, usage, otherModels);
-    // The usage is in seconds and the price in tokens, or the other way round.
+    // A cost of 0 here means that the usage is in seconds and the price in tokens, or the reverse. So it is
+    // estimated.
     if (usd === 0 && units && usage.statedUsd === undefined && this.likely.usd > 0) return this.likely;
     const isUnpriced = usage.statedUsd === undefined && this.unpricedModels.length > 0;
     return {
@@ -207,7 +221,7 @@ export class CostEstimate {
   fitTo(usd: number): Fit | undefined {
     const { price, request } = this;
     // A hold that came to exactly what is left could be denied again for its rounding.
-    const leftUsd = usd - 1e-6;
+    const leftUsd = usd - ROUNDING_USD;
     if (price === undefined || this.most.usd <= leftUsd) return undefined;
     const mayCap =
       request.takesCap &&

@@ -8,7 +8,7 @@ interface Entry {
   until?: string;
 }
 
-/** What holds for a family of models, wherever it is hosted. */
+/** What is true of a family of models, wherever it is hosted. */
 export interface Traits {
   /** Rates that a price may lack. */
   rates?: SomeRates;

@@ -17,7 +17,7 @@ const UNSEEN = {
   /** What files and the results of tools add to a prompt. */
   hiddenTokens: 10_000,
   /** No model is taken to have started on a call whose connection fails sooner than this. */
-  reachMs: 250,
+  reachModelMs: 250,
 };
 
 /** One answer that reported its usage. */
@@ -25,7 +25,7 @@ export interface Answered {
   readonly usage: Usage;
   /** The size of the stored conversation that it continued; 0 if none, and `undefined` if not known. */
   readonly storedTokens: number | undefined;
-  /** From sending until the headers came, and until the end. */
+  /** From the attempt's start until the headers came, and until the end. */
   readonly latencyMs: number;
   readonly elapsedMs: number;
   /** Our estimate of the text in a stream; 0 for a whole body. */
@@ -43,12 +43,13 @@ class FadingRatio {
     this.#denominator = DECAY * this.#denominator + denominator;
   }
 
+  /** The ratio, or `otherwise` if nothing has been added. */
   or(otherwise: number): number {
     return this.#denominator > 0 ? this.#numerator / this.#denominator : otherwise;
   }
 }
 
-/** What one model's answers have been billed for, by which a call that reports no usage is estimated. */
+/** What one model's recent answers were billed for. It is used to estimate an attempt that reports no usage. */
 export class BillingHistory {
   /** The service tier of the latest answer. */
   lastTier: string | undefined;
@@ -59,7 +60,7 @@ export class BillingHistory {
   readonly #storedCached = new FadingRatio();
   readonly #reasoningShare = new FadingRatio();
   readonly #speed = new FadingRatio();
-  #reachMs = UNSEEN.reachMs;
+  #reachModelMs = UNSEEN.reachModelMs;
 
   /** The mean output of one choice. */
   get typicalOutputTokens(): number {
@@ -95,8 +96,8 @@ export class BillingHistory {
   }
 
   /** The least time in which a call can reach the model and fail there. */
-  get reachMs(): number {
-    return this.#reachMs;
+  get reachModelMs(): number {
+    return this.#reachModelMs;
   }
 
   record({ estimate, extras, choices }: AiRequest, answered: Answered): void {
@@ -104,11 +105,12 @@ export class BillingHistory {
     const output = usage.outputTokens / choices;
     // Only a tier that the request did not ask for can be the account's default.
     if (extras.serviceTier === undefined || extras.serviceTier === 'auto') this.lastTier = usage.serviceTier;
-    this.#reachMs = Math.min(this.#reachMs, latencyMs / 2);
+    this.#reachModelMs = Math.min(this.#reachModelMs, latencyMs / 2);
     this.#output.add(output);
     this.#reasoningShare.add(usage.reasoningTokens, usage.outputTokens);
     this.#shownRatio.add(usage.outputTokens - usage.reasoningTokens, shownTokens);
-    // Weighted by length, since it is long calls whose time decides their charge.
+    // Long answers get more weight, because the speed matters most when a long call's charge is estimated from its
+    // time.
     if (output >= LEAST_TOKENS_TO_TIME) this.#speed.add(output * output, output * Math.max(1, elapsedMs));
 
     if (storedTokens === undefined) return;

@@ -5,7 +5,7 @@ import { feesOf, otherPrice } from './cost.js';
 import type { Price, Rates } from './types.js';
 
 export interface HoldOptions {
-  /** The most that the model writes when the request sets no cap. It comes before what the price says. */
+  /** The most that the model writes when the request sets no cap. It overrides the figure in the price. */
   maxOutputTokens?: number | undefined;
   /** The size of the stored conversation that the request continues. */
   storedTokens?: number | undefined;
@@ -79,7 +79,7 @@ export function outputCapThatFits(
   return largest((outputCap) => maxCostOf(price, { ...request, outputCap }, options) <= usd);
 }
 
-/** The largest count of tokens that `fits`, which must hold of all smaller ones too; 0 if none does. */
+/** The largest count of tokens that `fits`, given that all smaller counts then fit too; 0 if none does. */
 export function largest(fits: (tokens: number) => boolean): number {
   let enough = 0;
   let tooMany = 2 ** 31;
@@ -104,10 +104,11 @@ function maxPromptTokens(
   const window = price?.contextWindow;
   const storedTokens = extras.continues ? (options.storedTokens ?? window ?? STORED_ALLOWANCE_TOKENS) : 0;
   const tokens = estimate.maxInputTokens + storedTokens;
-  // Anthropic refuses a prompt larger than the window, unbilled, which keeps an agent's holds small. Other providers'
-  // bundled windows can be too low.
-  const windowHolds = api === 'messages' && !extras.longContext && estimate.inputTokens <= (window ?? 0);
-  return windowHolds ? Math.min(tokens, window ?? tokens) : tokens;
+  // Anthropic refuses a prompt that is larger than the context window, and bills nothing for it. So the window bounds
+  // the hold, which matters for agents' long prompts. For other providers, the bundled window can be too low to rely
+  // on.
+  const isBoundByWindow = api === 'messages' && !extras.longContext && estimate.inputTokens <= (window ?? 0);
+  return isBoundByWindow ? Math.min(tokens, window ?? tokens) : tokens;
 }
 
 function dearestInput(rates: Rates, { api, estimate, extras }: AiRequest): number {

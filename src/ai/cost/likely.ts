@@ -15,7 +15,7 @@ export interface Evidence {
   readonly ending: 'whole' | 'failed' | 'dropped' | 'broken';
   /** Whether a 200 had come. */
   readonly wasAccepted: boolean;
-  /** How long the model may have been at work: since sending, or for a stream that fell silent, until it did. */
+  /** How long the model may have been at work: since the attempt began, or for a stream that fell silent, until it did. */
   readonly elapsedMs: number;
   readonly output: OutputSeen | undefined;
   /** What the provider had reported so far. */
@@ -73,9 +73,10 @@ export function likelyUsage(
 }
 
 /**
- * The larger of what the stream showed and, unless that is all there was, what the model writes in the time that
- * passed. A provider may finish a call that was dropped, so one that can have reached the model counts half a typical
- * answer more, and no less than a whole one.
+ * The output is the larger of what the stream showed and what the model could write in the time that passed. The time
+ * is ignored if the stream is known to show all of its output. A provider may also finish, and bill, an answer after
+ * the connection has closed. If that is possible, half a typical answer is added, and the result is at least one
+ * typical answer.
  */
 function likelyOutputTokens(
   { stream, choices }: AiRequest,
@@ -88,10 +89,11 @@ function likelyOutputTokens(
   // A stream that keeps a running count has counted its own reasoning.
   const isAllShown = stream && (!history.mayThinkUnseen || (usage?.outputTokens ?? 0) > 1);
   const timed = isAllShown ? 0 : elapsedMs * history.tokensPerMs * choices;
-  const mayGoOn = !isOver && (ending === 'dropped' || wasAccepted || elapsedMs >= history.reachMs);
+  const mayHaveContinued =
+    !isOver && (ending === 'dropped' || wasAccepted || elapsedMs >= history.reachModelMs);
   const written = Math.max(shown, timed);
   const typical = history.typicalOutputTokens * choices;
-  return mayGoOn ? Math.max(typical, written + typical / 2) : written;
+  return mayHaveContinued ? Math.max(typical, written + typical / 2) : written;
 }
 
 /** A recording's length is guessed from its size, but it lasted at least as long as its transcript takes to say. */

@@ -71,7 +71,7 @@ export interface Listing {
   tiers?: Readonly<Record<string, number | undefined>> | undefined;
   contextWindow?: number | undefined;
   maxOutputTokens?: number | undefined;
-  /** The user set it, so that a lower cost which a provider states does not replace it. */
+  /** Whether the user set this price. If so, a lower cost that the provider states does not replace it. */
   isOwn?: boolean | undefined;
 }
 

@@ -57,7 +57,9 @@ export function userListing(
   return { ...known, model, rates, maxOutputTokens, isOwn: true };
 }
 
-/** A file's listing, with what it leaves out taken from what else is `known` of the model, as for a user's price. */
+/**
+ * Fills in what a LiteLLM listing leaves out from the model's `known` listing, in the same way as for a user's price.
+ */
 export function withOmissions(listing: Listing, known: Listing | undefined, nowMs: number): Listing {
   if (known === undefined || listing.rates.input === undefined) return listing;
   const rates = { output: known.rates.output, ...listing.rates };

@@ -20,7 +20,7 @@ export interface Balances<OwnStatuses = AnyStatuses, TenantStatuses = AnyStatuse
   grant(whose: { tenant?: string }, amount: Partial<Units>, options?: GrantOptions): Promise<boolean>;
 }
 
-/** A tenant that is `undefined` is refused, lest a user's balance or payment be taken for the fetch's own. */
+/** `{ tenant: undefined }` is refused, so that a user's balance or payment is never mistaken for the fetch's own. */
 function tenantIn(whose: { tenant?: string }): string | undefined {
   if (typeof whose !== 'object' || whose === null)
     throw invalid('The owner', "an object such as { tenant: 'ann' }", whose);
@@ -38,7 +38,7 @@ export function balances({ ledger, clock }: Engine, placer: Placer, tenants: Ten
       return Object.fromEntries(limits.map(({ name, status }) => [name, status]));
     },
 
-    // Credit outlives a plan, so a payment is stored without asking for one.
+    // Credit does not depend on a tenant's limits, so it is stored without calling `tenants`.
     async grant(whose, amount, options = {}): Promise<boolean> {
       const key = placer.creditKey(tenantIn(whose));
       const grants = readGrants(amount, options, clock.now());

@@ -17,7 +17,7 @@ import { CREDENTIAL_HEADERS } from '../protocol/credential.js';
 import type { RefusalResponse } from '../protocol/refusal.js';
 import type { AiRequest, HeaderRecord } from '../protocol/types.js';
 import { withoutKeys } from '../upstream/target.js';
-import { HeldEnding } from './held-ending.js';
+import { DelayedEnding } from './delayed-ending.js';
 import type { OpenCalls } from './map.js';
 import type { Fetch } from './options.js';
 import type { Outgoing } from './outgoing.js';
@@ -36,8 +36,8 @@ export interface FetchContext {
 const BODILESS_STATUSES = [204, 205, 304];
 /** `fetch` passes on a higher status, but `new Response` throws for one. */
 const HIGHEST_STATUS = 599;
-/** What an SDK sends of its own account, which is not an upstream's. */
-const CALLERS_ACCOUNT = [
+/** The headers in which an SDK names the caller's own account. They must not reach an upstream, which has another. */
+const CALLERS_ACCOUNT_HEADERS = [
   ...CREDENTIAL_HEADERS,
   'host',
   'openai-organization',
@@ -55,12 +55,12 @@ export class FetchTransport implements Transport {
   readonly #request: Pick<AiRequest, 'api' | 'dialect' | 'metering'>;
   readonly #destinations: readonly Destination[];
   readonly #call: { abort(reason: unknown): void };
-  /** A store in this process's memory ends with the process, so nothing is held for it. */
-  readonly #ending: HeldEnding | undefined;
+  /** `undefined` for a store in this process's memory, whose writes need no waiting for. */
+  readonly #ending: DelayedEnding | undefined;
   #resolve!: (response: Response) => void;
   #reject!: (reason: unknown) => void;
-  #sending: AbortController | undefined;
-  #upstream: Response | undefined;
+  #attemptController: AbortController | undefined;
+  #upstreamResponse: Response | undefined;
   #body: RelayedBody | undefined;
   #ignoreSignal: (() => void) | undefined;
   #isComplete = false;
@@ -71,7 +71,7 @@ export class FetchTransport implements Transport {
     const { api, dialect, metering } = spec.request;
     this.#request = { api, dialect, metering };
     this.#destinations = spec.placement.destinations;
-    this.#ending = context.engine.ledger.takeSync ? undefined : new HeldEnding(context.clock);
+    this.#ending = context.engine.ledger.takeSync ? undefined : new DelayedEnding(context.clock);
     this.response = new Promise((resolve, reject) => {
       this.#resolve = resolve;
       this.#reject = reject;
@@ -86,31 +86,31 @@ export class FetchTransport implements Transport {
   #abort(reason: unknown): void {
     this.#call.abort(reason);
     this.#body?.drop();
-    this.#tellLast(() => this.#body?.abort(reason));
+    this.#deliverOnceCharged(() => this.#body?.abort(reason));
   }
 
   /** Resolves, for the caller's `cancel`, when the charge is stored. */
   #cancelled(reason: unknown): Promise<void> {
     this.#call.abort(reason);
-    return new Promise((resolve) => this.#tellLast(resolve));
+    return new Promise((resolve) => this.#deliverOnceCharged(resolve));
   }
 
-  #tell(step: () => void): void {
-    if (this.#ending) this.#ending.tell(step);
+  #deliver(step: () => void): void {
+    if (this.#ending) this.#ending.deliver(step);
     else step();
   }
 
-  #tellLast(step: () => void): void {
-    this.#ending?.hold();
-    this.#tell(step);
+  #deliverOnceCharged(step: () => void): void {
+    this.#ending?.delay();
+    this.#deliver(step);
   }
 
   send(request: UpstreamRequest, unmasked: Receiver): void {
     const headers = request.destination.member?.upstream.settings.headers;
     const receiver = headers ? maskingSecrets(request.key, headers, unmasked) : unmasked;
-    this.#sending = new AbortController();
+    this.#attemptController = new AbortController();
     this.#context.openCalls
-      .during(this.#pump(request, receiver, this.#sending.signal))
+      .during(this.#fetchAndRead(request, receiver, this.#attemptController.signal))
       .catch((error: unknown) => receiver.onError(error));
   }
 
@@ -123,7 +123,7 @@ export class FetchTransport implements Transport {
     const headers = new Headers(given);
     if (!member) return [url, { ...init, headers }];
     const { upstream } = member;
-    for (const name of CALLERS_ACCOUNT) headers.delete(name);
+    for (const name of CALLERS_ACCOUNT_HEADERS) headers.delete(name);
     for (const [name, value] of Object.entries(upstream.headersFor(key, this.#request)))
       headers.set(name, value);
     const address = upstream.origin + upstream.underBase(target.path) + withoutKeys(target.query, []);
@@ -131,7 +131,7 @@ export class FetchTransport implements Transport {
     return [address, { ...init, headers, body: withModel(init.body, names?.deployment), redirect: 'manual' }];
   }
 
-  async #pump(request: UpstreamRequest, receiver: Receiver, signal: AbortSignal): Promise<void> {
+  async #fetchAndRead(request: UpstreamRequest, receiver: Receiver, signal: AbortSignal): Promise<void> {
     const { fetch, clock } = this.#context;
     const [url, init] = this.#addressed(request);
     const upstream = await fetch(url, {
@@ -139,7 +139,7 @@ export class FetchTransport implements Transport {
       body: request.rewrite?.() ?? request.body ?? init.body,
       signal,
     });
-    if (!signal.aborted) this.#upstream = upstream;
+    if (!signal.aborted) this.#upstreamResponse = upstream;
     receiver.onHead(upstream.status, Object.fromEntries(upstream.headers));
     for await (const chunk of upstream.body ?? []) {
       receiver.onData(chunk);
@@ -153,15 +153,15 @@ export class FetchTransport implements Transport {
   }
 
   cancel(): void {
-    this.#sending?.abort();
+    this.#attemptController?.abort();
   }
 
   refuse(refusal: RefusalResponse): void {
-    this.#tellLast(() => this.#resolve(refusalResponse(refusal, this.#outgoing.url)));
+    this.#deliverOnceCharged(() => this.#resolve(refusalResponse(refusal, this.#outgoing.url)));
   }
 
   respond(status: number, record: HeaderRecord, report: AdmissionReport): void {
-    const upstream = this.#upstream as Response;
+    const upstream = this.#upstreamResponse as Response;
     const headers = new Headers(record as Record<string, string>);
     if (report.upstream !== undefined) headers.set('x-tokenweir-upstream', report.upstream);
     if (report.addedCap !== undefined) headers.set('x-tokenweir-max-tokens', String(report.addedCap));
@@ -176,11 +176,11 @@ export class FetchTransport implements Transport {
   }
 
   write(chunk: Uint8Array): void {
-    this.#tell(() => this.#body?.write(chunk));
+    this.#deliver(() => this.#body?.write(chunk));
   }
 
   mayEnd(isNearEnd: boolean): void {
-    if (isNearEnd) this.#ending?.hold();
+    if (isNearEnd) this.#ending?.delay();
     else this.#ending?.release();
   }
 
@@ -193,14 +193,14 @@ export class FetchTransport implements Transport {
   }
 
   fail(reason: unknown): void {
-    this.#tellLast(() => {
+    this.#deliverOnceCharged(() => {
       this.#reject(reason);
       this.#body?.break(reason);
     });
   }
 
   close(record: CallRecord): void {
-    if (this.#isComplete) this.#tellLast(() => this.#body?.end());
+    if (this.#isComplete) this.#deliverOnceCharged(() => this.#body?.end());
     this.#ending?.close();
     this.#ignoreSignal?.();
     this.#context.onClose(record);
@@ -212,7 +212,7 @@ export class FetchTransport implements Transport {
   }
 }
 
-/** A form is not among the call's bytes, so its model is renamed here. */
+/** The engine rewrites only text and bytes, so the model of a `FormData` body is renamed here. */
 function withModel(body: RequestInit['body'], model: string | undefined): RequestInit['body'] {
   if (!(body instanceof FormData) || model === undefined) return body;
   const form = new FormData();

@@ -23,11 +23,15 @@ export type PacedMap = <Item, Value>(
   options?: MapOptions,
 ) => AsyncGenerator<MapResult<Item, Value>, void>;
 
-/** The items that may be under way beyond the open calls: in line, at other work, or done and not yet read. */
+/**
+ * How many items may be under way besides those with an open call. They may be waiting in line, doing other work, or
+ * finished and not yet read.
+ */
 const LOOKAHEAD = 256;
 /**
- * Where the provider sets no limit, these bound the sockets and the memory. Past `MANY_OPEN_CALLS`, items are taken at 500 a
- * second, so the count rises further only if answers take over four seconds, and not because we outrun a quick server.
+ * These bound the sockets and the memory where the provider sets no limit. Past `MANY_OPEN_CALLS`, only 500 items are
+ * started each second. The count of open calls then rises only if answers take over four seconds, and not merely
+ * because we start calls faster than a quick server reads them.
  */
 const MANY_OPEN_CALLS = 2000;
 const GAP_AMONG_MANY_MS = 2;
@@ -46,10 +50,10 @@ export class OpenCalls {
     for (const listener of this.listeners) listener();
   }
 
-  /** Counts one call until its sending has settled. */
-  during(sending: Promise<void>): Promise<void> {
+  /** Counts one call until its attempt has ended. */
+  during(attempt: Promise<void>): Promise<void> {
     this.add(1);
-    return sending.finally(() => this.add(-1));
+    return attempt.finally(() => this.add(-1));
   }
 }
 
@@ -67,8 +71,9 @@ class Wakeup {
 }
 
 /**
- * There is no concurrency to choose, because each call that is sent makes room for one more item. So the line is never
- * empty, however fast or slow the provider is. A result that nobody reads keeps its room, so a slow reader slows the job.
+ * There is no concurrency to choose, because each call that is sent makes room for one more item. So the line is
+ * never empty, however fast or slow the provider is. A result takes up room until it is read, so a slow reader slows
+ * the job.
  */
 export function pacedMap(openCalls: OpenCalls, clock: Clock): PacedMap {
   return (items, callback, options = {}) => {

@@ -1,4 +1,4 @@
-import { knownOptions, positive, wholeNumber } from '../../checks.js';
+import { isText, isTextList, knownOptions, positive, wholeNumber } from '../../checks.js';
 import { invalid } from '../../errors.js';
 import type { Limits } from '../../limits/plan.js';
 import type { Store } from '../../stores/store.js';
@@ -71,7 +71,7 @@ export interface PacedOptions<Own extends Limits = Limits, Tenant extends Tenant
   retry?: RetryOptions | number | false | undefined;
   /** The longest time in line. By default there is no bound, but a tenant's spent allowance is not waited for. */
   maxWait?: Duration | undefined;
-  /** The longest attempt. By default 10 minutes, and a stream that still flows is left to finish. */
+  /** The longest attempt. By default 10 minutes, and a stream that still sends data is left to finish. */
   timeout?: Duration | undefined;
   /** Hears each call's waits, attempts and end. An error that it throws is ignored. */
   onEvent?: ((event: CallEvent) => void) | undefined;
@@ -83,8 +83,6 @@ export interface PacedOptions<Own extends Limits = Limits, Tenant extends Tenant
 }
 
 const isFunction = (value: unknown): boolean => typeof value === 'function';
-const isText = (value: unknown): boolean => typeof value === 'string' && value !== '';
-const isTextList = (value: unknown): boolean => Array.isArray(value) && value.every(isText);
 
 /** The options that nothing else checks as it reads them. */
 const SHAPES: Readonly<Record<string, readonly [expected: string, fits: (value: never) => boolean]>> = {

@@ -19,7 +19,10 @@ export interface Outgoing {
   /** The caller's other settings. */
   readonly init: RequestInit;
   readonly signal: AbortSignal | undefined;
-  /** A request's signal follows the caller's only for as long as the request is kept. */
+  /**
+   * Never read. It keeps the `Request` objects from being garbage collected, after which their signals would stop
+   * following the caller's.
+   */
   readonly sources?: readonly unknown[];
   /** Whether a signature covers its body and some of its headers. */
   readonly isSigned: boolean;
@@ -80,7 +83,7 @@ export function priorityOf({ priorityText }: Outgoing): number {
   return priority;
 }
 
-/** The body as a form, where it is one. Nothing is to be awaited for any other body. */
+/** The body as a form, or `undefined`. It is a promise only if the form has to be parsed from bytes. */
 export function formOf({
   init,
   method,

@@ -47,9 +47,10 @@ const LANGCHAIN_ADVICE =
   'LangChain ignores ...paced(). Give it { configuration: { fetch }, maxRetries: 0 }, or clientOptions for Anthropic';
 
 /**
- * Each optional field clashes with an option of a framework that would take this object and ignore its `fetch`, so that
- * the mistake does not compile, and the error shows the right line. Only `maxConcurrency` is really there: LangChain
- * checks it as it makes a model, so the mistake throws in JavaScript too.
+ * What `paced` returns. Some frameworks would accept this object and then ignore its `fetch`. Each optional field has
+ * the name of such a framework's option and a type that clashes with it, so the mistake does not compile, and the
+ * compiler's error shows what to write instead. Only `maxConcurrency` exists at run time: LangChain checks it when it
+ * makes a model, so the mistake throws in JavaScript too.
  */
 export interface PacedClientOptions<Paced extends Fetch = PacedFetch> {
   fetch: Paced;
@@ -120,7 +121,8 @@ export function pacedFetch(options: PacedOptions = {}): PacedFetch {
       const polled = polledMaker(asked, state);
       const outgoing = polled ? { ...given, tenant: polled.tenant ?? '' } : given;
       const request = polled ? asPollOf(asked, polled) : asked;
-      // Only a background answer's tenant is recorded, whom its polls charge.
+      // The tenant is recorded only for a background answer, so that the polls which show its cost can charge that
+      // tenant.
       const owner = request.extras.background ? outgoing.tenant : undefined;
       const followsState = routing?.hasPools || owner !== undefined;
       const own = tenants.find(outgoing.tenant, signal);

@@ -23,7 +23,7 @@ interface ModelScope {
   maxOutputTokens: number | undefined;
 }
 
-/** Tenants whose limits are kept ready. One that is not among them only has them read again. */
+/** How many tenants' scopes are cached. One that drops out loses no usage, and is made again at its next call. */
 const MAX_TENANTS_KEPT = 10_000;
 
 /** Says, from a fetch's options, whose each call is and where it may go. */
@@ -37,7 +37,8 @@ export class Placer {
   readonly #policy: Policy;
   readonly #prices: PriceBook;
   readonly #models: Record<string, ModelScope>;
-  // With `maxSize` and not `max`, a fetch that is made for each request sets no room aside.
+  // `max` would allocate the whole cache at once, which is costly if a fetch is made for each request. `maxSize` does
+  // not.
   readonly #tenants = new LRUCache<string, Scope>({ maxSize: MAX_TENANTS_KEPT, sizeCalculation: () => 1 });
 
   constructor(engine: Engine, options: PacedOptions, policy: Policy) {
@@ -126,7 +127,10 @@ export class Placer {
     throw invalid("A tenant's upstreams", "a list of names from the fetch's upstreams", names);
   }
 
-  /** Unrelated fetches meet in the process's store. There, those with no name share usage only if their limits agree. */
+  /**
+   * Unrelated fetches share the default store. In that store, fetches with no `name` share usage only if their limits
+   * are the same.
+   */
   #sharedScope(label: string, limits: Limits): Scope {
     const { name, store } = this.#options;
     const checked = this.#check(limits);

@@ -2,7 +2,10 @@ import type { UnderlyingSource } from 'node:stream/web';
 import type { Clock, Timer } from '../../time/clock.js';
 
 const HIGH_WATER_BYTES = 64 * 1024;
-/** A model's answer is of bounded size. If nobody has begun to read it by now, it is taken in whole to free its slot. */
+/**
+ * If nobody has begun to read a model's answer after this long, all of it is buffered, so that its call can end and
+ * free its slot.
+ */
 const LONGEST_UNREAD_MS = 5000;
 /** More than any model writes. A body that goes on past this waits for its reader, or for the attempt's timeout. */
 const MAX_UNREAD_BYTES = 64 * 1024 * 1024;
@@ -65,11 +68,14 @@ export class RelayedBody {
     this.#controller.error(reason);
   }
 
-  /** Resolves when the reader has caught up. With a `clock`, it does not wait for ever for one that never starts. */
+  /**
+   * Resolves when the reader has caught up, or is `undefined` if there is room now. With a `clock`, it waits only
+   * `LONGEST_UNREAD_MS` for a reader that has not started.
+   */
   room(clock: Clock | undefined): Promise<void> | undefined {
-    const isTakenIn = this.#isAbandoned && !this.#wasRead;
-    if (this.#bytes < (isTakenIn ? MAX_UNREAD_BYTES : HIGH_WATER_BYTES)) return undefined;
-    if (!this.#wasRead && !isTakenIn) {
+    const buffersAll = this.#isAbandoned && !this.#wasRead;
+    if (this.#bytes < (buffersAll ? MAX_UNREAD_BYTES : HIGH_WATER_BYTES)) return undefined;
+    if (!this.#wasRead && !buffersAll) {
       this.#unreadTimer = clock?.setTimer(() => {
         this.#isAbandoned = true;
         this.#makeRoom();

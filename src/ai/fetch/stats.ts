@@ -36,9 +36,9 @@ export interface PacedStats extends Totals {
   models: Record<string, Totals>;
   /** What has been learned of each model under the keys that this fetch has used. */
   providers: EndpointSnapshot[];
-  /** Each member's share of its pool's calls, its headroom and its health. */
+  /** For each upstream of a pool: its share of the calls, its headroom and its health. */
   pools: PoolSnapshot[];
-  /** The lines that are held up now, and why. Fetches on one store share them. */
+  /** The lines in which calls are waiting now, and why. Fetches on one store share them. */
   lines: (Omit<LineSnapshot, 'waitingByTenant'> & { waitingByTenant: Record<string, number> })[];
 }
 

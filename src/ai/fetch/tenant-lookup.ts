@@ -19,7 +19,7 @@ function isPromiseLike(
 
 /**
  * Asks a fetch's `tenants` function for each call. An answer also serves the tenant's earlier calls that still wait
- * for theirs. So its calls keep their order, and a slow answer never puts an old plan in place of a newer one.
+ * for theirs. So the calls keep their order, and a slow answer never replaces newer limits with older ones.
  */
 export class TenantLookup {
   readonly #tenants: PacedOptions['tenants'];

@@ -26,8 +26,8 @@ function withoutTimeouts(current: () => Dispatcher): Dispatcher {
 const untimedGlobal = withoutTimeouts(globalDispatcher);
 
 /**
- * The global `fetch` without Node's own limit of 300 s on a silence, which a reasoning model can pass.
- * It is the one of this moment, so that a paced fetch can itself be made the global one.
+ * The global `fetch` without Node's own limit of 300 s on a silence, which a reasoning model can exceed. The global
+ * is read now and not at each call, so that a paced fetch can itself be made the global one.
  */
 export function untimedFetch(): Fetch {
   const { fetch } = globalThis;

@@ -1,4 +1,4 @@
-import { knownOptions } from '../../checks.js';
+import { isText, isTextList, knownOptions } from '../../checks.js';
 import { invalid, TokenweirError } from '../../errors.js';
 import type { Limits } from '../../limits/plan.js';
 import { type Duration, parseDuration } from '../../time/duration.js';
@@ -12,7 +12,7 @@ export interface UpstreamOptions {
   url: string;
   /** By default from the host. It decides the key's header and whose bundled prices apply. */
   type?: UpstreamType | undefined;
-  /** A function is asked at each sending, so it should keep a token for as long as that is valid. */
+  /** A function is asked at each attempt, so it should keep a token for as long as that is valid. */
   key?: string | (() => string | Promise<string>) | undefined;
   /** Upstreams that name one account share what is learned of its limits. */
   account?: string | undefined;
@@ -36,14 +36,12 @@ export type PoolOptions =
   | readonly MemberOptions[]
   | {
       members: readonly MemberOptions[];
-      /** Used only while no member is healthy, unless `fallbackAfter` is set. */
+      /** Used only while none of the `members` is healthy, unless `fallbackAfter` is set. */
       fallback?: readonly MemberOptions[] | undefined;
-      /** The fallback is also used when no member could take the call within this time. */
+      /** The fallback is also used when none of the `members` could take the call within this time. */
       fallbackAfter?: Duration | undefined;
     };
 
-const isText = (value: unknown): value is string => typeof value === 'string' && value !== '';
-const isTextList = (value: unknown): boolean => Array.isArray(value) && value.every(isText);
 const isTextMap = (value: unknown): boolean => isObject(value) && Object.values(value).every(isText);
 
 const FIELDS: Readonly<

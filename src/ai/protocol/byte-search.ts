@@ -1,7 +1,7 @@
 /** Finds an ASCII text among bytes, by Horspool's method, which reads only a few of them. */
 export class ByteSearch {
   readonly text: string;
-  /** For each byte, how far on the next match can be when that byte stands where this one would end. */
+  /** For each byte value, how far the search may move on when that byte is at the last position of a failed match. */
   readonly #skips: Uint32Array;
 
   constructor(text: string) {

@@ -1,6 +1,9 @@
-/** What the model wrote, and any number but 0, which a reader may take for a count that is missing. */
+/**
+ * What is ignored when events are compared: the model's text, and numbers. A 0 is kept, since it can mean that a
+ * count is missing.
+ */
 const TEXT_OR_NUMBER = /"text":\s*"[^"\\]*(?:\\.[^"\\]*)*"|[1-9]\d*/g;
-/** Each of these counts, even if the next event says the same. */
+/** An event with one of these is always parsed, even if the next event looks the same. */
 const NEVER_SKIPPED = /"(?:finishReason|error)"/;
 /** A longer event, such as one with a picture, costs less to parse than to compare. */
 const LONGEST_COMPARED = 4096;

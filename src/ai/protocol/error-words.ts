@@ -1,5 +1,6 @@
-// What an error's own words say has run out: money, a long period's quota, or only the room for this minute.
-// Never go by the bare word "quota", "billing" or "credits". Ordinary 429s use all three, to advertise a larger plan.
+// Reads from an error's words what has run out: money, the quota of a long period, or only this minute's limit. The
+// word "quota", "billing" or "credits" alone proves nothing, since ordinary 429s use all three to advertise a larger
+// plan.
 import type { ProviderError } from './error-body.js';
 
 function anyOf(...patterns: RegExp[]): RegExp {
@@ -52,22 +53,22 @@ const PLAN_SPENT =
   /usage.limit.(?:has been )?(?:reached|exceeded)|(?:hit|reached) your (?:session )?usage limit/i;
 
 /**
- * Whether the account has no money left. `wasAsked` says whether the request itself holds a phrase: an error can
+ * Whether the account has no money left. `isInRequest` says whether the request itself holds a phrase: an error can
  * quote a prompt, and a prompt can be about an empty balance.
  */
 export function saysNoMoney(
   { labels, message }: ProviderError,
-  wasAsked: (phrase: string) => boolean,
+  isInRequest: (phrase: string) => boolean,
 ): boolean {
   const phrase = MONEY_MESSAGE.exec(message)?.[0];
-  return MONEY_LABEL.test(labels) || (phrase !== undefined && !wasAsked(phrase));
+  return MONEY_LABEL.test(labels) || (phrase !== undefined && !isInRequest(phrase));
 }
 
 export function hasQuotaLabel({ labels }: ProviderError): boolean {
   return QUOTA_LABEL.test(labels);
 }
 
-/** Whether an error with a quota label means what OpenAI means by it. */
+/** Whether an error with a quota label means an empty balance, as it does at OpenAI. */
 export function isUnpaidQuota({ message }: ProviderError, origin: string): boolean {
   return origin.endsWith('.openai.com') || (ABOUT_PAYING.test(message) && !ALIBABA.test(origin + message));
 }
@@ -81,7 +82,10 @@ export function saysTooFast({ message }: ProviderError): boolean {
   return PACE_MESSAGE.test(message);
 }
 
-/** A message that names a limit for a minute, and a longer one too, does not say which was reached. */
+/**
+ * Whether the message names a limit for a second or a minute. If it also names a longer one, either may have been
+ * reached.
+ */
 export function namesShortPeriod({ message }: ProviderError): boolean {
   return SHORT_PERIOD.test(message);
 }

@@ -38,8 +38,11 @@ export function serverSentEvents(onEvent: OnEvent): Framing {
   return { push: (chunk) => feed(decoder.decode(chunk, { stream: true })), end: () => feed('\n\n') };
 }
 
-/** An HTML page in place of an answer is a proxy's error. Only the body shows it: some servers call their JSON HTML. */
-export function orPage(framing: Framing, onEvent: OnEvent): Framing {
+/**
+ * Reports an HTML page as an error, since it comes from a proxy and not from the model. It goes by the first byte and
+ * not by `content-type`, because some servers label their JSON as HTML.
+ */
+export function withHtmlAsError(framing: Framing, onEvent: OnEvent): Framing {
   let firstByte: number | undefined;
   let bytes = 0;
   return {

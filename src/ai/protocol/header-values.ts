@@ -1,4 +1,4 @@
-import { DAY_MS, HOUR_MS } from '../../time/duration.js';
+import { DAY_MS, HOUR_MS, MINUTE_MS } from '../../time/duration.js';
 import type { HeaderRecord } from './types.js';
 
 /** No limit's period, and so no wait, is longer than a month. */
@@ -10,7 +10,7 @@ const UNIT_MS: Readonly<Record<string, number>> = {
   µs: 1e-3,
   ms: 1,
   s: 1000,
-  m: 60_000,
+  m: MINUTE_MS,
   h: HOUR_MS,
   d: DAY_MS,
 };

@@ -14,7 +14,7 @@ export interface JsonSize {
   readonly keys: number;
 }
 
-/** Only such a body is parsed, which spares an upload from being decoded. */
+/** Whether a body starts with `{`. No other body is parsed, so an uploaded file is never decoded as text. */
 export function startsAsObject(bytes: Uint8Array): boolean {
   let at = BYTE_ORDER_MARK.every((byte, index) => bytes[index] === byte) ? BYTE_ORDER_MARK.length : 0;
   while (at < bytes.length && (bytes[at] as number) <= SPACE) at++;

@@ -45,8 +45,8 @@ export function parseJson(text: string): unknown {
 }
 
 /**
- * Why another parser might read `text` differently from ours, or we could not walk it.
- * Of two equal keys we keep the last, and a server may keep the first.
+ * Says what is wrong if `text` is nested too deeply for us to walk, or repeats a key. A repeated key is unsafe
+ * because we would read its last value, and a server may read its first.
  */
 export function structureProblem(text: string, parsed: unknown): string | undefined {
   const keys = countKeys(parsed, 0);

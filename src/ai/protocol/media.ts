@@ -9,6 +9,7 @@ export interface Media {
 }
 
 export interface MediaTokens {
+  /** What will probably be billed, and the most that can be. */
   likely: number;
   most: number;
 }

@@ -33,7 +33,7 @@ export interface Sent {
   body?: string | Uint8Array | undefined;
 }
 
-/** A longer wait goes back to the caller. */
+/** If a provider asks for a longer wait than this, the caller gets the error by default, in place of a retry. */
 export const LONG_WAIT_MS = 600_000;
 /** When a quota of hours or more is spent and the provider does not say until when, look again after this long. */
 const UNSTATED_LONG_WAIT_MS = 900_000;
@@ -56,7 +56,7 @@ const LABEL_STATUSES: readonly (readonly [RegExp, number])[] = [
 
 let pacificDays: Periods | undefined;
 
-/** What a response means for the call that drew it. */
+/** What a response means for the call that got it. */
 export function classify(
   { status, headers, body = '' }: RawResponse,
   nowMs: number,
@@ -106,7 +106,7 @@ function classifyError(
   if (shouldRetry === 'true' && kind === 'failed') kind = 'retryable';
   if (shouldRetry === 'false' && status === 402) kind = 'billing';
   if (shouldRetry === 'false' && (kind === 'throttled' || kind === 'retryable')) kind = 'failed';
-  // A long wait would shut the endpoint to every call.
+  // A long wait would block every call to the endpoint, although this error is about one call only.
   if (ABOUT_ONE_CALL.test(error.labels) && (waitMs ?? 0) > LONG_WAIT_MS) kind = 'failed';
   return {
     kind,
@@ -125,18 +125,24 @@ function isMislabelledThrottle(status: number, error: ProviderError): boolean {
   return status === 403 && (hasPaceLabel(error) || saysTooFast(error));
 }
 
-/** A reset that is far off cannot be that of a limit for a minute. */
+/**
+ * Ignores a reset that is far off if the error names a limit for a second or a minute, since it must be another
+ * limit's.
+ */
 function resetMsOf(error: ProviderError, headers: HeaderRecord, nowMs: number): number | undefined {
   const resetMs = statedResetMs(error, headers, nowMs);
   return (resetMs ?? 0) > LONG_WAIT_MS && namesShortPeriod(error) ? undefined : resetMs;
 }
 
-/** A wrong "billing" loses calls, and a wrong "throttled" only time. So any sign of a throttle overrules the rest. */
+/**
+ * Whether the account is out of money. Mistaking a rate limit for that fails calls, while the opposite mistake only
+ * costs time. So any sign of a rate limit overrules the rest.
+ */
 function isBilling(status: number, error: ProviderError, statedMs: number | undefined, sent: Sent): boolean {
   // OpenRouter's 402 with a wait is about money held by calls in flight, whatever its words.
   if (status === 402) return statedMs === undefined;
   if (status >= 429 && (saysTooFast(error) || (statedMs ?? Infinity) <= LONG_WAIT_MS)) return false;
-  // An error about the request is the kind that quotes it.
+  // A 4xx other than 429 may quote the prompt, so a phrase about money counts only if we did not send it.
   const mayQuote = status < 500 && status !== 429;
   if (saysNoMoney(error, (phrase) => mayQuote && wasSent(phrase, sent))) return true;
   if (!hasQuotaLabel(error)) return false;
@@ -198,7 +204,9 @@ function throttledWaitMs(
   return waitMs ?? (saysLongQuota(error) ? UNSTATED_LONG_WAIT_MS : undefined);
 }
 
-/** When the spent limits come back. A bucket's reset is no wait: it has room long before it is full. */
+/**
+ * How long until the spent limits reset. Token buckets are left out, since they have room long before they are full.
+ */
 function spentResetMs(headers: HeaderRecord, nowMs: number): number | undefined {
   const spent = readLimits(headers, nowMs).filter(
     ({ remaining, refill }) => remaining === 0 && refill !== 'continuous',

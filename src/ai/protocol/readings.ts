@@ -22,7 +22,8 @@ const FIELD_FIRST =
 const ANTHROPIC = /^anthropic-(?:ratelimit-|(?=fast-))(?<name>[\w-]{1,60})-(?<field>limit|remaining|reset)$/;
 const POLICY = /\b(\d{1,16});\s?w=(\d{1,9})/g;
 const ANTHROPIC_TOKEN_ROUNDING = 1000;
-const TOLERANCE = 1.05;
+/** Two durations agree if they are within this ratio of each other. */
+const TOLERANCE_RATIO = 1.05;
 
 /** Every limit that a response's headers describe. Malformed and absurd ones are left out. */
 export function readLimits(headers: HeaderRecord, nowMs: number): Reading[] {
@@ -95,7 +96,7 @@ function readFields(name: string, fields: Fields, headers: HeaderRecord, nowMs: 
   const reading = readingOf({
     dimension: name || 'requests',
     unit,
-    // One bad number, such as Azure's -1, discredits the other.
+    // If either number is bad, such as Azure's -1, the whole reading is dropped.
     limit: fields.limit === undefined ? undefined : (decimal(fields.limit) ?? Number.NaN),
     remaining: fields.remaining === undefined ? undefined : (decimal(fields.remaining) ?? Number.NaN),
     rounding: fields.anthropic && unit !== 'requests' ? ANTHROPIC_TOKEN_ROUNDING : 1,
@@ -130,7 +131,7 @@ function isMilliseconds(reset: number, { limit, remaining, windowMs }: Reading):
   if (windowMs !== undefined && reset * 1000 > 2 * windowMs) return true;
   if (reset === 0 || limit === undefined || remaining === undefined) return false;
   const refillMs = ((limit - remaining) / limit) * (windowMs ?? MINUTE_MS);
-  return reset <= refillMs * TOLERANCE + 1 && reset >= refillMs / TOLERANCE - 1;
+  return reset <= refillMs * TOLERANCE_RATIO + 1 && reset >= refillMs / TOLERANCE_RATIO - 1;
 }
 
 /** In a token bucket, reset = used / limit × window. Where that holds for a likely window, it is one. */
@@ -140,15 +141,18 @@ function inferRefill(reading: Reading): void {
   // `remaining` is rounded down, so up to one less may be in use; but this call itself used one.
   const mostUsed = limit - remaining;
   const leastUsed = Math.max(mostUsed - 1, Math.min(mostUsed, 1));
-  const shortestMs = ((resetMs - resetRoundingMs) * limit) / mostUsed / TOLERANCE;
-  const longestMs = (((resetMs + resetRoundingMs) * limit) / leastUsed) * TOLERANCE;
+  const shortestMs = ((resetMs - resetRoundingMs) * limit) / mostUsed / TOLERANCE_RATIO;
+  const longestMs = (((resetMs + resetRoundingMs) * limit) / leastUsed) * TOLERANCE_RATIO;
   const windowMs = likelyWindowsMs(reading).find((each) => each >= shortestMs && each <= longestMs);
   if (windowMs === undefined) return;
   reading.windowMs = windowMs;
   reading.refill = 'continuous';
 }
 
-/** Requests are often counted by the day without a word. A minute's tokens can fit a day's sum by chance. */
+/**
+ * The windows that a limit may have. Providers often count requests by the day without saying so. For tokens, a day
+ * is tried only if the reset is over a minute away, since a minute's numbers can fit a day by chance.
+ */
 function likelyWindowsMs({ unit, windowMs, resetMs = 0 }: Reading): number[] {
   if (windowMs !== undefined) return [windowMs];
   return unit === 'requests' || resetMs > MINUTE_MS ? [MINUTE_MS, DAY_MS] : [MINUTE_MS];

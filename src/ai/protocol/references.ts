@@ -4,14 +4,16 @@ import { isObject, MAX_DEPTH, objectOf } from './json.js';
 import type { AiRequest, JsonObject } from './types.js';
 
 /**
- * A `sure` reference is to stored state, whether or not we know of it. So is one to a `holder`, such as a vector store,
- * whose contents the answer may name. A `possible` one, such as the id of an input item, may be the caller's invention.
+ * How certain it is that an id names stored state.
+ * - `sure`: it does, whether or not we have seen that state made.
+ * - `holder`: it does, and that state contains more, as a vector store contains files. The answer may name those.
+ * - `possible`: the caller may have invented the id, as it may for an input item.
  */
 export type ReferenceKind = 'holder' | 'sure' | 'possible';
 
 /** This much of an id, or of encrypted content, tells it from any other. */
 export const ID_PREFIX_LENGTH = 512;
-/** Only one more than this is collected, which shows that there were too many. */
+/** Collecting stops at one more than this, so that a caller can tell that there were too many. */
 export const MAX_REFERENCES = 10_000;
 const LONGEST_FIELD_NAME = 64;
 
@@ -57,7 +59,9 @@ const OBJECT_FIELDS = byBareName({
 });
 /** These refer to stored state if they hold a name such as `files/ID`, and not a public address. */
 const NAMING_FIELDS = new Set(['uri', 'file_name', 'rag_corpus', 'model'].map(bare));
-/** At the top of a call that runs no model, and in a query or a form, any id may be one. */
+/**
+ * Names of fields that may hold an id. It applies to queries, forms and the top level of a body that is not metered.
+ */
 const LIKE_ID_FIELD = /^(?:ids?|names|after|before)$|[a-z]Ids?$|_ids?$/;
 /** Schemas, and the arguments and results of tools, are the caller's or the model's words and refer to nothing. */
 const CALLERS_OWN = new Set(
@@ -74,7 +78,7 @@ const ID_IN_TEXT =
 const RESOURCE_NAME = /^(?:https?:\/\/[^/]+(?:\/\w+)?\/v\d\w*\/)?([a-z]+(?:s|ora)\/[^?#]+)/i;
 /** A plural, such as `files` or `corpora`. */
 const COLLECTION = /^[a-z_-]+(?:s|ora)$/i;
-/** These hold nothing that a caller has stored, so neither their members nor their lists are anyone's. */
+/** These collections contain nothing that a caller has stored, so anyone may list them or name their items. */
 const SHARED_COLLECTION =
   /^(?:projects|locations|publishers|models|engines|voices|tags|props|metrics|stats|status|credits|limits|providers|endpoints)$/i;
 /** Words that stand where an id could, as in `/messages/batches` or `/responses/compact`. */
@@ -86,7 +90,10 @@ export type ReferredIds = ReadonlyMap<string, ReferenceKind>;
 
 /** Collects the ids that one request refers to, in its own order. */
 export class References extends Map<string, ReferenceKind> {
-  /** A URL of a public file, or of a bucket, is no upstream's. Google names a file as `files/ID`, or by a URL that ends so. */
+  /**
+   * Adds an id, or a list of them. Google's names for files, such as `files/ID` or a URL that ends with that, give
+   * their ids. Any other URL is skipped, since no provider account stores it.
+   */
   add(written: unknown, kind: ReferenceKind): void {
     if (Array.isArray(written)) for (const each of written) this.add(each, kind);
     if (typeof written !== 'string' || written === '' || this.size > MAX_REFERENCES) return;

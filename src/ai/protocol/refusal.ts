@@ -9,7 +9,7 @@ export interface Refusal {
   retryAfterMs?: number | undefined;
   /** The name of the limit in the way. */
   limitedBy?: string | undefined;
-  /** Whose it is, if it is a budget. */
+  /** If that limit is a budget, whose budget it is. */
   budgetScope?: string | undefined;
   /** Whether an SDK should try again. By default it should after a 408, a 429 or a 5xx. */
   retry?: boolean | undefined;

@@ -72,7 +72,10 @@ export function readRequest({ method, url, headers, body }: RawRequest): AiReque
   };
 }
 
-/** For an API that takes forms, a body of bytes as `readRequest` must be given it. Otherwise nothing is to be awaited. */
+/**
+ * Parses a multipart body into the form that `readRequest` needs. Returns `undefined`, and no promise, if the API
+ * takes no forms or the body is not bytes.
+ */
 export function formIn(
   { method, url, headers, body }: RawRequest,
   Parser: FormParser = Response,
@@ -141,15 +144,14 @@ function userOf(body: JsonObject): string | undefined {
   return undefined;
 }
 
-/** Claude Code's user is JSON text that also names the conversation. Its account lasts, or else its device. */
+/**
+ * Claude Code sends JSON text as the user, and it changes with each conversation. Its account id, or else its device
+ * id, stays the same, so that is used instead.
+ */
 function withoutSession(user: string): string {
   if (!user.startsWith('{') || user.length > MAX_USER_JSON_LENGTH) return user;
-  try {
-    const { account_uuid, device_id } = JSON.parse(user) as JsonObject;
-    return textOf(account_uuid) || textOf(device_id) || user;
-  } catch {
-    return user;
-  }
+  const { account_uuid, device_id } = objectOf(parseJson(user));
+  return textOf(account_uuid) ?? textOf(device_id) ?? user;
 }
 
 function dialectOfHeaders(headers: HeaderRecord): Dialect {

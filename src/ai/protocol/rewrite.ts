@@ -9,7 +9,7 @@ export interface Rewrites {
   model?: string | undefined;
   /** The cap to write into a request that has none. */
   outputCap?: number | undefined;
-  /** Where the service may ignore the request's own cap, give that the name which it does know. */
+  /** Renames `max_completion_tokens` to `max_tokens` for a service that might ignore the first name. */
   firmCap?: boolean | undefined;
   /** The name for a chat's cap. By default it is guessed from the model's name. */
   capName?: CapName | undefined;

@@ -9,7 +9,7 @@ export interface RequestTarget {
   free: boolean;
   /** The API and id of the background answer that it reads or cancels. */
   polls: { api: Api; id: string } | undefined;
-  /** Where the path shows it. */
+  /** `undefined` unless the path shows it. */
   dialect: Dialect | undefined;
   /** A Gemini model or an Azure deployment. */
   model: string | undefined;
@@ -24,7 +24,10 @@ const AZURE_ORIGIN = /\.azure(?:-api)?\.(?:com|net|us|cn)(?::\d+)?$/i;
 const DEPLOYMENT = /\/openai\/deployments\/([^/]+)/i;
 /** Spellings that servers resolve in different ways, so that we cannot know which endpoint they reach. */
 const AMBIGUOUS = /[^ -~]|[\\;#?%]|\/\.{1,2}(?:\/|$)/;
-/** A base path that is itself an endpoint: a lax server would route by it, and not by the ending that we read. */
+/**
+ * Finds an endpoint's name earlier in a path, as in `/images/generations/chat/completions`. A lax server might route
+ * such a path by its start, while we read its end, so we do not recognise it.
+ */
 const ENDPOINT =
   /:|\/(?:chat|completions|responses|embeddings|messages|images|audio|videos|files|batches|interactions|rerank|moderations|threads|assistants|conversations|vector_stores|fine_tuning|realtime|organizations?|engines|deployments)(?:\/|$)/i;
 const BASE = /^.*(?=\/v\d[a-z\d]*\/)/i;
@@ -57,7 +60,8 @@ function findRoute(method: string, url: string): RequestTarget {
   const fullPath = plainPath(url.slice(origin.length, queryAt)) ?? '';
   const deployment = DEPLOYMENT.exec(fullPath)?.[1];
   const path = fullPath.replace(DEPLOYMENT, '');
-  // A whole URL is the developer's own, so whatever comes before the API's version is just a base.
+  // A whole URL comes from the developer's own code and not from a gateway's caller, so all that precedes the API's
+  // version, such as `/v1/`, is trusted to be a base path.
   const apiPath = origin === '' ? path : path.replace(BASE, '');
   const route: RequestTarget = {
     api: undefined,

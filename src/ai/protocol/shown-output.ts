@@ -10,7 +10,10 @@ const OTHER_OUTPUT = /"(?:functionCall|function|inlineData|b64_json|audio|url|re
 const LIST_OF_RESULTS = /"(?:data|results|embeddings?|predictions|values)"\s*:\s*[[{]\s*[^\]\s]/;
 /** An event of the Responses API that repeats what its deltas have said. */
 const REPEAT = /"type"\s*:\s*"[\w.]+\.(?:done|completed|incomplete)"/;
-/** An event that says why the model stopped. Each choice starts at a rare text and looks back, which is twice as fast. */
+/**
+ * An event that says why the model stopped. The alternatives start at rare text, such as `eason`, and check what
+ * precedes it with a lookbehind, because that is twice as fast as starting at the quote.
+ */
 const FINISH =
   /eason(?<="(?:finish_?|stop_|done_)?[rR]eason)"\s*:\s*"(\w+)"|\.output_text\.done"|\.completed(?<="\w+\.completed)"|"message_(?:delta|stop)"/;
 /** The start of work that is billed but may show no text. */
@@ -42,7 +45,10 @@ export class ShownOutput implements OutputSeen {
     this.#hasOtherOutput = true;
   }
 
-  /** Notes a part of a transcript in plain text or as subtitles, whose numbers and times nobody said. */
+  /**
+   * Notes a part of a transcript, in plain text or as subtitles. Subtitles' numbers and times were not spoken, so
+   * they are left out.
+   */
   readTranscript(text: string): void {
     addText(this.#size, text.replace(/[\d:,.>-]{2,}\s*/g, ''));
   }

@@ -31,7 +31,10 @@ export function statedWaitMs(error: ProviderError, headers: HeaderRecord, nowMs:
   ]);
 }
 
-/** When the error says that its limit resets. Ask only of a refusal: a 502 can say "connection reset after 30s". */
+/**
+ * How long until the limit resets, by the error's own words. Use it only for a 429, since a 502 can say "connection
+ * reset after 30s".
+ */
 export function statedResetMs(
   error: ProviderError,
   headers: HeaderRecord,
@@ -50,7 +53,8 @@ export function longest(waitsMs: readonly (number | undefined)[]): number | unde
 function inHeaders(headers: HeaderRecord, nowMs: number): number | undefined {
   const coarseMs = inRetryAfter(header(headers, 'retry-after') ?? '', headers, nowMs);
   const exactMs = plausibleMs(decimal(header(headers, 'retry-after-ms')) ?? Infinity);
-  // `retry-after` is often the same wait rounded up to a second. But Azure pairs 0 ms with 1 s.
+  // `retry-after` is often just `retry-after-ms` rounded up to a second, and then the exact one is used. That does
+  // not apply to 0 ms, which Azure sends together with a `retry-after` of 1 s.
   const isRoundedUp = exactMs && coarseMs === Math.ceil(exactMs / 1000) * 1000;
   return isRoundedUp ? exactMs : longest([coarseMs, exactMs]);
 }
@@ -65,7 +69,7 @@ function inRetryAfter(text: string, headers: HeaderRecord, nowMs: number): numbe
   );
 }
 
-/** A field is exact, where the words beside it may be rounded or name no zone. */
+/** A field such as `retry_after` is preferred to the message, whose time may be rounded or may name no zone. */
 function inBody(error: ProviderError, { field, words }: Cues, nowMs: number): number | undefined {
   const { body, fields, message } = error;
   const entries = [

@@ -1,9 +1,9 @@
-// A tap watches an answer's body go by, and reads its usage and any error from it without holding it up.
+// A tap watches an answer's body go by, and reads its usage and any error from it without delaying it.
 import type { EventSummary } from './apis/api.js';
 import { apiNamed } from './apis/apis.js';
 import { NO_BYTES } from './bytes.js';
 import { DeferredEvent } from './deferred-event.js';
-import { type Framing, jsonBody, jsonStream, orPage, serverSentEvents } from './framing.js';
+import { type Framing, jsonBody, jsonStream, serverSentEvents, withHtmlAsError } from './framing.js';
 import { header } from './header-values.js';
 import { isObject, listOf, parseJson } from './json.js';
 import { ShownOutput } from './shown-output.js';
@@ -15,7 +15,7 @@ export interface TapOptions {
   hideUsage?: boolean | undefined;
 }
 
-/** The answer is held back while `opening` is pending, so after this many bytes it counts as content. */
+/** The answer is buffered while `opening` is pending, so after this many bytes it counts as content. */
 const MAX_PENDING_BYTES = 256 * 1024;
 /** Once content has begun, only an event with one of these is worth parsing. */
 const WORTH_PARSING =
@@ -44,7 +44,10 @@ class Tap implements BodyTap {
   readonly #isAudio: boolean;
   /** For a transcript that is not JSON. */
   readonly #transcript: InstanceType<typeof TextDecoder> | undefined;
-  /** An error in the answer to a poll is the background work's, and the poll itself went well. */
+  /**
+   * A poll is a request that reads a background answer. An error in its body means that the background work failed,
+   * and not the poll.
+   */
   readonly #isPoll: boolean;
   readonly #filter: UsageFilter | undefined;
   readonly #deferred: DeferredEvent | undefined;
@@ -59,7 +62,7 @@ class Tap implements BodyTap {
     this.#transcript = isBytes && request.extras.audioInput ? new TextDecoder() : undefined;
     this.#isPoll = request.polls !== undefined;
     this.#streamed = isSse || request.stream;
-    this.#framing = isBytes ? undefined : orPage(framing(onEvent), onEvent);
+    this.#framing = isBytes ? undefined : withHtmlAsError(framing(onEvent), onEvent);
     this.#read = api.responseReader(request, this.#streamed);
     this.#filter = isSse && hideUsage ? new UsageFilter() : undefined;
     this.#deferred = api.name === 'generate' ? new DeferredEvent((data) => this.#parse(data)) : undefined;
@@ -87,7 +90,9 @@ class Tap implements BodyTap {
     return this.#filter?.end() ?? NO_BYTES;
   }
 
-  /** Audio is billed by its length, whatever the answer holds: a transcript of silence is empty. */
+  /**
+   * Audio is billed by its length, so any answer counts as output. Even the empty transcript of a silence is billed.
+   */
   #noteAudio(): void {
     if (this.#isAudio && this.#bytes > 0 && this.opening === 'content') this.output.readBytes();
   }

@@ -87,8 +87,8 @@ function encodePiece(text: string): { read: number; written: number } {
 }
 
 /**
- * Adds `text` to `size`. No token is shorter than a byte, and a space and the letter after it never
- * both stand alone, which gives the upper bound.
+ * Adds `text` to `size`. The upper bound is one token for each byte, less one for each word, because no token is
+ * shorter than a byte, and a space and the letter after it are never both tokens on their own.
  */
 export function addText(size: TextSize, text: string): void {
   const walk = { cost: 0, words: 0, letters: 0, previous: LINE_FEED };
@@ -104,7 +104,10 @@ export function addText(size: TextSize, text: string): void {
   size.maxTokens += bytes - walk.words;
 }
 
-/** Once bundled, a module's constants are loaded afresh at each use, so this loop has only arguments and literals. */
+/**
+ * This loop uses only arguments and literals, because in the bundled build a module's constants are loaded again at
+ * each use.
+ */
 function walkBytes(walk: Walk, utf8: Uint8Array, length: number, steps: Uint16Array): void {
   let letters = walk.letters | 0;
   let previous = walk.previous | 0;
@@ -117,7 +120,7 @@ function walkBytes(walk: Walk, utf8: Uint8Array, length: number, steps: Uint16Ar
       cost = (cost + (step & 0xff)) | 0;
       words = (words + ((step >> 8) & 1)) | 0;
       letters = (letters + 1) & ((step << 22) >> 31);
-      // Letters past ten in a row are no common word, and take a token for every four.
+      // A run of more than ten letters is no common word, so each further letter costs about a quarter of a token.
       if (letters >= 10) cost = (cost + 22) | 0;
       previous = byte;
     } else if (byte >= 0xc0) {

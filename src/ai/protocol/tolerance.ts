@@ -1,5 +1,5 @@
-// We change requests in order to count them, and must never break one that was valid. A change that a provider
-// refuses is undone.
+// We change some requests so that their cost can be counted, for example by adding a cap or asking a stream for its
+// usage. That must never break a valid request, so if a provider refuses a change, the call is sent again without it.
 import type { CapName, Outcome } from './types.js';
 
 /** Which of our changes a provider takes, as far as we know. */
@@ -25,7 +25,7 @@ export const NO_CHANGES: Changes = { streamUsage: false, capName: undefined, add
 
 export interface Rollback {
   readonly tolerance: Tolerance;
-  /** Whether it holds for other calls too, if this one is then answered. */
+  /** Whether later calls should leave the change out too, once this call has succeeded without it. */
   readonly isGeneral: boolean;
 }
 
@@ -44,7 +44,8 @@ export function rollbackFor(
     return { tolerance: { ...tolerance, streamUsage: false }, isGeneral: true };
   if ((status !== 400 && status !== 422) || !ABOUT_THE_CAP.test(message)) return undefined;
 
-  // A service that refuses the number may well ignore the other name, and then its answer proves nothing.
+  // The error may be about the cap's name or about its value. A service that refused the value may ignore the other
+  // name, so a success under that name would prove nothing about other calls.
   const isAboutName = ABOUT_THE_NAME.test(message);
   const otherName = capName === 'max_tokens' ? 'max_completion_tokens' : 'max_tokens';
   const isRenamed = capName !== undefined && addedCap === undefined;

@@ -3,7 +3,7 @@ export type HeaderRecord = Readonly<Record<string, string | readonly string[] | 
 
 export type JsonObject = Readonly<Record<string, unknown>>;
 
-/** Whose conventions a caller follows, and so which error shape it understands. */
+/** The provider whose API style a caller uses. It decides the shape of the errors that we send to that caller. */
 export type Dialect = 'openai' | 'anthropic' | 'gemini';
 
 export type ApiName =
@@ -43,6 +43,7 @@ export interface Estimate {
   rateLimitTokens: number;
   /** The most input that can be billed for what the request shows. */
   maxInputTokens: number;
+  /** How many pictures the prompt has. */
   images: number;
 }
 
@@ -57,7 +58,10 @@ export interface OtherModel {
   outputCap: number | undefined;
 }
 
-/** What a request may cost beyond the text that it shows. */
+/**
+ * What a request may cost beyond the text that it shows. An allowance here is a size that we assume for something
+ * that we cannot see, such as a file given by its URL.
+ */
 export interface Extras {
   /** The allowance for stored prompts, files, URLs and the results of server-side tools. */
   hiddenInputTokens: number;
@@ -74,7 +78,10 @@ export interface Extras {
   continues: { id: string; grows: boolean } | undefined;
   /** The provider keeps the answer, so that a later request can continue it. */
   storesAnswer: boolean;
-  /** For an API that makes no running text: the counts that it will probably be billed for, and the most. */
+  /**
+   * For pictures, speech, transcripts and rankings: the counts that will probably be billed, and the highest
+   * possible.
+   */
   units: { likely: Partial<Usage>; most: Partial<Usage> } | undefined;
   /** Predicted output, which is billed as output even where it is rejected. */
   predictedTokens: number;
@@ -154,9 +161,12 @@ export interface Usage {
   previewSearches: number;
   mapsSearches: number;
   fileSearches: number;
-  /** The memory of the containers that ran. No answer says for how long, so each is taken to be one session. */
+  /** The memory of the containers that ran. Answers do not say how long they ran, so each counts as one session. */
   containerGb: number;
-  /** What is billed in place of tokens by some models: text read out, a recording heard, pictures and rankings. */
+  /**
+   * Some models bill by these in place of tokens: text that is read aloud, the length of a recording, pictures and
+   * rankings.
+   */
   characters: number;
   audioSeconds: number;
   images: number;
@@ -200,13 +210,16 @@ export interface Reading {
   resetMs: number | undefined;
   /** `resetMs` may be wrong by this much: 1 where it is given in milliseconds, 1000 in whole seconds. */
   resetRoundingMs: number;
-  /** The provider's time, cut to a whole second, where `resetMs` is the difference between a moment and that. */
+  /**
+   * The answer's `Date` header, which has whole seconds only. It is set when `resetMs` was worked out from that
+   * header.
+   */
   datedAtMs?: number;
   /** The period of `limit`, if it is stated or follows from the other numbers. */
   windowMs: number | undefined;
   /** `continuous` for a token bucket, `window` for all at once at the reset, `sliding` as calls age out. */
   refill: 'continuous' | 'window' | 'sliding' | 'unknown';
-  /** What the provider says that it charged, or would have charged, for this call. */
+  /** How much of this limit the provider says that the call used, or would have used. */
   charged: number | undefined;
 }
 
@@ -214,7 +227,7 @@ export type OutcomeKind =
   | 'ok'
   /** Over a rate limit: pause the key and model, then retry. */
   | 'throttled'
-  /** The provider's own trouble, or a limit that only this call has met: retry with backoff. */
+  /** A fault at the provider, or a limit that only this call has met: retry with backoff. */
   | 'retryable'
   | 'billing'
   /** Larger than the limit itself. Other calls are not affected. */
@@ -227,7 +240,10 @@ export type OutcomeKind =
 
 export interface Outcome {
   kind: OutcomeKind;
-  /** The status that the error stands for, which is not its own if it came inside a 200, say. */
+  /**
+   * The status that the error stands for. It can differ from the response's: a rate limit error inside a 200 is a
+   * 429.
+   */
   status: number;
   /** The provider's words. They can quote the prompt or the key, so keep them out of logs. */
   message: string;
@@ -243,7 +259,7 @@ export interface Outcome {
 export interface BodyTap {
   /** Takes the next chunk and returns the bytes to relay: the same chunk, unless usage is being hidden. */
   push(chunk: Uint8Array): Uint8Array;
-  /** Call when the body has ended. Returns any bytes that were still held back. */
+  /** Call when the body has ended. Returns any bytes that were still buffered. */
   end(): Uint8Array;
   /** `pending` until content begins or an error comes. It changes once. */
   readonly opening: 'pending' | 'content' | 'error';
@@ -251,7 +267,7 @@ export interface BodyTap {
   readonly error: JsonObject | undefined;
   /** The latest usage seen. */
   readonly usage: Usage | undefined;
-  /** Whether `usage` is the provider's last word. */
+  /** Whether `usage` is complete, so that no later event will change it. */
   readonly final: boolean;
   /** The id under which the provider keeps the answer. */
   readonly id: string | undefined;
@@ -264,6 +280,7 @@ export interface BodyTap {
 export interface OutputSeen {
   /** The model had begun to think or to write, and nothing has said that it is done. */
   readonly isUnfinished: boolean;
+  /** Whether there has been any output at all. */
   readonly any: boolean;
   /** An estimate of its text's tokens. */
   readonly tokens: number;

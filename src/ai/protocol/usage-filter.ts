@@ -4,24 +4,24 @@ import { isGiven, isObject, listOf, objectOf, parseJson } from './json.js';
 
 const [LF, SPACE, COLON, OPEN_OBJECT] = [0x0a, 0x20, 0x3a, 0x7b];
 const USAGE_KEY = new ByteSearch('"usage"');
-/** No usage chunk is longer. */
-const MAX_HELD_BYTES = 8192;
+/** No usage-only event is longer than this. */
+const MAX_EVENT_BYTES = 8192;
 const HAS_USAGE = /"usage"\s*:\s*\{/;
 const HAS_CHOICE = /"choices"\s*:\s*\[\s*\{/;
 
 /**
  * Removes the usage-only event from an OpenAI stream, and passes every other byte on.
- * It holds back an unfinished line only for as long as that could still be the event.
+ * It buffers an unfinished line only for as long as that could still be the event.
  */
 export class UsageFilter {
-  #held = NO_BYTES;
+  #buffered = NO_BYTES;
   /** The start of the current line has been relayed already. */
   #isMidLine = false;
   /** The last line was removed, so the blank line that ends its event goes too. */
   #isRemoving = false;
 
   push(chunk: Uint8Array): Uint8Array {
-    const bytes = this.#held.length === 0 ? chunk : join([this.#held, chunk]);
+    const bytes = this.#buffered.length === 0 ? chunk : join([this.#buffered, chunk]);
     const kept: Uint8Array[] = [];
     let keptFrom = 0;
     // The lines before the first that has a usage need no reading.
@@ -39,37 +39,38 @@ export class UsageFilter {
       this.#isMidLine = false;
       lineStart = lineEnd;
     }
-    const holds = lineStart < bytes.length && !this.#isMidLine && this.#mayRemove(bytes.subarray(lineStart));
-    this.#held = holds ? Uint8Array.from(bytes.subarray(lineStart)) : NO_BYTES;
-    this.#isMidLine ||= !holds && lineStart < bytes.length;
-    if (keptFrom === 0 && !holds) return bytes;
-    return join([...kept, bytes.subarray(keptFrom, holds ? lineStart : bytes.length)]);
+    const buffers =
+      lineStart < bytes.length && !this.#isMidLine && this.#mayRemove(bytes.subarray(lineStart));
+    this.#buffered = buffers ? Uint8Array.from(bytes.subarray(lineStart)) : NO_BYTES;
+    this.#isMidLine ||= !buffers && lineStart < bytes.length;
+    if (keptFrom === 0 && !buffers) return bytes;
+    return join([...kept, bytes.subarray(keptFrom, buffers ? lineStart : bytes.length)]);
   }
 
   end(): Uint8Array {
-    const held = this.#held;
-    this.#held = NO_BYTES;
-    return this.#removes(held) ? NO_BYTES : held;
+    const buffered = this.#buffered;
+    this.#buffered = NO_BYTES;
+    return this.#removes(buffered) ? NO_BYTES : buffered;
   }
 
   #removes(line: Uint8Array): boolean {
     const followsRemoval = this.#isRemoving;
     this.#isRemoving = false;
-    if (this.#isMidLine || line.length > MAX_HELD_BYTES) return false;
+    if (this.#isMidLine || line.length > MAX_EVENT_BYTES) return false;
     if (line.length <= 2) return followsRemoval && decode(line).trim() === '';
     this.#isRemoving = isUsageOnly(decode(line));
     return this.#isRemoving;
   }
 
   #mayRemove(unfinished: Uint8Array): boolean {
-    if (unfinished.length > MAX_HELD_BYTES) return false;
+    if (unfinished.length > MAX_EVENT_BYTES) return false;
     const text = decode(unfinished);
     if (text === '\r') return this.#isRemoving;
     return text.startsWith('data:') ? !HAS_CHOICE.test(text) : 'data:'.startsWith(text);
   }
 }
 
-/** Where the first key `usage` is whose value is an object, or else the length of the bytes. */
+/** The position of the first `usage` key whose value is an object, or the length of `bytes` if there is none. */
 function firstUsageIn(bytes: Uint8Array): number {
   for (let at = 0; ; ) {
     const keyAt = USAGE_KEY.startIn(bytes, at);

@@ -32,7 +32,7 @@ export function usageOf(parts: Partial<Usage>): Usage {
   };
 }
 
-/** The sum of each count. What is not a count, such as the tier, is that of `more`. */
+/** Adds up each count. Fields that are not counts, such as the service tier, are taken from `more`. */
 export function addUsage(sum: Usage, more: Usage): Usage {
   const total: Record<string, unknown> = { ...more };
   for (const [name, count] of Object.entries(sum)) {

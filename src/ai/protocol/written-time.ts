@@ -23,7 +23,7 @@ const TIME =
   /^,? ?(?:at )?(?:midnight|(\d\d?)(?=:| ?[ap]m)(?::(\d\d)(?::(\d\d(?:\.\d+)?))?)? ?(?:([ap])m)?)/i;
 const OFFSET = /^ ?\(?(?:(?:utc|gmt)?([+-])(\d\d?):?(\d\d)?|utc|gmt|z\b)/i;
 const ZONE_NAME = /^ ?\(?([a-z]+\/[\w/-]+|p[sd]?t\b|pacific)/i;
-/** A time with no zone is in UTC or, from Zhipu and others, in China's. */
+/** A time that names no zone is either in UTC or, from providers such as Zhipu, in China's zone. */
 const LIKELY_OFFSETS_MS = [0, 8 * HOUR_MS];
 /** A time that passed less than this long ago means now, and not tomorrow or another zone. */
 const JUST_PASSED_MS = 5 * MINUTE_MS;
@@ -36,7 +36,10 @@ export function leadingDurationMs(text: string): number | undefined {
   return partsMs.length === 0 ? undefined : plausibleMs(partsMs.reduce((sum, ms) => sum + ms));
 }
 
-/** How long it is until the date or time with which `text` begins. Of several readings it takes the soonest. */
+/**
+ * How long it is until the date or time with which `text` begins. If that could mean several moments, the soonest
+ * counts.
+ */
 export function untilLeadingMomentMs(text: string, nowMs: number): number | undefined {
   const [date = '', isoDate, monthAndDay, year] = DATE.exec(text) ?? [];
   const [time = '', hour = 0, minute = 0, second = 0, half] = TIME.exec(text.slice(date.length)) ?? [];

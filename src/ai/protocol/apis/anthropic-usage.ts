@@ -62,7 +62,7 @@ function readUsage(reported: JsonObject, refusals: readonly string[]): Usage | u
 
 /**
  * Each time that a model ran. The top-level counts are those of the model that answered: they leave out the
- * compacting of the context, an advisor, and the attempts that a model refused before a fallback took over.
+ * compacting of the context, an advisor, and the runs that a model refused before a fallback took over.
  */
 function partsOf(reported: JsonObject, refusals: readonly string[]): UsagePart[] {
   const top = tokensOf(reported);
@@ -80,7 +80,8 @@ function partsOf(reported: JsonObject, refusals: readonly string[]): UsagePart[]
     );
     parts.splice(0, parts.length, ...aside, { model: undefined, usage: top });
   }
-  // With one refusal for each part that wrote nothing, they pair up in order. Otherwise all count as billed.
+  // Refusals are matched in order to the runs that wrote nothing. If their numbers differ, every run counts as
+  // billed.
   const silent = parts.filter(({ usage }) => usage.outputTokens === 0);
   if (silent.length === refusals.length)
     for (const [at, part] of silent.entries()) part.refusedFor = refusals[at];

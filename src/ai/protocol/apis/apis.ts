@@ -39,8 +39,8 @@ const ALWAYS_METERED = new Set(
 );
 
 /**
- * `allowUnmetered` never covers the main APIs for text. It may name any other, for the calls whose cost cannot be
- * known, since small servers offer those endpoints with bodies of their own that need not name a model.
+ * Whether this is one of the main APIs for text, which `allowUnmetered` never covers. It may cover the others,
+ * because small servers offer those with bodies of their own, which may name no model and so have no known cost.
  */
 export function isAlwaysMetered(name: ApiName | undefined): boolean {
   return name !== undefined && ALWAYS_METERED.has(name);

@@ -5,7 +5,10 @@ import { usageOf } from '../usage.js';
 import type { Api, EventSummary, OutputAsked } from './api.js';
 import { errorOf, readOpenAiUsage } from './openai-common.js';
 
-/** Allowances of tokens: of audio for each character that is read out, and of audio and text for each second heard. */
+/**
+ * Assumed tokens: `SPOKEN` is audio output for each character of text. For each second of a recording, `HEARD` is its
+ * audio input and `WRITTEN` its transcript.
+ */
 const SPOKEN_TOKENS = { likely: 1.5, most: 6 };
 const HEARD_TOKENS = { likely: 17, most: 32 };
 const WRITTEN_TOKENS = { likely: 3, most: 8 };

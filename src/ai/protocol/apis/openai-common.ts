@@ -69,9 +69,9 @@ export function readOpenAiUsage(
   // Proxies for Claude use Anthropic's names. Some also follow it in leaving the cache out of the input.
   const read = amountOf(reported.cache_read_input_tokens) ?? 0;
   const written = amountOf(reported.cache_creation_input_tokens) ?? 0;
-  const isApart =
+  const excludesCache =
     read + written > stated || (read + written > 0 && total === stated + read + written + (output ?? 0));
-  const input = isApart ? stated + read + written : stated;
+  const input = excludesCache ? stated + read + written : stated;
   if (input === 0) return undefined;
   const cacheReadTokens = partOf(
     input,

@@ -28,7 +28,7 @@ export const images: Api = {
 
   readCall(body: JsonObject, tally: Tally): OutputAsked {
     const choices = readChoices([body.n]);
-    // A model that is priced by the picture asks as much again for `hd`, and again for a wide or tall one.
+    // A model that is priced by the picture charges for one more if it is `hd`, and one more if it is wide or tall.
     const images =
       (choices ?? 1) * (1 + Number(body.quality === 'hd') + Number(/1792/.test(textOf(body.size) ?? '')));
     const outputTokens = pictureTokens(body);

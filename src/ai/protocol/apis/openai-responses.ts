@@ -115,13 +115,13 @@ function addToolUsage(usage: Usage, response: JsonObject, extras: Extras): void 
   if (uses('code_interpreter_call').length + uses('shell_call').length > 0)
     usage.containerGb = extras.containerGb;
 
-  const painter = extras.otherModels.find(({ role }) => role === 'image');
+  const imageModel = extras.otherModels.find(({ role }) => role === 'image');
   const pictures = uses('image_generation_call').length;
   const drawn = readImageUsage(image_gen);
   if (drawn === undefined && pictures === 0) return;
-  const tokens = pictures * (painter?.outputCap ?? pictureTokens({}));
+  const tokens = pictures * (imageModel?.outputCap ?? pictureTokens({}));
   const picturePart: UsagePart = {
-    model: painter?.model,
+    model: imageModel?.model,
     role: 'image',
     usage: drawn ?? usageOf({ outputTokens: tokens, outputImageTokens: tokens }),
     assumed: drawn === undefined,

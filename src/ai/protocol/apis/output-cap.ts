@@ -16,8 +16,9 @@ const THINKS_PAST_CAP = /grok-(?!2|3(?!-mini))(?!.*non-reasoning)/i;
 const REASONING_ALLOWANCE_TOKENS = 32_000;
 
 /**
- * The largest cap in `fields`. A server ignores names that it does not know, so there is no cap unless
- * one of the API's `own` is present. Nor is there if any is odd: to some servers 0 and -1 mean no limit.
+ * The largest cap in `fields`, or `undefined` if the output is not capped. A server ignores names that it does not
+ * know, so one of the API's `own` names must be present. A value that is not a positive whole number also means no
+ * cap, since some servers take 0 or -1 for no limit.
  */
 export function readOutputCap(fields: JsonObject, own: readonly string[]): number | undefined {
   if (!own.some((name) => isGiven(fields[name]))) return undefined;
@@ -31,7 +32,10 @@ export function readOutputCap(fields: JsonObject, own: readonly string[]): numbe
   return largest;
 }
 
-/** The allowance for reasoning that is billed but that the cap does not limit, as also with Qwen's switch. */
+/**
+ * The allowance for reasoning that is billed but not limited by the cap, as with xAI's models and Qwen's
+ * `enable_thinking`.
+ */
 export function uncappedReasoningTokens({ model, enable_thinking, thinking_budget }: JsonObject): number {
   if (THINKS_PAST_CAP.test(textOf(model) ?? '')) return REASONING_ALLOWANCE_TOKENS;
   if (isCount(thinking_budget)) return thinking_budget;
@@ -50,7 +54,7 @@ export function onlyCap(fields: JsonObject, name: string, tokens: number): JsonO
   return { ...Object.fromEntries(removed), [name]: tokens };
 }
 
-/** The largest of the counts that are given, 1 if none is, and `undefined` if any is odd. */
+/** The largest of the counts that are given, 1 if none is, and `undefined` if any is not a positive whole number. */
 export function readChoices(counts: readonly unknown[]): number | undefined {
   const given = counts.filter(isGiven);
   return given.every(isCount) ? Math.max(1, ...given) : undefined;
