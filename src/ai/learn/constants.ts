@@ -185,7 +185,7 @@ export const TRUSTED_CLOSURES = 4;
 export const SHORTEST_WINDOW_MS = 500;
 export const WINDOW_TURNS = 8;
 export const LONGEST_WINDOW_MS = 65_000;
-/** Waits are mostly stated in whole seconds, so this one may stand for a few milliseconds, and shows no window. */
+/** Waits are mostly stated in whole seconds, so this one may stand for a few milliseconds. */
 export const ROUNDED_WAIT_MS = 1000;
 /** A window that shuts this soon after the first call is measured from that call. */
 export const FRESH_MS = 15_000;

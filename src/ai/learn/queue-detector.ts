@@ -90,10 +90,27 @@ export class QueueDetector {
     round.durationMs += durationMs;
     round.tokens += tokens;
     round.open += othersOpen + 1;
-    if (round.calls < Math.max(C.ROUND_CALLS, limit < Infinity ? 2 * limit : round.mostOvertaken)) return;
-    this.#judge(round, nowMs);
+    if (round.calls < C.ROUND_CALLS) return;
+    if (!this.#liftIfUseless(round)) {
+      if (round.calls < (limit < Infinity ? 2 * limit : round.mostOvertaken)) return;
+      this.#judge(round, nowMs);
+    }
     if (state.limit !== limit) state.changedAtMs = nowMs;
     this.#round = roundUnder(state.limit);
+  }
+
+  /** Lifts the limit, and says so, if calls are no quicker for being half as many. That needs no whole round. */
+  #liftIfUseless(round: Round): boolean {
+    const { state } = this;
+    const { before } = state;
+    const msPerToken = round.durationMs / round.tokens;
+    const open = round.open / round.calls;
+    if (!before || open > before.open / C.QUEUED_RATIO) return false;
+    // In a queue the time falls as the open calls do. Halfway to that will do.
+    if (msPerToken / before.msPerToken <= Math.sqrt(open / before.open)) return false;
+    state.mostSlotsSeen = Math.max(state.mostSlotsSeen, before.open);
+    Object.assign(state, { leastMsPerToken: msPerToken, limit: Infinity, before: undefined });
+    return true;
   }
 
   #judge(round: Round, nowMs: number): void {
@@ -102,11 +119,6 @@ export class QueueDetector {
     const msPerToken = round.durationMs / round.tokens;
     const open = round.open / round.calls;
     const isHalved = before && open <= before.open / C.QUEUED_RATIO;
-    // In a queue the time falls as the open calls do. Halfway to that will do.
-    if (isHalved && msPerToken / before.msPerToken > Math.sqrt(open / before.open)) {
-      Object.assign(state, { leastMsPerToken: msPerToken, limit: Infinity, before: undefined });
-      return;
-    }
     if (isHalved || (before && open > before.open)) state.before = { msPerToken, open };
     state.overtaken = Math.max(round.mostOvertaken, C.LOSS_MEMORY * state.overtaken);
     const atWork = Math.ceil((open * state.leastMsPerToken) / msPerToken - C.SLOT_ROUNDING);

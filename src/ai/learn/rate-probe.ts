@@ -316,7 +316,10 @@ export class RateProbe {
     if (closure && !isStale) closure.failedProbes++;
     if (!closure && isStale) return;
     closure ??= this.#close(sent, wasDoubted);
-    closure.shutAtMs = Math.max(closure.shutAtMs, sent.atMs + (waitMs > C.ROUNDED_WAIT_MS ? waitMs : 0));
+    closure.shutAtMs = Math.max(
+      closure.shutAtMs,
+      sent.atMs + (waitMs > C.LONGEST_DOUBTED_WAIT_MS ? waitMs : 0),
+    );
     if (isStale) return;
     closure.trustsWait = waitMs > 0 && state.refusalDelayMs > C.QUICK_ANSWER_MS;
     state.refusedAtMs = nowMs;

@@ -190,6 +190,7 @@ describe('RateProbe', () => {
 
   it.each([
     [1000, 0],
+    [2000, 0],
     [3000, 5000],
   ])('takes a stated wait of %i ms for a window of %i ms', (waitMs, windowMs) => {
     expect(refusedOnce(waitMs).probe.state.found.windowMs).toBe(windowMs);
@@ -320,6 +321,25 @@ describe('QueueDetector', () => {
     expect(detector.state.limit).toBeLessThan(40);
     serve(3000, 400, 200 + delayMs);
     expect(detector.state.limit).toBeGreaterThanOrEqual(400);
+  });
+
+  it('lifts a limit that does not help after eight calls, and does not hold back the pile that it left', () => {
+    const detector = new QueueDetector();
+    let nowMs = 0;
+    function serve(open, durationMs, overtaken) {
+      for (let call = 0; call < 8; call++)
+        detector.hear(
+          { sentAtMs: nowMs, othersOpen: open - 1, overtaken, outputTokens: 80 },
+          nowMs + durationMs,
+        );
+      nowMs += durationMs;
+    }
+    serve(1, 1000, 0);
+    serve(60, 10_000, 7);
+    expect(detector.state.limit).toBe(10);
+    serve(10, 10_000, 0);
+    expect(detector.state.limit).toBe(Infinity);
+    expect(detector.floodLimit(200, nowMs + 10_000)).toBeGreaterThan(200);
   });
 
   it('leaves no call to wait at a server with two slots, but for a probe that finds a third', () => {
