@@ -133,8 +133,8 @@ export const NOISE_MEMORY_CALLS = 100;
 export const SHOWN_NOISE = 0.003;
 /** Each call that is let in takes this off the score. With less, noise of 30% would always end in proof. */
 export const ADMISSION_SCORE = 1.4;
-/** A stated wait that is longer than this is a window's, and is not doubted unless noise has been shown. */
-export const LONGEST_DOUBTED_WAIT_MS = 2000;
+/** A stated wait up to this long may be rounded up, or the same for every refusal, so it says nothing about the limit. */
+export const VAGUE_WAIT_MS = 2000;
 /** After this long with no 429, the next one is news. */
 export const CALM_MS = 60_000;
 

@@ -135,6 +135,11 @@ export class RateProbe {
     return this.#pace < C.SLOWED * found.provedPerSecond;
   }
 
+  /** Whether a stated wait is about one call's turn, as it is under a real limit of a few calls a minute. */
+  explainsWait(waitMs: number): boolean {
+    return waitMs > C.VAGUE_WAIT_MS && waitMs <= (1000 * C.PROBE_TURNS) / this.#pace;
+  }
+
   /** How many times slower the pace is than one at which a long run of calls last passed, or than a light load. */
   get slowdown(): number {
     return Math.max(1, (this.state.found?.cleanPerSecond ?? 0) / this.#pace);
@@ -316,10 +321,7 @@ export class RateProbe {
     if (closure && !isStale) closure.failedProbes++;
     if (!closure && isStale) return;
     closure ??= this.#close(sent, wasDoubted);
-    closure.shutAtMs = Math.max(
-      closure.shutAtMs,
-      sent.atMs + (waitMs > C.LONGEST_DOUBTED_WAIT_MS ? waitMs : 0),
-    );
+    closure.shutAtMs = Math.max(closure.shutAtMs, sent.atMs + (waitMs > C.VAGUE_WAIT_MS ? waitMs : 0));
     if (isStale) return;
     closure.trustsWait = waitMs > 0 && state.refusalDelayMs > C.QUICK_ANSWER_MS;
     state.refusedAtMs = nowMs;
@@ -436,7 +438,8 @@ export class RateProbe {
     found.isMeasured = false;
     found.holdCalls = this.#callsBetween(oldest.before, probe.before);
     found.windowMs = 0;
-    if (shutMs >= C.LONGEST_WINDOW_MS) return;
+    // So few calls say nothing about a window's size. It may have been spent before they came.
+    if (shutMs >= C.LONGEST_WINDOW_MS || found.holdCalls <= C.NO_BURST) return;
     found.windowMs = isFresh ? shutAtMs + C.OPENING_SHARE * (probe.atMs - shutAtMs) - oldest.atMs : shutMs;
     // Some windows count refused calls too.
     this.state.perSecond = Math.min(pace, (1000 * (found.holdCalls + 1 + failedProbes)) / found.windowMs);

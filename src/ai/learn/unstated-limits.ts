@@ -158,7 +158,7 @@ export class UnstatedLimits {
     const isStale = rate.isStale(call);
     const isExpected = isStale || rate.phase === 'closed' || (!isNoisy && concurrency.explains(othersOpen));
     // Headers that show room are grounds for doubt, and so is a refusal that slowing down did not prevent.
-    const isOdd = isSearching ? this.#statesRates : rate.isSlowed && waitMs <= C.LONGEST_DOUBTED_WAIT_MS;
+    const isOdd = isSearching ? this.#statesRates : rate.isSlowed && !rate.explainsWait(waitMs);
     const isDoubted = !isExpected && (isOdd || isNoisy);
     // The further the pace has fallen with no end to refusals, the likelier it is that they are noise.
     const assumed = isDoubted ? C.DOUBTED_NOISE * rate.slowdown : 0;

@@ -39,6 +39,33 @@ describe('with nothing but 429s to go by', () => {
     expect(lastSentMs).toBeLessThan(200_000);
   });
 
+  it.each([3, 8])('is not starved by such 429s when each states a wait of %i s', async (seconds) => {
+    let attempts = 0;
+    const refusal = () => new Response('Busy', { status: 429, headers: { 'retry-after': String(seconds) } });
+    const front = (fetch) => async (url, init) => (++attempts % 20 === 0 ? refusal() : fetch(url, init));
+    const { failed, lastSentMs } = await rig({ ...SILENT, front }).run(alike(400));
+    expect(failed).toBe(0);
+    expect(lastSentMs).toBeLessThan(240_000);
+  });
+
+  it.each([0, 2])(
+    'takes no rate from a window that had room for only %i calls at the start',
+    async (room) => {
+      const front = (fetch, clock) => {
+        const opensAtMs = clock.now() + 30_000;
+        let attempts = 0;
+        return async (url, init) => {
+          const seconds = Math.ceil((opensAtMs - clock.now()) / 1000);
+          if (++attempts <= room || seconds <= 0) return fetch(url, init);
+          return new Response('Busy', { status: 429, headers: { 'retry-after': String(seconds) } });
+        };
+      };
+      const { failed, lastSentMs } = await rig({ ...SILENT, front }).run(alike(200));
+      expect(failed).toBe(0);
+      expect(lastSentMs).toBeLessThan(60_000);
+    },
+  );
+
   it('gets out of the way of a fast provider with no limits', async () => {
     const { run, tally } = rig({ firstTokenMs: 5, perTokenMs: 0, networkDelayMs: 0, networkJitterMs: 0 });
     expect((await run(alike(1000))).lastSentMs).toBeLessThan(500);
