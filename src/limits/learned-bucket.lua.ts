@@ -4,7 +4,7 @@ export const LEARNED_BUCKET_LUA = /* lua */ `
 function algorithms.learnedBucket(rule)
   local CONTINUOUS, FIXED, CAUTIOUS = ${Refill.continuous}, ${Refill.fixed}, ${Refill.cautious}
   local TRANSIT_MS, KEPT_MS = ${TRANSIT_MS}, ${KEPT_MS}
-  local _, REFILL, SIZE, PERIOD_MS, RESERVE, LEVEL, CHARGED, OWED,
+  local _, REFILL, SIZE, PERIOD_MS, MARGIN, LEVEL, CHARGED, OWED,
     RESET_AT_MS, SEEN_MS, CHARGED_AT_MS, READ_AT_MS, FULL_AT_MS = placesOf(rule)
 
   local function resetIfDue(state, nowMs)
@@ -44,7 +44,7 @@ function algorithms.learnedBucket(rule)
 
   function rule.waitMs(state, amount, nowMs)
     if state[SIZE] == 0 or amount == 0 then return 0 end
-    return msUntil(state, min(state[SIZE], amount + state[RESERVE]), nowMs)
+    return msUntil(state, min(state[SIZE], amount + state[MARGIN]), nowMs)
   end
 
   function rule.charge(state, amount, nowMs)
@@ -83,7 +83,7 @@ function algorithms.learnedBucket(rule)
   end
 
   function rule.adjust(state, values, nowMs)
-    local refill, size, periodMs, reserve, level, since, mark, ageMs, resetInMs = unpack(values)
+    local refill, size, periodMs, margin, level, since, mark, ageMs, resetInMs = unpack(values)
     local isNew = state[SIZE] == 0
     local readAtMs = nowMs - ageMs
     if not isNew and readAtMs + TRANSIT_MS < state[READ_AT_MS] then return { state[LEVEL] } end
@@ -92,7 +92,7 @@ function algorithms.learnedBucket(rule)
     local before = isNew and size - since - unseen or state[LEVEL]
     local ceiling = not isNew and state[FULL_AT_MS] > readAtMs + TRANSIT_MS and before or size
     local isShapeOnly = level ~= level
-    state[REFILL], state[SIZE], state[PERIOD_MS], state[RESERVE] = refill, size, periodMs, reserve
+    state[REFILL], state[SIZE], state[PERIOD_MS], state[MARGIN] = refill, size, periodMs, margin
     state[LEVEL] = min(size, isShapeOnly and before or min(ceiling, level - unseen))
     state[OWED] = refill == CAUTIOUS and since + unseen or 0
     state[RESET_AT_MS] = nowMs + resetInMs

@@ -7,7 +7,7 @@ export const Refill = {
   continuous: 0,
   /** All at once, at the end of each period. */
   fixed: 1,
-  /** At the reset, but for what was charged since the reading, which takes a whole period. Safe for any window. */
+  /** At the reset, except that what was charged since the reading takes a whole period. This is safe for any window. */
   cautious: 2,
 } as const;
 
@@ -16,9 +16,9 @@ export interface Correction {
   readonly refill: number;
   readonly size: number;
   readonly periodMs: number;
-  /** Kept in hand against errors. */
-  readonly reserve: number;
-  /** What is left, or NaN if the reading gives only the bucket's shape. */
+  /** The part that is left unused, in case an estimate is wrong. */
+  readonly margin: number;
+  /** What is left, or NaN if the reading gives only the bucket's size and period. */
   readonly level: number;
   /** What has been charged since the reading. `level` allows for it. */
   readonly since: number;
@@ -32,8 +32,8 @@ type Values = readonly [number, number, number, number, number, number, number, 
 
 /** A correction as `adjust` takes it. */
 export function valuesOf(correction: Correction): Values {
-  const { refill, size, periodMs, reserve, level, since, mark, ageMs, resetInMs } = correction;
-  return [refill, size, periodMs, reserve, level, since, mark, ageMs, resetInMs];
+  const { refill, size, periodMs, margin, level, since, mark, ageMs, resetInMs } = correction;
+  return [refill, size, periodMs, margin, level, since, mark, ageMs, resetInMs];
 }
 
 /** The longest that a call needs to reach the provider, and so to overtake another, while no delay has been measured. */
@@ -45,7 +45,7 @@ const REFILL = 1;
 /** 0 until a first correction. */
 const SIZE = 2;
 const PERIOD_MS = 3;
-const RESERVE = 4;
+const MARGIN = 4;
 const LEVEL = 5;
 /** All that was ever charged, so that two marks tell what the whole fleet took between them. */
 const CHARGED = 6;
@@ -86,7 +86,7 @@ export class LearnedBucket extends Rule {
   waitMs(state: State, amount: number, nowMs: number): number {
     const size = state.get(SIZE);
     if (size === 0 || amount === 0) return 0;
-    return msUntil(state, Math.min(size, amount + state.get(RESERVE)), nowMs);
+    return msUntil(state, Math.min(size, amount + state.get(MARGIN)), nowMs);
   }
 
   charge(state: State, amount: number, nowMs: number): number {
@@ -124,7 +124,7 @@ export class LearnedBucket extends Rule {
 
   /** Takes a `Correction`, unless a clearly newer reading came first. Answers with the level. */
   override adjust(state: State, values: readonly number[], nowMs: number): number[] {
-    const [refill, size, periodMs, reserve, level, since, mark, ageMs, resetInMs] = values as Values;
+    const [refill, size, periodMs, margin, level, since, mark, ageMs, resetInMs] = values as Values;
     const isNew = state.get(SIZE) === 0;
     const readAtMs = nowMs - ageMs;
     if (!isNew && readAtMs + TRANSIT_MS < state.get(READ_AT_MS)) return [state.get(LEVEL)];
@@ -136,7 +136,7 @@ export class LearnedBucket extends Rule {
     state.set(REFILL, refill);
     state.set(SIZE, size);
     state.set(PERIOD_MS, periodMs);
-    state.set(RESERVE, reserve);
+    state.set(MARGIN, margin);
     state.set(LEVEL, Math.min(size, Number.isNaN(level) ? before : Math.min(ceiling, level - unseen)));
     state.set(OWED, refill === Refill.cautious ? since + unseen : 0);
     state.set(RESET_AT_MS, nowMs + resetInMs);

@@ -55,7 +55,7 @@ const correction = fc.record({
   refill: fc.constantFrom(...Object.values(Refill)),
   size,
   periodMs: fc.constantFrom(700, 2300.5, 60_000),
-  reserve: fc.nat(3),
+  margin: fc.nat(3),
   level: fc.oneof(upTo(15), fc.constantFrom(-7, 2000, Number.NaN)),
   since: upTo(5),
   mark: fc.oneof(upTo(50), fc.constant(Infinity)),
@@ -209,7 +209,7 @@ export function matchesMemory(makeStore: (now: () => number) => Store) {
   it('brings state up to now before each of the steps of one tick', async () => {
     const round = await (await rig())([new Plan({ learned: new LearnedBucket(unit) })]);
     const take: Step = { op: 'take', planIndex: 0, asks: [{ amount: 5, lateMs: 0, withStatus: true }] };
-    const full = { refill: Refill.continuous, size: 10, periodMs: 1e6, reserve: 0, level: 10, since: 0 };
+    const full = { refill: Refill.continuous, size: 10, periodMs: 1e6, margin: 0, level: 10, since: 0 };
     const reading = (ageMs: number): Step => ({
       op: 'adjust',
       planIndex: 0,

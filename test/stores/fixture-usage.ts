@@ -36,7 +36,7 @@ export async function useEverything(ledger: Ledger, clock: ManualClock) {
   }
   await ledger.pause('paused', 3_600_000);
   await ledger.count('2027-01', new Map([['calls', 41.5]]));
-  const shape = { refill: Refill.cautious, size: 4000, periodMs: 30_000, reserve: 11 };
+  const shape = { refill: Refill.cautious, size: 4000, periodMs: 30_000, margin: 11 };
   const reading = { level: 3500, since: 13, mark: Infinity, ageMs: 17, resetInMs: 9000 };
   await ledger.adjust(KEY, plan, plan.names.indexOf('learned'), valuesOf({ ...shape, ...reading }));
   for (let call = 0; call < 40; call++) {

@@ -205,7 +205,7 @@ export class Attempt implements Receiver {
     if (status >= 400) return;
     const { newState, upstream, placement, services } = this.#call;
     this.#state = newState && services.makers.recorder(newState, upstream, placement.user);
-    this.#grant.reservation.sending?.hear(this.#limitsIn(headers), WENT_WELL);
+    this.#grant.reservation.attempt?.hear(this.#limitsIn(headers), WENT_WELL);
     if (!this.#tap) this.#relay();
   }
 
@@ -395,7 +395,7 @@ export class Attempt implements Receiver {
     const outcome = tap
       ? classifyEmbedded(tap.error, nowMs, sent)
       : classify({ status, headers, body: decode(join(chunks)) }, nowMs, sent);
-    const pausesAll = this.#grant.reservation.sending?.hear(tap ? [] : this.#limitsIn(headers), outcome);
+    const pausesAll = this.#grant.reservation.attempt?.hear(tap ? [] : this.#limitsIn(headers), outcome);
     const pausedMs = this.#reportToEndpoint(outcome, pausesAll ?? false);
     const keyCause = keyCauseOf(outcome, this.#option.destination.member?.pool !== undefined);
     if (keyCause) noteKey(this.#call, this.#option, keyCause);

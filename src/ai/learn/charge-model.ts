@@ -26,7 +26,7 @@ interface Interval {
   /** The same for what was sent, beyond the refill, while each reading's call was being answered. */
   readonly ahead: number;
   /** The deviation of `used` that comes of not knowing exactly what each reading counted. */
-  readonly blur: number;
+  readonly uncertainty: number;
   readonly rounding: number;
 }
 
@@ -81,7 +81,7 @@ export class ChargeModel {
   }
 
   /** The deviation of what the limit may lose unforeseen in that time, or between two readings if that is longer. */
-  scatter(spanMs: number): number {
+  lossDeviation(spanMs: number): number {
     if (this.#observedMs === 0) return 0;
     const blindMs = Math.max(spanMs, this.#observedMs / this.#observations);
     return Math.sqrt((this.#squaredErrors * blindMs) / this.#observedMs);
@@ -91,18 +91,32 @@ export class ChargeModel {
     this.#fit.observe([...this.#terms(load), 0, 0, 0], charged, Math.hypot(C.MODEL_ERROR * charged, noise));
   }
 
-  learnFromInterval({ load, elapsedMs, refilled, surge, ahead, used, blur, rounding }: Interval): void {
+  learnFromInterval({
+    load,
+    elapsedMs,
+    refilled,
+    surge,
+    ahead,
+    used,
+    uncertainty,
+    rounding,
+  }: Interval): void {
     const terms = [...this.#terms(load), refilled, -surge, ahead];
-    const noise = Math.hypot(blur, rounding / 2, C.MODEL_ERROR * this.cost(load), this.scatter(elapsedMs));
+    const noise = Math.hypot(
+      uncertainty,
+      rounding / 2,
+      C.MODEL_ERROR * this.cost(load),
+      this.lossDeviation(elapsedMs),
+    );
     const error = Math.abs(used - this.#fit.predict(terms));
-    const plausible = C.OUTLIER * Math.hypot(noise, this.#fit.deviation(terms));
+    const plausible = C.OUTLIER_DEVIATIONS * Math.hypot(noise, this.#fit.deviation(terms));
     this.#fit.doubt(error > plausible ? 0.1 : Math.min(0.1, elapsedMs / C.CHARGE_MEMORY_MS));
     // An outlier is given little weight: if the change is real, the next intervals will show it too.
     this.#fit.observe(terms, used, error > plausible ? error : noise);
-    // Only losses call for a reserve. They are half of all errors, and so count double.
-    const loss = used - this.cost(load) - this.othersShare * refilled - 2 * blur - rounding;
-    // One freak interval must not decide the reserve.
-    const mostLoss = (refilled || this.cost(load)) / 2 + 2 * this.scatter(elapsedMs);
+    // Only losses call for a margin. They are half of all errors, and so count double.
+    const loss = used - this.cost(load) - this.othersShare * refilled - 2 * uncertainty - rounding;
+    // One freak interval must not decide the margin.
+    const mostLoss = (refilled || this.cost(load)) / 2 + 2 * this.lossDeviation(elapsedMs);
     const squaredError = 2 * Math.max(0, Math.min(mostLoss, loss)) ** 2;
     this.#squaredErrors = C.LOSS_MEMORY * this.#squaredErrors + squaredError;
     this.#observedMs = C.LOSS_MEMORY * this.#observedMs + elapsedMs;
@@ -138,7 +152,7 @@ interface Point {
   readonly surge: number;
   readonly ahead: number;
   /** The deviation of the one against the other. */
-  readonly blur: number;
+  readonly uncertainty: number;
 }
 
 /** Picks, from one limit's readings, the measurements that its charge model can be learned from. */
@@ -186,14 +200,15 @@ export class ChargeSampler {
     const unwritten = this.#unit === 'outputTokens' ? entry.writing : 0;
     const burst = Math.max(0, this.#chargeModel.cost(entry.pending) - ratePerMs * C.SLOW_TRANSIT_MS);
     const unsure =
-      this.#chargeModel.cost(this.#sendLog.crowdAround(entry)) +
+      this.#chargeModel.cost(this.#sendLog.sentAround(entry)) +
       this.#chargeModel.cost({ ...NO_LOAD, calls: unwritten });
     return {
       atMs: entry.sentAtMs,
       size,
       used: size - (reading.remaining as number),
       sent: { ...sent, calls: sent.calls - unwritten },
-      blur: C.MISPLACED * (unsure + burst + ratePerMs * Math.min(transitMs, heardAtMs - entry.sentAtMs)),
+      uncertainty:
+        C.MISPLACED_SHARE * (unsure + burst + ratePerMs * Math.min(transitMs, heardAtMs - entry.sentAtMs)),
     };
   }
 
@@ -206,8 +221,9 @@ export class ChargeSampler {
     if (end.size !== start.size || refilled > start.used) return true;
     const load = minus(end.sent, start.sent);
     const expected = this.#chargeModel.cost(load);
-    const blur = Math.hypot(start.blur, end.blur);
-    if (Math.hypot(blur, rounding) > C.SHARP * expected && elapsedMs < C.LONG_ENOUGH_MS) return false;
+    const uncertainty = Math.hypot(start.uncertainty, end.uncertainty);
+    if (Math.hypot(uncertainty, rounding) > C.MAX_UNCERTAIN_SHARE * expected && elapsedMs < C.LONG_ENOUGH_MS)
+      return false;
     const used = end.used - start.used + refilled;
     const hasWindowMoved = ratePerMs === 0 && used < expected / 2;
     if (!hasWindowMoved)
@@ -218,7 +234,7 @@ export class ChargeSampler {
         surge: end.surge - start.surge,
         ahead: end.ahead - start.ahead,
         used,
-        blur,
+        uncertainty,
         rounding,
       });
     return true;

@@ -1,10 +1,11 @@
 // Every number that the learner goes by, with its reason. `npm run bench:learn` shows what a change to one does.
+// The head of learner.ts defines the words that are used here.
 
 // ── Letting calls out (release.ts)
 
 /** So many calls at once are a light load, which is never spaced out. As many may follow each second. */
 export const LIGHT_LOAD = 8;
-/** Timers are coarse, so at high rates this much time's worth of calls may go together. */
+/** Timers are coarse, so at high rates all the calls that are due within this time may go together. */
 export const TICK_MS = 20;
 /** The smallest limit that paid accounts commonly have. */
 export const ASSUMED_TOKENS_PER_MINUTE = 30_000;
@@ -14,7 +15,7 @@ export const FIRST_CALL_MS = 1000;
 export const COLD_RELEASE_MS = 4000;
 /** Calls that were handed over together reach a gateway within this time. */
 export const GATHER_MS = 100;
-/** Spacing is only against overtaking, which a longer gap than this does nothing more to prevent. */
+/** Calls are spaced so that they arrive in the order of sending. A longer gap than this does not help with that. */
 export const LONGEST_GAP_MS = 25;
 /** After a pause, the gap starts at its longest and closes over this time. */
 export const RETURN_MS = 1000;
@@ -35,16 +36,16 @@ export const INSTANT_ANSWER_MS = 100;
 /** A reading that shows more room than we count may be stale, or miss late calls, by up to this. */
 export const LONGEST_LAG_MS = 8000;
 /** A call may arrive late, so a sliding window keeps it for this share of a period more. */
-export const OVERSTAY = 0.04;
+export const LATE_ARRIVAL_SHARE = 0.04;
 /** Calls closer together than this share of the log's span are kept as one, so the log is short at any rate. */
 export const STEP_SHARE = 0.005;
-/** An answer took at least this share of the quickest one's time after its call arrived, up to `TRANSIT_MS`. */
+/** The provider is taken to work on each call for at least this share of the quickest answer's time, up to `TRANSIT_MS`. */
 export const ANSWER_SHARE = 0.8;
 
 // ── Stated limits (stated-limit.ts, stated-limits.ts)
 
 /** A call that no reading has confirmed is charged this many deviations above its likeliest cost. */
-export const CAUTION = 2;
+export const CAUTION_DEVIATIONS = 2;
 /** However much others seem to use, this share of the refill is claimed, so that readings keep coming. */
 export const LEAST_OWN_SHARE = 0.1;
 /** The safety margin's bounds, as shares of the limit, and the deviations of unforeseen loss that it covers. */
@@ -55,15 +56,15 @@ export const MARGIN_DEVIATIONS = 3;
 export const MARGIN_HALF_LIFE_MS = 120_000;
 /** While over half is left, readings closer together than this add nothing. */
 export const READING_GAP_MS = 100;
-/** A limit may have been raised, so an older word on it turns no call away. */
+/** A limit may have been raised, so no call is refused as too large by a size that was stated longer ago than this. */
 export const SIZE_TRUSTED_MS = 300_000;
-/** A limit that only refusals tell of is tried at `STRETCH` times its size after so many periods without one. */
+/** A limit that only refusals tell of is tried at `TRIAL_SIZE_RATIO` times its size after so many periods without one. */
 export const QUIET_PERIODS = 5;
-export const STRETCH = 1.25;
+export const TRIAL_SIZE_RATIO = 1.25;
 /** A limit that answers have not mentioned for this long, and for a period, is gone. */
 export const UNMENTIONED_MS = 120_000;
 /** A correction of less than this share is not worth a write, unless the last was `REFRESH_MS` ago. */
-export const NEGLIGIBLE = 0.02;
+export const NEGLIGIBLE_SHARE = 0.02;
 export const REFRESH_MS = 1000;
 
 // ── How a limit refills (refill-detector.ts)
@@ -71,21 +72,27 @@ export const REFRESH_MS = 1000;
 /** A window that is nearly spent can look like a bucket, so a reading with more in use gets no vote. */
 export const MAX_USED_TO_VOTE = 0.8;
 /** It is a bucket if this share of so many recent votes says so. */
-export const MAJORITY = 0.7;
+export const MAJORITY_SHARE = 0.7;
 export const VOTES_REMEMBERED = 50;
 /** Periods that differ by less than this ratio are the same. */
 export const PERIOD_TOLERANCE = 1.05;
 /** With less in use, a reset that comes too soon may just be a clock that is off. */
 export const LEAST_USED_TO_DISPROVE = 0.4;
-/** A refusal puts the bolder guesses about a window off for so many periods. */
+/** After a refusal, only the safest assumptions about a window are used for so many periods. */
 export const DOUBTED_PERIODS = 10;
-/** So many windows are tried for a second less than they state, if they are short enough for that to matter. */
+/**
+ * Rounding can add a second to a window's stated length. So many windows are tested for that, if they are no longer
+ * than this.
+ */
 export const EARLY_TRIALS = 8;
 export const LONGEST_TRIED_MS = 31_000;
 
 // ── What a call costs (charge-model.ts)
 
-/** How far a charge may be from the call's own size: in that size, for each call, and in `max_tokens`. */
+/**
+ * How unsure the first three weights of `ChargeModel` are at the start: those of the call's size, of each call, and
+ * of `max_tokens`.
+ */
 export const CHARGE_DEVIATIONS = {
   requests: [0.15, 0, 0],
   tokens: [0.15, 100, 0.5],
@@ -94,7 +101,10 @@ export const CHARGE_DEVIATIONS = {
 } as const;
 /** How large a share of the refill others may use. */
 export const OTHERS_DEVIATION = 0.3;
-/** How large a share of the last `SURGE_MS` of calls a reading may miss, and of the calls sent during its answer it may count. */
+/**
+ * How large a share of the last `SURGE_MS` of calls a reading may miss, and of the calls sent during its answer it
+ * may count.
+ */
 export const LAG_DEVIATION = 0.8;
 export const SURGE_MS = 4000;
 /** The share of a charge that no linear rule is expected to explain. */
@@ -102,14 +112,14 @@ export const MODEL_ERROR = 0.05;
 /** After this long, what was learned of charges counts for little. */
 export const CHARGE_MEMORY_MS = 1_800_000;
 /** An error of this many deviations is a change at the provider, not chance. */
-export const OUTLIER = 4;
-/** Each interval fades the losses before it by this much, and each finished call the usage before it. */
+export const OUTLIER_DEVIATIONS = 4;
+/** The weight that earlier losses keep at each new interval, and that earlier usage keeps at each finished call. */
 export const LOSS_MEMORY = 0.95;
 export const USAGE_MEMORY = 0.98;
 /** The share of the calls around a reading that are typically counted on the wrong side of it. */
-export const MISPLACED = 0.3;
-/** An interval is left to grow until its blur is this small a share of it, or it is `LONG_ENOUGH_MS` long. */
-export const SHARP = 0.15;
+export const MISPLACED_SHARE = 0.3;
+/** An interval between readings is measured once its uncertainty is under this share of its charges, or it is this long. */
+export const MAX_UNCERTAIN_SHARE = 0.15;
 export const LONG_ENOUGH_MS = 2000;
 /** These stand in for a model's output and its duration until calls have ended. */
 export const GUESSED_OUTPUT_TOKENS = 1000;
@@ -124,7 +134,7 @@ export const PROOF_ODDS = 400;
 /** The least noise that is assumed. With the first, one refusal is proof; with the second, two in a row are. */
 export const LEAST_NOISE = 0.001;
 export const DOUBTED_NOISE = 0.02;
-/** The second grows as far as the pace has fallen since so many calls last passed in a row. */
+/** A pace at which so many calls passed in a row is known to be good. `DOUBTED_NOISE` grows as the pace falls below it. */
 export const CLEAN_CALLS = 60;
 /** More noise than this could not be told from a limit at all. */
 export const MAX_NOISE = 0.3;
@@ -135,7 +145,7 @@ export const SHOWN_NOISE = 0.003;
 export const ADMISSION_SCORE = 1.4;
 /** A stated wait up to this long may be rounded up, or the same for every refusal, so it says nothing about the limit. */
 export const VAGUE_WAIT_MS = 2000;
-/** After this long with no 429, the next one is news. */
+/** After this long with no 429, the next one pauses all calls even if it states no wait. */
 export const CALM_MS = 60_000;
 
 // ── A rate that nobody states (rate-probe.ts)
@@ -150,24 +160,24 @@ export const STATED_RAMP_MS = 500;
 /** Limits that nobody states are mostly below this pace, so above it the first bound falls toward the second. */
 export const SMALL_PER_SECOND = 150;
 /** A call is overdue after this many times the usual wait. With so many in a row, the search waits for their refusals. */
-export const OVERDUE = 1.5;
+export const OVERDUE_RATIO = 1.5;
 export const MAX_UNANSWERED = 32;
 /** A refusal comes back within this time. After a longer silence the calls were let in, and are only slow. */
 export const LATEST_REFUSAL_MS = 3000;
 /** A measurement is good to a call or so, so it should span this many. */
 export const CALLS_TO_MEASURE = 12;
-/** A shorter one cuts the rate to no less than this share, or its square where a bucket's mean is exact. */
-export const SHORT_CUT = 0.6;
+/** A measurement of fewer calls cuts the rate to no less than this share, or its square where a bucket's mean is exact. */
+export const LEAST_KEPT_SHARE = 0.6;
 /** The pace that was refused is measured over at least this long, since the last few calls went faster than most. */
 export const LEAST_STRETCH_MS = 1500;
 /** A limit that let in no more calls than this before its first refusal has no room for a burst. */
-export const NO_BURST = 3;
+export const NO_BURST_CALLS = 3;
 /** A closure that is over within this time costs only a few calls. */
 export const CHEAP_CLOSURE_MS = 200;
 /** A rate that has changed by more than this share has not been found yet, and is not held. */
-export const UNSETTLED = 0.15;
+export const UNSETTLED_SHARE = 0.15;
 /** The pace holds at this share of the rate. */
-export const HEADROOM = 0.99;
+export const HOLD_SHARE = 0.99;
 /** A hold is at most this many times as long as its measurement, and short enough to recover in 30 s. */
 export const HOLD_PER_MEASURED_CALL = 4;
 export const LONGEST_HOLD_MS = 20_000;
@@ -175,11 +185,14 @@ export const LONGEST_HOLD_MS = 20_000;
 export const CLIMB_MS = 5000;
 export const CLIMB_WINDOWS = 3;
 /** A pace that has grown by this ratio has left its hold. One that has grown by `FORGET_GROWTH` has no limit near. */
-export const CLIMBED = 1.02;
+export const CLIMBED_RATIO = 1.02;
 export const FORGET_GROWTH = 12;
 export const FORGET_MS = 300_000;
-/** A refusal at under this share of the rate that was last proved is doubted, and so is the fourth in a search. */
-export const SLOWED = 0.92;
+/**
+ * A refusal at under this share of the last proved rate may be noise. That applies once the rate has been measured,
+ * or after so many closures.
+ */
+export const SLOWED_SHARE = 0.92;
 export const TRUSTED_CLOSURES = 4;
 /** A closure that is longer than this plus so many calls' turns is a window's. One over `LONGEST_WINDOW_MS` is an outage. */
 export const SHORTEST_WINDOW_MS = 500;
@@ -187,9 +200,12 @@ export const WINDOW_TURNS = 8;
 export const LONGEST_WINDOW_MS = 65_000;
 /** Waits are mostly stated in whole seconds, so this one may stand for a few milliseconds. */
 export const ROUNDED_WAIT_MS = 1000;
-/** A window that shuts this soon after the first call is measured from that call. */
+/** A window that closes this soon after the first call is measured from that call. */
 export const FRESH_MS = 15_000;
-/** It is taken to open this far from the last refusal to the first admission. Too early is the cheaper error. */
+/**
+ * A window is taken to have opened this share of the way from the last refusal to the first call let in. Too early
+ * is the cheaper error.
+ */
 export const OPENING_SHARE = 0.2;
 /** The gap between probes is so many calls' turns, or this share of the closure so far, or of the window. */
 export const PROBE_TURNS = 1.5;
@@ -201,7 +217,10 @@ export const TOKEN_ODDS = 15;
 
 // ── Open calls (concurrency-probe.ts, queue-detector.ts)
 
-/** Under a real limit on open calls, a call that keeps to it is never refused. So many are put down to chance. */
+/**
+ * Under a real limit on open calls, a call that keeps to it is never refused. Up to this many such refusals are put
+ * down to chance.
+ */
 export const MAX_SURPRISES = 2;
 /** For how long the most calls that were let in together rule out a lower limit. */
 export const PEAK_MEMORY_MS = 60_000;
@@ -209,7 +228,7 @@ export const PEAK_MEMORY_MS = 60_000;
 export const SLOT_PROBE_MS = 1000;
 /** A server is judged on at least so many calls. */
 export const ROUND_CALLS = 8;
-/** It queues if this many times the calls that it needs are open, and they wait for long enough to matter. */
+/** A server queues if this many times the calls that fill it are open, and they wait for at least this long. */
 export const QUEUED_RATIO = 2;
 export const LEAST_QUEUE_MS = 250;
 /** Calls beyond its slots, as a share of them, so that it is not idle while the next is on its way. */
@@ -222,7 +241,7 @@ export const QUEUE_PROBE_MS = 30_000;
 export const MAX_SLOTS = 512;
 /** What a call costs a server besides its output, in output tokens. */
 export const OVERHEAD_TOKENS = 20;
-/** With more calls waiting, no more are open than `FLOOD_RATIO` times the slots seen so far. */
+/** More waiting calls than this are a flood, of which no more are open than `FLOOD_RATIO` times the slots seen so far. */
 export const FLOOD_CALLS = 64;
 export const FLOOD_RATIO = 4;
 /** A server that has shown more slots than this is likely to be a hosted one. */

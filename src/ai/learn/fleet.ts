@@ -22,9 +22,12 @@ export const COUNTERS = {
 /** A call is charged the time until the next may go, so the store needs no word of the pace. */
 const TURNS_LIMIT = leakyBucket({ limit: 1000, per: 1000, unit: 'ms' });
 const ANY_NUMBER = 1e9;
-const CENSUS = new Plan({ '\tcalls': COUNTERS['\tcalls'], [OPEN_CALLS]: concurrency({ limit: ANY_NUMBER }) });
-const ALONE: Limits = {};
-const UNSURE: Limits = { [OPEN_CALLS]: concurrency({ limit: ANY_NUMBER }) };
+const COUNTS_PLAN = new Plan({
+  '\tcalls': COUNTERS['\tcalls'],
+  [OPEN_CALLS]: concurrency({ limit: ANY_NUMBER }),
+});
+const NO_GATES: Limits = {};
+const FIRST_CALL_GATES: Limits = { [OPEN_CALLS]: concurrency({ limit: ANY_NUMBER }) };
 
 /**
  * Makes the processes on one store run their trials as one. The store counts their calls, gives out their turns and
@@ -36,7 +39,7 @@ export class Fleet {
   readonly #sendLog: SendLog;
   readonly #unstated: UnstatedLimits;
   readonly #states: SharedState[];
-  #gates = { id: '', limits: ALONE };
+  #gates = { id: '', limits: NO_GATES };
   #readAtMs = -Infinity;
 
   constructor(ledger: Ledger, key: string, clock: Clock, sendLog: SendLog, unstated: UnstatedLimits) {
@@ -52,7 +55,8 @@ export class Fleet {
   /** The limits in the store that stand for the trials. It is the same object while they stay the same. */
   get gates(): Limits {
     // Until its first call a process cannot know that it is alone.
-    if (!this.#sendLog.hasCompany) return this.#sendLog.counted.calls === 0 ? UNSURE : ALONE;
+    if (!this.#sendLog.hasOtherProcesses)
+      return this.#sendLog.counted.calls === 0 ? FIRST_CALL_GATES : NO_GATES;
     const { trials, countsOpen, mostOpen } = this.#unstated;
     const { isPacing } = trials.rate;
     const id = `${isPacing} ${countsOpen && mostOpen}`;
@@ -74,14 +78,14 @@ export class Fleet {
 
   /** Reads what the others have found, and tells them what we have, if that is due. */
   sync(nowMs: number): Promise<unknown> | undefined {
-    if (!this.#sendLog.hasCompany || nowMs - this.#readAtMs < C.READ_EVERY_MS) return undefined;
+    if (!this.#sendLog.hasOtherProcesses || nowMs - this.#readAtMs < C.READ_EVERY_MS) return undefined;
     this.#readAtMs = nowMs;
     return Promise.all(this.#states.map((state) => state.sync()));
   }
 
   /** Tells the others of any change. A refusal's is told at once, and overrules theirs. */
   tell(isRefusal: boolean): void {
-    if (!this.#sendLog.hasCompany) return;
+    if (!this.#sendLog.hasOtherProcesses) return;
     for (const state of this.#states) {
       if (!state.hasChanged) continue;
       if (isRefusal && state.wasRead) state.write();
@@ -92,7 +96,7 @@ export class Fleet {
 
   /** How many of the fleet's earlier calls one that has just ended overtook, at the least. */
   async overtakenBy({ before }: OpenCall): Promise<number> {
-    const { statuses } = await this.#ledger.inspect(this.#key, CENSUS);
+    const { statuses } = await this.#ledger.inspect(this.#key, COUNTS_PLAN);
     const [sent, open] = statuses as [LimitStatus, LimitStatus];
     const later = Math.max(0, sent.remaining - before.calls - 1);
     return open.limit - open.remaining - later;

@@ -1,3 +1,11 @@
+// The words of this folder:
+// - A *reading* is what one response says about one limit: its size, what remains, and when it resets.
+// - A *refusal* here is the provider's, such as a 429. A *denial* is our own answer that a call must wait.
+// - A limit is *stated* if readings tell of it. An *unstated* one is found by *trial*, from what is refused.
+// - A limit's *level* is how much of it remains, and a *correction* sets the store's copy of that from a reading.
+// - *Noise* is the share of calls that a provider refuses whatever our pace.
+// - A call's *turn* is the time that it takes up at the current pace. At 5 calls a second, a turn is 200 ms.
+// - A *closure* is the time from a refusal that proves a limit until a call is let in again.
 import { KEPT_MS } from '../../limits/learned-bucket.js';
 import type { Amounts } from '../../limits/plan.js';
 import { denialBy } from '../../stores/steps.js';
@@ -12,7 +20,7 @@ import { Arrivals, ColdStart, Spacer } from './release.js';
 import { type Entry, type Load, loadOf, NO_LOAD, plus, SendLog } from './send-log.js';
 import type { StatedLimit } from './stated-limit.js';
 import { Layout, StatedLimits } from './stated-limits.js';
-import type { HeardOutcome, LearnedLimit, Sending, TooLarge, Wait } from './types.js';
+import type { HeardOutcome, LearnedLimit, TooLarge, TrackedAttempt, Wait } from './types.js';
 import { type OpenCall, UnstatedLimits } from './unstated-limits.js';
 
 export interface LearnerOptions {
@@ -23,7 +31,7 @@ export interface LearnerOptions {
   wake: () => void;
 }
 
-type Answers = (Sending | Denial)[];
+type Answers = (TrackedAttempt | Denial)[];
 
 interface LoadAsk extends Ask {
   readonly load: Load;
@@ -85,7 +93,7 @@ export class Learner {
     }
     if (!this.#coldStart?.consider(demands, calls, nowMs)) this.#coldStart = undefined;
     const layout = this.#stated.layoutWith(this.#fleet.gates);
-    const { asks, denial } = this.#screen(demands, calls, layout, nowMs);
+    const { asks, denial } = this.#passOwnGates(demands, calls, layout, nowMs);
     if (denial && denial.limitedBy !== 'spacing') this.#fleet.expire();
     if (asks.length === 0) return denial ? [denial] : [];
 
@@ -107,8 +115,8 @@ export class Learner {
     this.#sendLog.noteDelay(lateMs, this.#clock.steadyNow());
   }
 
-  /** Records a call that is sent whatever the limits say, to see whether a long wait still holds. It takes nothing. */
-  probe(demand: Demand): Sending {
+  /** Records a call that is sent whatever the limits say, to see whether a long wait still holds. No limit is charged. */
+  probe(demand: Demand): TrackedAttempt {
     const load = loadOf(demand);
     this.#reserve(1, load, this.#clock.steadyNow());
     return this.#send(load, undefined, new Layout([]), this.#clock.steadyNow());
@@ -163,7 +171,7 @@ export class Learner {
   }
 
   /** The calls that pass our own gates, and why the next does not. */
-  #screen(
+  #passOwnGates(
     demands: readonly Demand[],
     calls: number,
     layout: Layout,
@@ -274,7 +282,7 @@ export class Learner {
       return { ...denial, wakeInMs: waitMs };
     }
     const wakeInMs = Math.min(waitMs, this.#stated.reconsider(limitedBy, nowMs));
-    // While calls are open a reading may yet shorten the wait, so it is no fact.
+    // While calls are open a reading may yet shorten the wait, so none of it is sure.
     return {
       ...denial,
       wakeInMs,
@@ -283,7 +291,7 @@ export class Learner {
   }
 
   /** `charge` is `undefined` for a call that the store was not asked about. */
-  #send(load: Load, charge: Charge | undefined, layout: Layout, nowMs: number): Sending {
+  #send(load: Load, charge: Charge | undefined, layout: Layout, nowMs: number): TrackedAttempt {
     const sendLog = this.#sendLog;
     this.#lastSentAtMs = nowMs;
     this.#reserved--;
@@ -312,12 +320,12 @@ export class Learner {
         isOver = true;
         if (charge && heard && isTurnedAway(heard)) uncount(layout.uncounted(charge));
         else if (charge && layout.countsOpen) void settle(charge.amounts);
-        this.#end(entry, call, heard?.kind === 'ok', layout.countsOpen && sendLog.hasCompany, usage);
+        this.#end(entry, call, heard?.kind === 'ok', layout.countsOpen && sendLog.hasOtherProcesses, usage);
       },
       cancel: () => {
         if (isOver) return;
         isOver = true;
-        sendLog.strike(entry);
+        sendLog.exclude(entry);
         this.#arrivals.forget(entry);
         this.#spacer.spend(-1);
         this.#unstated.cancel(call);
@@ -333,7 +341,7 @@ export class Learner {
     const heardAtMs = this.#clock.steadyNow();
     const isThrottled = kind === 'throttled' || kind === 'longWait';
     const isRefusal = isThrottled || kind === 'neverFits';
-    if (isRefusal) this.#sendLog.strike(entry);
+    if (isRefusal) this.#sendLog.exclude(entry);
     else this.#sendLog.answer(entry, heardAtMs);
 
     let isExplained = kind === 'longWait';
@@ -348,7 +356,7 @@ export class Learner {
       // Where headers and body both tell of a limit, the headers' numbers are the fuller.
       if (!limit || changed.includes(limit)) continue;
       const observation = { reading, entry, heardAtMs, transitMs, isRefusal, waitMs };
-      if (isThrottled && limit.answerFor(observation)) isExplained = true;
+      if (isThrottled && limit.explainsRefusal(observation)) isExplained = true;
       if (limit.read(observation)) changed.push(limit);
     }
     for (const limit of changed) {
@@ -419,7 +427,7 @@ function spacing(waitMs: number): Wait | undefined {
   return waitMs > 0 ? { limitedBy: 'spacing', waitMs } : undefined;
 }
 
-/** The next answer may open any of our own gates, so no part of the wait for one is a fact. */
+/** The next answer may open any of our own gates, so no part of the wait for one is sure. */
 function guessedDenial({ limitedBy, waitMs, isLocal = false }: Wait): Denial {
   const statedMs = limitedBy === 'concurrency' ? Math.min(waitMs, UNKNOWN_WAIT_HINT_MS) : waitMs;
   return { ...denialBy(limitedBy, undefined, statedMs, waitMs, 0), isLocal };

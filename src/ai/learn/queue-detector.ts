@@ -29,8 +29,8 @@ interface Round {
  *
  * At a hosted provider, however slow, one or the other keeps up with the open calls: if answers vary in time they
  * overtake, and if not they are no slower for being many. Where both fall far short, open calls are limited to the
- * slots. If calls get no quicker as their number halves, the server has only become slower, and the limit is lifted. Neither figure can
- * pass the number of open calls, so now and then a round opens one more, to see whether there are more slots.
+ * slots. If calls get no quicker as their number halves, the server has only become slower, and the limit is lifted.
+ * Neither figure can pass the number of open calls, so now and then a round opens one more, to look for more slots.
  */
 export class QueueDetector {
   /** What a fleet shares. */
@@ -106,7 +106,8 @@ export class QueueDetector {
     const msPerToken = round.durationMs / round.tokens;
     const open = round.open / round.calls;
     if (!before || open > before.open / C.QUEUED_RATIO) return false;
-    // In a queue the time falls as the open calls do. Halfway to that will do.
+    // In a queue the time falls in proportion to the open calls. The square root of that ratio is accepted, to
+    // allow for chance.
     if (msPerToken / before.msPerToken <= Math.sqrt(open / before.open)) return false;
     state.mostSlotsSeen = Math.max(state.mostSlotsSeen, before.open);
     Object.assign(state, { leastMsPerToken: msPerToken, limit: Infinity, before: undefined });

@@ -23,15 +23,15 @@ interface Closure {
   readonly hadClimbed: boolean;
   readonly wasDoubted: boolean;
   failedProbes: number;
-  /** Whether calls go on after a stated wait with no word of the probe, since its refusal would take long to come. */
+  /** Whether calls go on after a stated wait before the probe is answered, since its refusal would take long to come. */
   trustsWait: boolean;
   /** The latest time at which there was surely no room. */
-  shutAtMs: number;
+  closedUntilMs: number;
   nextProbeAtMs: number;
   probe: Point | undefined;
 }
 
-/** A moment at which the allowance was empty. */
+/** A moment at which the limit was used up. */
 interface Mark extends Point {
   readonly wasWindow: boolean;
 }
@@ -63,7 +63,7 @@ interface State {
   /** The estimate, in calls of the mean size. While searching, the pace. */
   perSecond: number;
   found: Found | undefined;
-  /** When a refusal was last news. The calls that had been sent by then tell nothing more. */
+  /** When a refusal last changed the estimate. Refusals of calls that had been sent by then tell nothing more. */
   refusedAtMs: number | undefined;
   refusalDelayMs: number;
   /** When the search last raised the pace. */
@@ -81,7 +81,7 @@ interface State {
  * - **Closed.** A refusal has proved a limit. One call at a time probes for the moment at which it opens again.
  *   The calls that were let in bound the rate from both sides, and it is taken to lie in the middle:
  *
- *       low  = the most of:  calls since the last closure / time     (the allowance was as empty then as now)
+ *       low  = the most of:  calls since the last closure / time     (the limit was as empty then as now)
  *                            (calls - burst) / time, over any stretch
  *                            a pace that has lasted a whole hold
  *       high = the pace of the last burst's worth of calls
@@ -90,7 +90,7 @@ interface State {
  * - **Holding.** The pace stays just under that rate for long enough to pay for the refusals.
  * - **Climbing.** Then it grows with each call, slowly at first and e-fold in `CLIMB_MS` later, so no rate is a trap:
  *
- *       pace = HEADROOM × rate × √(1 + x²),     where x = calls since the hold / (rate × CLIMB_MS)
+ *       pace = HOLD_SHARE × rate × √(1 + x²),     where x = calls since the hold / (rate × CLIMB_MS)
  *
  * A window shows itself by a long closure, and its length then stretches the climb.
  */
@@ -132,7 +132,7 @@ export class RateProbe {
   get isSlowed(): boolean {
     const { found } = this.state;
     if (!found || !(found.isMeasured || found.closures >= C.TRUSTED_CLOSURES)) return false;
-    return this.#pace < C.SLOWED * found.provedPerSecond;
+    return this.#pace < C.SLOWED_SHARE * found.provedPerSecond;
   }
 
   /** Whether a stated wait is about one call's turn, as it is under a real limit of a few calls a minute. */
@@ -156,7 +156,7 @@ export class RateProbe {
 
   get #pace(): number {
     const { found, perSecond } = this.state;
-    if (found) return C.HEADROOM * perSecond * this.#growth;
+    if (found) return C.HOLD_SHARE * perSecond * this.#growth;
     return this.#mayBeRefused ? C.LIGHT_LOAD : perSecond;
   }
 
@@ -166,12 +166,12 @@ export class RateProbe {
     const { sent, tookMs } = this.#newest;
     const silentMs = this.#latest.atMs - sent.atMs;
     const isMany = this.#serial - sent.serial > C.MAX_UNANSWERED;
-    return isMany && silentMs > C.OVERDUE * tookMs + C.TICK_MS && silentMs < C.LATEST_REFUSAL_MS;
+    return isMany && silentMs > C.OVERDUE_RATIO * tookMs + C.TICK_MS && silentMs < C.LATEST_REFUSAL_MS;
   }
 
   /** An answer can take minutes. A probe that has not been refused after this long was let in. */
   get #probeMs(): number {
-    return C.OVERDUE * this.state.refusalDelayMs + C.TICK_MS;
+    return C.OVERDUE_RATIO * this.state.refusalDelayMs + C.TICK_MS;
   }
 
   /** 0 if a call may go now, beside the `reserved` ones that have had their turn and are not yet sent. */
@@ -189,7 +189,7 @@ export class RateProbe {
     }
     if (this.#extraTurns > 0) return 0;
     // A second turn makes up for a late timer, if the limit has room for two calls close together.
-    this.#spacer.burst = state.found ? clamp(state.found.burst - 1, C.CLIMBED, 2) : C.LIGHT_LOAD;
+    this.#spacer.burst = state.found ? clamp(state.found.burst - 1, C.CLIMBED_RATIO, 2) : C.LIGHT_LOAD;
     // A small bucket would run over while a large call waited for all its turns, so it goes after two, and owes the rest.
     return this.#spacer.waitMs(1000 / this.#pace, nowMs, Math.min(this.#weightOf(tokens), 2));
   }
@@ -245,7 +245,7 @@ export class RateProbe {
     if (closure && !this.isStale(sent)) closure.probe = undefined;
   }
 
-  /** Whether the call was sent before the latest refusal was heard, so that its own is no news. */
+  /** Whether the call was sent before the latest refusal was heard, so that its own refusal tells nothing more. */
   isStale({ atMs }: Sent): boolean {
     return atMs <= (this.state.refusedAtMs ?? -Infinity);
   }
@@ -302,10 +302,10 @@ export class RateProbe {
     this.#spacer.resume(nowMs);
     const closure = this.state.found?.closure;
     if (closure)
-      Object.assign(closure, { nextProbeAtMs: nowMs, shutAtMs: Math.min(closure.shutAtMs, nowMs) });
+      Object.assign(closure, { nextProbeAtMs: nowMs, closedUntilMs: Math.min(closure.closedUntilMs, nowMs) });
   }
 
-  /** Refusals have another cause than the rate, so it should get out of the way. */
+  /** Refusals have another cause than the rate, so the pace may climb at once. */
   endHold(): void {
     const { found } = this.state;
     if (found && (found.closure || found.windowMs > 0 || this.#growth === 1))
@@ -321,7 +321,10 @@ export class RateProbe {
     if (closure && !isStale) closure.failedProbes++;
     if (!closure && isStale) return;
     closure ??= this.#close(sent, wasDoubted);
-    closure.shutAtMs = Math.max(closure.shutAtMs, sent.atMs + (waitMs > C.VAGUE_WAIT_MS ? waitMs : 0));
+    closure.closedUntilMs = Math.max(
+      closure.closedUntilMs,
+      sent.atMs + (waitMs > C.VAGUE_WAIT_MS ? waitMs : 0),
+    );
     if (isStale) return;
     closure.trustsWait = waitMs > 0 && state.refusalDelayMs > C.QUICK_ANSWER_MS;
     state.refusedAtMs = nowMs;
@@ -366,11 +369,11 @@ export class RateProbe {
     const closure: Closure = {
       first,
       pace: state.found ? this.#pace : state.perSecond,
-      hadClimbed: this.#growth >= C.CLIMBED,
+      hadClimbed: this.#growth >= C.CLIMBED_RATIO,
       wasDoubted: wasDoubted && state.found !== undefined,
       failedProbes: 0,
       trustsWait: false,
-      shutAtMs: atMs,
+      closedUntilMs: atMs,
       nextProbeAtMs: 0,
       probe: undefined,
     };
@@ -406,11 +409,11 @@ export class RateProbe {
   #reopen(found: Found, closure: Closure, probe: Point): void {
     const { state } = this;
     const { first } = closure;
-    const shutMs = closure.shutAtMs - first.atMs;
-    const wasWindow = shutMs > C.SHORTEST_WINDOW_MS + (1000 * C.WINDOW_TURNS) / state.perSecond;
+    const closedForMs = closure.closedUntilMs - first.atMs;
+    const wasWindow = closedForMs > C.SHORTEST_WINDOW_MS + (1000 * C.WINDOW_TURNS) / state.perSecond;
     const mark = { ...(wasWindow ? probe : first), wasWindow };
     const last = found.mark && mark.before.calls > found.mark.before.calls ? found.mark : undefined;
-    if (wasWindow && shutMs > 2 * found.windowMs && !last?.wasWindow) {
+    if (wasWindow && closedForMs > 2 * found.windowMs && !last?.wasWindow) {
       this.#guessWindow(found, closure, probe);
       found.mark = mark;
     } else if (last) {
@@ -431,16 +434,18 @@ export class RateProbe {
    * An outage looks like a window's first long closure, so nothing is measured from that. But a window is at least as
    * long as it was shut. If calls had only just begun, it is as long as the time since then, or they met only its end.
    */
-  #guessWindow(found: Found, { first, pace, shutAtMs, failedProbes }: Closure, probe: Point): void {
+  #guessWindow(found: Found, { first, pace, closedUntilMs, failedProbes }: Closure, probe: Point): void {
     const oldest = this.#log[0] ?? first;
-    const shutMs = shutAtMs - first.atMs;
+    const closedForMs = closedUntilMs - first.atMs;
     const isFresh = first.atMs - oldest.atMs < C.FRESH_MS;
     found.isMeasured = false;
     found.holdCalls = this.#callsBetween(oldest.before, probe.before);
     found.windowMs = 0;
     // So few calls say nothing about a window's size. It may have been spent before they came.
-    if (shutMs >= C.LONGEST_WINDOW_MS || found.holdCalls <= C.NO_BURST) return;
-    found.windowMs = isFresh ? shutAtMs + C.OPENING_SHARE * (probe.atMs - shutAtMs) - oldest.atMs : shutMs;
+    if (closedForMs >= C.LONGEST_WINDOW_MS || found.holdCalls <= C.NO_BURST_CALLS) return;
+    found.windowMs = isFresh
+      ? closedUntilMs + C.OPENING_SHARE * (probe.atMs - closedUntilMs) - oldest.atMs
+      : closedForMs;
     // Some windows count refused calls too.
     this.state.perSecond = Math.min(pace, (1000 * (found.holdCalls + 1 + failedProbes)) / found.windowMs);
   }
@@ -458,14 +463,14 @@ export class RateProbe {
     found.low = Math.max(mean, this.#peak(found, closure.first), this.#passed(found, closure, mean));
     const high = isExact ? mean : this.#high(found, closure, to);
     const rate = Math.sqrt(found.low * Math.max(found.low, high));
-    const deepestCut = isExact && !found.isMeasured ? C.SHORT_CUT ** 2 : C.SHORT_CUT;
+    const deepestCut = isExact && !found.isMeasured ? C.LEAST_KEPT_SHARE ** 2 : C.LEAST_KEPT_SHARE;
     state.perSecond = isLong ? rate : Math.max(rate, deepestCut * held);
 
     found.isMeasured = isLong;
     if (isLong) found.mark = to;
     if (calls >= C.CLEAN_CALLS) found.cleanPerSecond = state.perSecond;
     if (to.wasWindow && !closure.hadClimbed) found.windowMs = Math.min(C.LONGEST_WINDOW_MS, spanMs);
-    const isSettled = Math.abs(state.perSecond / held - 1) <= C.UNSETTLED;
+    const isSettled = Math.abs(state.perSecond / held - 1) <= C.UNSETTLED_SHARE;
     const longest = (state.perSecond * C.LONGEST_HOLD_MS) / 1000;
     found.holdCalls = isSettled ? Math.min(longest, C.HOLD_PER_MEASURED_CALL * calls) : 0;
     // What looked like a window may have been an outage.
@@ -475,9 +480,9 @@ export class RateProbe {
   /** A pace that is known to pass: one that has just lasted a whole hold, or else the low bound from before. */
   #passed({ low, holdCalls }: Found, { hadClimbed }: Closure, mean: number): number {
     const held = this.state.perSecond;
-    if (hadClimbed && holdCalls >= C.CALLS_TO_MEASURE) return C.HEADROOM * held;
+    if (hadClimbed && holdCalls >= C.CALLS_TO_MEASURE) return C.HOLD_SHARE * held;
     // A refusal at that bound itself, or a mean far under it, shows that the limit has fallen.
-    return held > C.CLIMBED * low && mean > low / 2 ? low : 0;
+    return held > C.CLIMBED_RATIO * low && mean > low / 2 ? low : 0;
   }
 
   /** The highest pace, beyond the burst, of any stretch that ends in this refusal. */
@@ -491,15 +496,18 @@ export class RateProbe {
     return Math.max(0, ...paces);
   }
 
-  /** The pace of the last burst's worth of calls, which the limit did not bear. A window bore them until it opened. */
+  /**
+   * The upper bound on the rate: the pace of the last burst's worth of calls. For a window, the time that it was
+   * closed counts too.
+   */
   #high(
     { resumed, burst }: Found,
-    { first, pace, shutAtMs, probe }: Closure,
+    { first, pace, closedUntilMs, probe }: Closure,
     { before, wasWindow }: Mark,
   ): number {
     // With no room for a burst, one late call draws a refusal. If that costs little, a pace that draws a few is best.
-    if (burst <= C.NO_BURST && (probe as Point).atMs - first.atMs < C.CHEAP_CLOSURE_MS) return pace;
-    const end = { atMs: wasWindow ? shutAtMs : first.atMs, before };
+    if (burst <= C.NO_BURST_CALLS && (probe as Point).atMs - first.atMs < C.CHEAP_CLOSURE_MS) return pace;
+    const end = { atMs: wasWindow ? closedUntilMs : first.atMs, before };
     const isEarlyEnough = (start: Point): boolean =>
       start.atMs <= resumed.atMs ||
       (start.atMs <= first.atMs - C.LEAST_STRETCH_MS && this.#callsBetween(start.before, before) >= burst);

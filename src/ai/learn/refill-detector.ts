@@ -28,10 +28,10 @@ interface Window {
  */
 export class RefillDetector {
   size = 0;
-  /** Whether `size` is the provider's word, and not just the most that was seen to remain. */
+  /** Whether `size` was stated by the provider, and not just the most that was seen to remain. */
   isSizeStated = false;
   /** Whether ordinary responses say what remains. */
-  isWatched = false;
+  isLevelReported = false;
   /** Whether a window has been seen to forget all at once, as no sliding one does. */
   isSeenToReset = false;
   /** Whether a reset has been longer than the stated period, as in a window that blends two. */
@@ -48,7 +48,7 @@ export class RefillDetector {
   #likeBucket = 0;
   /** With no period stated, the one that an earlier reading would imply for a bucket. */
   #implied: { periodMs: number; used: number } | undefined;
-  /** Until when a refusal has put the bolder guesses off, and the time of the latest reading. */
+  /** Until when only the safest assumptions are used, after a refusal, and the time of the latest reading. */
   #doubtedUntilMs = 0;
   #nowMs = 0;
   #window: Window | undefined;
@@ -85,30 +85,34 @@ export class RefillDetector {
   }
 
   get #isBucket(): boolean {
-    return this.#likeBucket >= C.MAJORITY;
+    return this.#likeBucket >= C.MAJORITY_SHARE;
   }
 
   get refill(): number {
     // The cautious way needs readings to put it right, or it would leave half of each window unused.
-    if (!this.isWatched) return this.#said === 'window' && !this.#wasWrong ? Refill.fixed : Refill.continuous;
+    if (!this.isLevelReported)
+      return this.#said === 'window' && !this.#wasWrong ? Refill.fixed : Refill.continuous;
     if (this.#said === 'window' || this.#said === 'sliding') return Refill.cautious;
     if (this.#votes > 0) return this.#isBucket ? Refill.continuous : Refill.cautious;
     if (this.#said === 'continuous') return Refill.continuous;
     return this.#longestResetMs === undefined && !this.#wasWrong ? Refill.continuous : Refill.cautious;
   }
 
-  /** Whether it is a window that has not said of which kind. */
+  /** Whether it is a window that is not known to be fixed or sliding. */
   get maySlide(): boolean {
     if (this.isSeenToReset && !this.#wasWrong) return false;
     // One reading can look like a bucket's by chance.
     const isKindSaid = this.#said === 'window' || this.#said === 'sliding';
-    if (!this.isWatched) return this.#said === 'window' && this.#wasWrong;
+    if (!this.isLevelReported) return this.#said === 'window' && this.#wasWrong;
     return !isKindSaid && this.isSizeStated && this.refill === Refill.cautious;
   }
 
-  /** A refusal came where this shape promised room. Without readings nothing could show it to be right again. */
+  /**
+   * A refusal came where the assumed way of refilling promised room. Without readings nothing could show it to be
+   * right again.
+   */
   doubt(nowMs: number): void {
-    this.#doubtedUntilMs = this.isWatched ? nowMs + C.DOUBTED_PERIODS * this.periodMs : Infinity;
+    this.#doubtedUntilMs = this.isLevelReported ? nowMs + C.DOUBTED_PERIODS * this.periodMs : Infinity;
   }
 
   /** A reading that does not even count its own call shows nothing. Some providers send only such. */
@@ -195,7 +199,7 @@ export class RefillDetector {
   resetAtMs({ reading, entry, heardAtMs, waitMs, isRefusal }: Observation, leastAnsweringMs: number): number {
     const { resetMs, resetRoundingMs } = this.#amended(reading);
     const { periodMs } = this;
-    if (!this.isWatched) return heardAtMs + (waitMs ?? resetMs ?? periodMs);
+    if (!this.isLevelReported) return heardAtMs + (waitMs ?? resetMs ?? periodMs);
     const answeringMs = isRefusal ? 0 : leastAnsweringMs;
     const periodOverMs = (sentAtMs: number, atMs: number): number =>
       Math.max(sentAtMs, Math.min(atMs - answeringMs, sentAtMs + C.SLOW_TRANSIT_MS)) + periodMs;
@@ -237,7 +241,7 @@ export class RefillDetector {
     const { source, limit, remaining = 0, windowMs, refill } = reading;
     this.isSizeStated = limit !== undefined;
     this.size = limit ?? Math.max(this.size, remaining + ownCharge, 1);
-    this.isWatched ||= source === 'headers' && this.showsLevel(reading);
+    this.isLevelReported ||= source === 'headers' && this.showsLevel(reading);
     this.#vote(reading);
     this.#said = refill;
     // A period that was inferred from a chance likeness to a bucket is no period.
@@ -268,7 +272,7 @@ export class RefillDetector {
     this.#votes = this.#likeBucket = 0;
   }
 
-  /** A reading, put right by what all of them have shown. */
+  /** A reading, corrected for the errors that earlier ones have shown, such as resets that are rounded down. */
   #amended(reading: Reading): Reading {
     if (reading.source === 'body' || reading.resetMs === undefined) return reading;
     if (this.#isQuickerThanSaid) return { ...reading, refill: 'unknown', windowMs: undefined };

@@ -35,7 +35,7 @@ export function plus(a: Load, b: Load): Load {
   };
 }
 
-/** Never below nothing. */
+/** No field goes below zero. */
 export function minus(a: Load, b: Load): Load {
   return {
     calls: Math.max(0, a.calls - b.calls),
@@ -61,7 +61,7 @@ interface Totals {
   /** What the whole fleet had sent. */
   readonly sent: Load;
   /** What had been left out of `sent` again. */
-  readonly struck: Load;
+  readonly excluded: Load;
   /** What other processes had sent, and how much of that was probably still on its way. */
   readonly others: Load;
   readonly othersInTransit: Load;
@@ -120,7 +120,7 @@ export class SendLog {
   /** The longest recent delay, as it had faded by `#delayAtMs`. */
   #delayMs = 0;
   #delayAtMs = -Infinity;
-  #struck = NO_LOAD;
+  #excluded = NO_LOAD;
   #others = NO_LOAD;
   #unanswered = NO_LOAD;
   /** The store's count after this process's last call. */
@@ -151,7 +151,7 @@ export class SendLog {
   }
 
   /** Whether another process has ever sent a call between two of ours, or before our only one. */
-  get hasCompany(): boolean {
+  get hasOtherProcesses(): boolean {
     return this.#others.calls > 0 || this.#isNewcomer;
   }
 
@@ -177,7 +177,7 @@ export class SendLog {
     const stillInTransit = times(latest?.before.othersInTransit ?? NO_LOAD, Math.exp(-transits));
     const before: Totals = {
       sent: plus(this.total, byOthers),
-      struck: this.#struck,
+      excluded: this.#excluded,
       others: this.#others,
       othersInTransit: plus(stillInTransit, times(byOthers, 1 / (1 + transits))),
     };
@@ -191,7 +191,7 @@ export class SendLog {
       load,
       sentAtMs: nowMs,
       before,
-      arrived: minus(first.sent, plus(first.othersInTransit, minus(this.#struck, first.struck))),
+      arrived: minus(first.sent, plus(first.othersInTransit, minus(this.#excluded, first.excluded))),
       othersArrived: minus(first.others, first.othersInTransit),
       lately,
       pending: this.#others.calls > 0 ? lately : lesser(lately, minus(this.#unanswered, load)),
@@ -226,11 +226,11 @@ export class SendLog {
   }
 
   /** Leaves out a call that was refused. */
-  strike(entry: Entry): void {
+  exclude(entry: Entry): void {
     if (entry.isAnswered) return;
     this.answer(entry);
     this.total = minus(this.total, entry.load);
-    this.#struck = plus(this.#struck, entry.load);
+    this.#excluded = plus(this.#excluded, entry.load);
   }
 
   /** The store has taken a call of ours out of its count. */
@@ -238,7 +238,7 @@ export class SendLog {
     this.#counted = minus(this.#counted, load);
   }
 
-  /** The calls that no reading here speaks for: ours with no answer yet, and others' since this one. */
+  /** The calls that no reading here has surely counted: ours with no answer yet, and others' since this one. */
   unheardSince(entry: Entry): Load {
     return plus(this.#unanswered, minus(this.#others, entry.othersArrived));
   }
@@ -249,7 +249,7 @@ export class SendLog {
   }
 
   /** The other calls that may have reached the provider on either side of this one. */
-  crowdAround(entry: Entry): Load {
+  sentAround(entry: Entry): Load {
     return minus(minus(entry.overtakenBy ?? this.total, entry.arrived), entry.load);
   }
 
@@ -308,7 +308,10 @@ export class RecentSends {
     return first ? minus(until, first.before) : NO_LOAD;
   }
 
-  /** The most by which the calls of any last stretch before this one, up to `LONGEST_LAG_MS`, cost more than flowed back in it. */
+  /**
+   * The most by which the calls of any last stretch before this one, up to `LONGEST_LAG_MS`, cost more than flowed
+   * back in it.
+   */
   excess(entry: Entry, cost: (load: Load) => number, ratePerMs: number): number {
     let most = 0;
     let nextMs = 0;
@@ -348,5 +351,5 @@ export class RecentSends {
 }
 
 function expiryMs({ lastAtMs }: Step, periodMs: number): number {
-  return lastAtMs + periodMs + Math.min(TRANSIT_MS, C.OVERSTAY * periodMs);
+  return lastAtMs + periodMs + Math.min(TRANSIT_MS, C.LATE_ARRIVAL_SHARE * periodMs);
 }

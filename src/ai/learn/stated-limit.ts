@@ -19,9 +19,9 @@ export class StatedLimit {
   readonly #chargeModel: ChargeModel;
   readonly #sampler: ChargeSampler;
   #estimator: LevelEstimator | undefined;
-  /** Since when it has gone by the provider's word. */
+  /** Since when its size has been the one that the provider stated. */
   #knownSinceMs = Infinity;
-  #stretchedAtMs = -Infinity;
+  #enlargedAtMs = -Infinity;
   #mentionedAtMs = 0;
 
   constructor(name: string, unit: RateUnit, sendLog: SendLog, averages: UsageAverages, recent?: RecentSends) {
@@ -44,13 +44,15 @@ export class StatedLimit {
 
   /** Whether it applies, as far as is known. One that answers used to mention, and long have not, is gone. */
   isCurrent(nowMs: number): boolean {
-    const { isWatched, periodMs } = this.detector;
-    return this.isKnown && (!isWatched || nowMs - this.#mentionedAtMs < Math.max(periodMs, C.UNMENTIONED_MS));
+    const { isLevelReported, periodMs } = this.detector;
+    return (
+      this.isKnown && (!isLevelReported || nowMs - this.#mentionedAtMs < Math.max(periodMs, C.UNMENTIONED_MS))
+    );
   }
 
-  /** Caution is only worth its price where readings will come to take it back. */
+  /** What a load is charged. It is overestimated only where readings will come and give back the excess. */
   cost(load: Load): number {
-    return this.#chargeModel.cost(load, this.detector.isWatched ? C.CAUTION : 0);
+    return this.#chargeModel.cost(load, this.detector.isLevelReported ? C.CAUTION_DEVIATIONS : 0);
   }
 
   /** What a call would be charged, if that is surely more than the whole limit. */
@@ -88,7 +90,9 @@ export class StatedLimit {
   /** Whether a call's usage, which moves the cost of those still uncounted, could make a difference now. */
   awaitsUsage(nowMs: number): boolean {
     const goesByUsage = this.unit === 'outputTokens' || this.unit === 'inputTokens';
-    return goesByUsage && this.detector.isWatched && this.replica.remaining(nowMs) < this.detector.size / 2;
+    return (
+      goesByUsage && this.detector.isLevelReported && this.replica.remaining(nowMs) < this.detector.size / 2
+    );
   }
 
   /** Returns whether the reading changed anything. */
@@ -108,19 +112,19 @@ export class StatedLimit {
     if (estimator?.isOutdated(observation)) {
       // In a window even an old call's reading helps: the call is no longer in doubt, and may have come last.
       if (showsLevel) estimator.watch(observation);
-      if (showsLevel && detector.isWatched) detector.noteWindow(observation);
+      if (showsLevel && detector.isLevelReported) detector.noteWindow(observation);
       return detector.refill === Refill.cautious;
     }
 
     const sizeBefore = detector.size;
     detector.note(reading, ownCost);
-    if (showsLevel && detector.isWatched) detector.noteWindow(observation);
+    if (showsLevel && detector.isLevelReported) detector.noteWindow(observation);
     if (detector.maySlide) this.#lookForReset(observation);
-    if (detector.isWatched && !showsLevel) return false;
+    if (detector.isLevelReported && !showsLevel) return false;
     estimator?.watch(observation);
     const overrules = isRefusal || (detector.size !== sizeBefore && detector.isSizeStated);
-    const isRoomy = !overrules && (reading.remaining ?? detector.size) > detector.size / 2;
-    if (estimator && isRoomy && heardAtMs - estimator.basis.heardAtMs < C.READING_GAP_MS) return false;
+    const isOverHalfLeft = !overrules && (reading.remaining ?? detector.size) > detector.size / 2;
+    if (estimator && isOverHalfLeft && heardAtMs - estimator.basis.heardAtMs < C.READING_GAP_MS) return false;
 
     this.#knownSinceMs = Math.min(this.#knownSinceMs, heardAtMs);
     if (showsLevel) this.#sampler.sample(observation, detector, this.recentSends);
@@ -137,16 +141,16 @@ export class StatedLimit {
   }
 
   /** Whether this limit may be why the call was refused. If it had promised room, it grows more careful. */
-  answerFor({ reading, entry, heardAtMs }: Observation): boolean {
+  explainsRefusal({ reading, entry, heardAtMs }: Observation): boolean {
     const { remaining = 0, rounding, source } = reading;
     const cost = this.cost(entry.load);
     const mayCountCap = this.unit === 'tokens' || this.unit === 'outputTokens';
     const most = cost + (mayCountCap ? entry.load.capTokens : 0) + (rounding > 1 ? rounding : 0);
     if (source === 'headers' && (reading.remaining === undefined || remaining >= most)) return false;
     if (entry.sentAtMs > Math.max(this.#knownSinceMs, this.#margin.raisedAtMs)) {
-      // With no readings to go by, a refusal near the bottom is an error of counting, not of shape.
+      // With no readings to go by, a refusal near the bottom means that we miscounted, not that it refills in another way.
       const since = this.cost(minus(this.#sendLog.total, entry.before.sent));
-      if (this.detector.isWatched || this.replica.remaining(heardAtMs) + since > this.detector.size / 2)
+      if (this.detector.isLevelReported || this.replica.remaining(heardAtMs) + since > this.detector.size / 2)
         this.detector.doubt(heardAtMs);
       this.#margin.raise(remaining + cost, heardAtMs);
     }
@@ -161,9 +165,9 @@ export class StatedLimit {
     const { basis } = estimator;
     const { refill, size } = detector;
     const ratePerMs = refill === Refill.continuous ? this.#ownRatePerMs() : 0;
-    // A window pays for its reserve in each period, and its requests can be counted exactly.
+    // A window loses its margin in each period, and its requests can be counted exactly.
     const isExact = this.unit === 'requests' && refill !== Refill.continuous;
-    const scatter = this.#chargeModel.scatter(basis.heardAtMs - basis.entry.sentAtMs);
+    const lossDeviation = this.#chargeModel.lossDeviation(basis.heardAtMs - basis.entry.sentAtMs);
     const correction: Correction = {
       refill,
       size,
@@ -171,7 +175,7 @@ export class StatedLimit {
         ratePerMs > 0
           ? size / ratePerMs
           : detector.periodMs + (refill === Refill.cautious ? basis.transitMs : 0),
-      reserve: this.#margin.amount(scatter, isExact, nowMs),
+      margin: this.#margin.amount(lossDeviation, isExact, nowMs),
       level: detector.showsLevel(basis.reading) ? this.#level(estimator, ratePerMs, nowMs) : Number.NaN,
       since: Math.min(estimator.uncounted, this.#counted(nowMs)),
       mark: this.replica.mark,
@@ -189,19 +193,19 @@ export class StatedLimit {
   }
 
   /** This limit holds calls back. If only a refusal could show that it has been raised, it is tried now and then. */
-  stretch(nowMs: number): Correction | undefined {
+  tryLarger(nowMs: number): Correction | undefined {
     const { detector } = this;
     const basis = this.#estimator?.basis;
-    if (basis?.reading.source !== 'body' || detector.isWatched) return undefined;
+    if (basis?.reading.source !== 'body' || detector.isLevelReported) return undefined;
     const dueAtMs = Math.max(
       basis.heardAtMs + C.QUIET_PERIODS * detector.periodMs,
-      this.#stretchedAtMs + detector.periodMs,
+      this.#enlargedAtMs + detector.periodMs,
     );
     const last = nowMs >= dueAtMs ? this.replica.snapshot(nowMs) : undefined;
     if (!last) return undefined;
-    this.#stretchedAtMs = nowMs;
+    this.#enlargedAtMs = nowMs;
     this.#knownSinceMs = Infinity;
-    detector.size = Math.ceil(C.STRETCH * detector.size);
+    detector.size = Math.ceil(C.TRIAL_SIZE_RATIO * detector.size);
     const correction = { ...last, size: detector.size, level: Number.NaN, ageMs: 0 };
     return this.replica.accept(correction, nowMs) ? correction : undefined;
   }
@@ -289,9 +293,9 @@ export class StatedLimit {
   }
 
   #ownRatePerMs(): number {
-    const { size, periodMs, isRateGuessed, isWatched } = this.detector;
+    const { size, periodMs, isRateGuessed, isLevelReported } = this.detector;
     // Refusals alone are too few to show another user.
-    if (!isWatched) return size / periodMs;
+    if (!isLevelReported) return size / periodMs;
     const share = Math.max(C.LEAST_OWN_SHARE, 1 - this.#chargeModel.othersShare);
     return (size / periodMs) * (isRateGuessed ? share : Math.min(1, share));
   }
@@ -309,11 +313,11 @@ class SafetyMargin {
   }
 
   /** `isExact` is for a limit that can be counted without error. */
-  amount(scatter: number, isExact: boolean, nowMs: number): number {
+  amount(lossDeviation: number, isExact: boolean, nowMs: number): number {
     const { size, periodMs } = this.#detector;
     const least = isExact ? 0 : size * Math.min(C.LEAST_MARGIN, (2 * TRANSIT_MS) / periodMs);
     return Math.floor(
-      Math.min(C.LARGEST_MARGIN * size, least + C.MARGIN_DEVIATIONS * scatter + this.#extra(nowMs)),
+      Math.min(C.LARGEST_MARGIN * size, least + C.MARGIN_DEVIATIONS * lossDeviation + this.#extra(nowMs)),
     );
   }
 
@@ -331,7 +335,10 @@ class SafetyMargin {
   }
 }
 
-/** This process's copy of a bucket in the store. It tells the level, and which corrections matter, with no round trip. */
+/**
+ * This process's copy of a bucket in the store. It gives the level, and says which corrections matter, without
+ * asking the store.
+ */
 class Replica implements State {
   readonly rule: LearnedBucket;
   log: undefined;
@@ -347,7 +354,7 @@ class Replica implements State {
   }
 
   get margin(): number {
-    return this.#written?.reserve ?? 0;
+    return this.#written?.margin ?? 0;
   }
 
   get(field: number): number {
@@ -391,7 +398,7 @@ class Replica implements State {
       correction.refill !== written.refill ||
       correction.size !== written.size ||
       differ(correction.periodMs, written.periodMs) ||
-      differ(before.remaining - written.reserve, after.remaining - correction.reserve) ||
+      differ(before.remaining - written.margin, after.remaining - correction.margin) ||
       (after.remaining < 1 && after.resetMs !== before.resetMs);
     if (matters) {
       this.#written = correction;
@@ -413,5 +420,5 @@ class Replica implements State {
 }
 
 function differ(a: number, b: number): boolean {
-  return Math.abs(a - b) > C.NEGLIGIBLE * Math.abs(a);
+  return Math.abs(a - b) > C.NEGLIGIBLE_SHARE * Math.abs(a);
 }

@@ -8,7 +8,7 @@ import type { Entry, Load, SendLog } from './send-log.js';
 import { StatedLimit } from './stated-limit.js';
 import type { RateUnit, TooLarge, Wait } from './types.js';
 
-/** Until it is first answered a process asks after these, which its fleet may have learned already. */
+/** Until it is first answered a process asks the store about these, which its fleet may have learned already. */
 const USUAL: Readonly<Record<string, RateUnit>> = {
   requests: 'requests',
   tokens: 'tokens',
@@ -162,7 +162,7 @@ export class StatedLimits {
     const limit = this.known.find((each) => each.name === name);
     if (!limit) return Infinity;
     const expiryInMs = limit.expiryInMs(nowMs);
-    this.#write(limit, expiryInMs < Infinity ? limit.correction(nowMs) : limit.stretch(nowMs));
+    this.#write(limit, expiryInMs < Infinity ? limit.correction(nowMs) : limit.tryLarger(nowMs));
     return expiryInMs;
   }
 
@@ -174,7 +174,7 @@ export class StatedLimits {
     if (written instanceof Promise) written.catch(() => {});
   }
 
-  /** Stops asking after limits that the provider turned out not to have. */
+  /** Stops asking the store about limits that the provider turned out not to have. */
   prune(nowMs: number): void {
     const all = this.layout.limits;
     const current = all.filter((limit) => limit.isCurrent(nowMs));

@@ -3,7 +3,7 @@ import type { Outcome, Reading, ReadingUnit, Usage } from '../protocol/types.js'
 export type HeardOutcome = Pick<Outcome, 'kind' | 'waitMs' | 'readings'> & { readonly status?: number };
 
 /** One attempt that the learner has let through. It ends in one `cancel` or `finish`; later ones do nothing. */
-export interface Sending {
+export interface TrackedAttempt {
   readonly allowed: true;
   /** The attempt was never sent. */
   cancel(): void;

@@ -1,7 +1,7 @@
 import { denialBy } from '../../stores/steps.js';
 import type { Awaitable, Denial } from '../../stores/store.js';
 import type { Units } from '../cost/estimate.js';
-import type { Sending } from '../learn/types.js';
+import type { TrackedAttempt } from '../learn/types.js';
 import type { Refusal } from '../protocol/refusal.js';
 import type { Endpoint } from '../upstream/endpoint.js';
 import type { Health } from '../upstream/health.js';
@@ -34,13 +34,13 @@ export class EndpointGate implements Gate {
     return answers.map((answer) => (answer.allowed ? this.#leaseOf(answer) : answer));
   }
 
-  #leaseOf(sending: Sending): Lease {
+  #leaseOf(attempt: TrackedAttempt): Lease {
     return {
       allowed: true,
       gate: this,
-      sending,
-      cancel: () => sending.cancel(),
-      settle: ({ usage, basis }) => sending.finish(basis === 'billed' ? usage : undefined),
+      attempt,
+      cancel: () => attempt.cancel(),
+      settle: ({ usage, basis }) => attempt.finish(basis === 'billed' ? usage : undefined),
     };
   }
 

@@ -247,7 +247,7 @@ export class GateQueue {
     return {
       allowed: true,
       gate: lease.gate,
-      sending: lease.sending,
+      attempt: lease.attempt,
       limits: () => lease.limits?.() ?? [],
       cancel: () => lease.cancel(),
       settle: (spend, feedback) => {

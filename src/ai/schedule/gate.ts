@@ -1,7 +1,7 @@
 import type { Feedback, Limit, LimitStatus } from '../../limits/rule.js';
 import type { Awaitable, Denial } from '../../stores/store.js';
 import type { CostEstimate, Spend, Units } from '../cost/estimate.js';
-import type { Sending } from '../learn/types.js';
+import type { TrackedAttempt } from '../learn/types.js';
 import type { Refusal } from '../protocol/refusal.js';
 import type { Endpoint } from '../upstream/endpoint.js';
 
@@ -58,7 +58,7 @@ export interface Lease {
   readonly allowed: true;
   readonly gate: Gate;
   /** At an endpoint, the learner's record of the attempt. */
-  readonly sending?: Sending;
+  readonly attempt?: TrackedAttempt;
   /** Like `settle`, it resolves when a shared store has what a user is charged. */
   cancel(): Awaitable<void>;
   settle(spend: Spend, feedback: Feedback): Awaitable<void>;

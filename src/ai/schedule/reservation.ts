@@ -1,7 +1,7 @@
 import type { Feedback } from '../../limits/rule.js';
 import type { Awaitable, Denial } from '../../stores/store.js';
 import type { Spend } from '../cost/estimate.js';
-import type { Sending } from '../learn/types.js';
+import type { TrackedAttempt } from '../learn/types.js';
 import type { Refusal } from '../protocol/refusal.js';
 import type { Candidate, Gate, Lease, OwnLimit } from './gate.js';
 import { storeFailed } from './refusals.js';
@@ -17,8 +17,8 @@ export class Reservation {
   }
 
   /** A call that was let through a store's outage has none. */
-  get sending(): Sending | undefined {
-    return this.leases.find((lease) => lease.sending)?.sending;
+  get attempt(): TrackedAttempt | undefined {
+    return this.leases.find((lease) => lease.attempt)?.attempt;
   }
 
   /** The limits that callers are told of, as the leases found them. */

@@ -14,7 +14,10 @@ function isMoney({ kind, unit }: Limit): boolean {
   return kind === 'budget' || unit === 'usd';
 }
 
-/** A scope's limits, checked and split in two. Budgets are taken once for a call, and rates at each attempt. */
+/**
+ * A scope's limits, checked and split in two. A tenant's rates are taken before its call waits for a provider, but
+ * its money only when the call can be sent.
+ */
 export class ScopeLimits {
   readonly rates: Plan | undefined;
   readonly budgets: Plan | undefined;

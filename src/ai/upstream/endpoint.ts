@@ -3,7 +3,7 @@ import type { Clock } from '../../time/clock.js';
 import type { Demand } from '../cost/estimate.js';
 import { BillingHistory } from '../cost/history.js';
 import { Learner } from '../learn/learner.js';
-import type { LearnedLimit, Sending } from '../learn/types.js';
+import type { LearnedLimit, TrackedAttempt } from '../learn/types.js';
 import { LONG_WAIT_MS } from '../protocol/outcome.js';
 import { TAKES_ANY_CHANGE } from '../protocol/tolerance.js';
 import type { Account } from './account.js';
@@ -75,7 +75,7 @@ export class Endpoint {
   }
 
   /** Lets calls through in order, and stops after the first denial. Send a granted call at once. */
-  async take(demands: readonly Demand[], line: number): Promise<(Sending | Denial)[]> {
+  async take(demands: readonly Demand[], line: number): Promise<(TrackedAttempt | Denial)[]> {
     const { learner } = this;
     const answers = await learner.take(demands, this.calls, line);
     const [first] = answers;

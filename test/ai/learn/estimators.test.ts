@@ -506,7 +506,7 @@ describe('ChargeModel', () => {
         surge,
         ahead: 0,
         used,
-        blur: 50,
+        uncertainty: 50,
         rounding: 1,
       });
     }

@@ -10,7 +10,7 @@ const READING = {
   refill: Refill.continuous,
   size: 100,
   periodMs: 10_000,
-  reserve: 0,
+  margin: 0,
   level: 0,
   since: 0,
   mark: Infinity,
@@ -40,8 +40,8 @@ describe('a learned bucket', () => {
 
   it.each([
     ['refills evenly', {}, 10, 1000],
-    ['keeps its reserve', { reserve: 5 }, 10, 1500],
-    ['lets an oversized amount go when it is full', { reserve: 5 }, 500, 10_000],
+    ['keeps its margin', { margin: 5 }, 10, 1500],
+    ['lets an oversized amount go when it is full', { margin: 5 }, 500, 10_000],
     ['waits for the end of a window', { refill: Refill.fixed }, 100, 4000],
     ['trusts a reset for what the reading counted', { refill: Refill.cautious, since: 30 }, 70, 4000],
     ['waits a period for what it did not', { refill: Refill.cautious, since: 30 }, 71, 10_000],
