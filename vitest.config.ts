@@ -1,8 +1,9 @@
 import { readFileSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 import { fileURLToPath } from 'node:url';
-import { defineConfig } from 'vitest/config';
+import { defineConfig, type Plugin } from 'vitest/config';
 import { BaseSequencer, type TestSpecification } from 'vitest/node';
+import { compiledPath } from './test/support/compile.js';
 
 const { exports } = JSON.parse(readFileSync(new URL('package.json', import.meta.url), 'utf8'));
 
@@ -11,6 +12,15 @@ const alias = Object.entries<string>(exports).map(([subpath, built]) => ({
   find: new RegExp(`^tokenweir${subpath.slice(1)}$`),
   replacement: fileURLToPath(new URL(built.replace('dist', 'src').replace(/\.js$/, '.ts'), import.meta.url)),
 }));
+
+const compiledSource: Plugin = {
+  name: 'compiled-source',
+  enforce: 'pre',
+  async resolveId(name, importer) {
+    const found = await this.resolve(name, importer);
+    return found && { ...found, id: compiledPath(found.id) };
+  },
+};
 
 // A test's gateway must send no spans to a collector that this machine names.
 for (const name of Object.keys(process.env)) if (name.startsWith('OTEL_')) delete process.env[name];
@@ -34,12 +44,15 @@ class SlowFirst extends BaseSequencer {
 
 export default defineConfig({
   test: {
-    globalSetup: 'test/support/bundle.ts',
+    globalSetup: 'test/support/compile.ts',
+    // The source is compiled only at the start of a run.
+    watch: false,
     // Many tests wait for a real server, and others can have the processor meanwhile.
     maxWorkers: availableParallelism() + 2,
     sequence: { sequencer: SlowFirst },
     projects: [
       {
+        plugins: [compiledSource],
         resolve: { alias },
         test: {
           name: 'shared',
