@@ -1,4 +1,7 @@
 import * as C from './constants.js';
+import type { Sent } from './rate-probe.js';
+
+type Refused = Sent & { readonly othersOpen: number };
 
 /**
  * Finds a limit on open calls that nobody states. Its sign is refusals that come at the most ever open, and again at
@@ -8,7 +11,10 @@ import * as C from './constants.js';
  *
  * A rate or chance can look like that for a while, so the limit is probed with one more call: after a second at first,
  * and three times later whenever it holds. One that gives way, or under which calls are still refused, is given up,
- * and the next needs one more sign. An overload's first sign is enough, since it has no rate to fall back on.
+ * and the next needs one more sign.
+ *
+ * An overload has no rate to fall back on, so nothing else would stop a flood of refusals. Its first sign is enough,
+ * and one that comes at a much lower count lowers the limit instead of ending it.
  */
 export class ConcurrencyProbe {
   /** What a fleet shares. */
@@ -23,6 +29,7 @@ export class ConcurrencyProbe {
     matches: 0,
     matchesNeeded: 1,
     refusedAtMs: 0,
+    setAtMs: 0,
     probeAtMs: Infinity,
     restMs: C.SLOT_PROBE_MS,
   };
@@ -46,23 +53,23 @@ export class ConcurrencyProbe {
       this.#peak = { open: othersOpen + 1, atMs: nowMs };
   }
 
-  /** Returns whether a refusal confirms the limit. `admitted` counts all the calls let in before it. */
-  hearRefusal(othersOpen: number, admitted: number, isOverload: boolean, nowMs: number): boolean {
+  /** Returns whether a refusal confirms the limit. */
+  hearRefusal({ atMs, othersOpen, before }: Refused, isOverload: boolean, nowMs: number): boolean {
     const { state } = this;
     if (state.isStated) return false;
     if (nowMs - state.refusedAtMs > C.FORGET_MS) state.matchesNeeded = 1;
     state.refusedAtMs = nowMs;
     const isFound = state.limit < Infinity;
-    if (!isFound && !this.#isSignOfLimit(othersOpen, admitted, isOverload)) return false;
-    // The call was sent before the limit was lowered.
-    if (othersOpen >= state.limit) return true;
+    if (!isFound && !this.#isSignOfLimit(othersOpen, before.calls, isOverload)) return false;
+    // The call was sent before the limit was set. Among many refusals at once, its count can be far off.
+    if (isFound && (atMs <= state.setAtMs || othersOpen >= state.limit)) return true;
     const isConfirmed = isFound && othersOpen >= state.believed;
     const isAlike = othersOpen > 0 && areAlike(othersOpen, state.believed);
     if (isConfirmed) {
       state.believed = othersOpen;
       state.surprises = 0;
       state.restMs = Math.min(C.LONGEST_HOLD_MS, 3 * state.restMs);
-    } else if (isFound && (!isAlike || ++state.surprises > C.MAX_SURPRISES)) {
+    } else if (isFound && (!(isAlike || isOverload) || ++state.surprises > C.MAX_SURPRISES)) {
       this.#giveUp();
       return false;
     } else {
@@ -70,6 +77,7 @@ export class ConcurrencyProbe {
       state.restMs = C.SLOT_PROBE_MS;
     }
     state.limit = state.believed;
+    state.setAtMs = nowMs;
     state.probeAtMs = nowMs + state.restMs;
     return isConfirmed;
   }

@@ -138,15 +138,13 @@ export class UnstatedLimits {
 
   /** A 503 or 529 may depend on open calls. It is never taken for a rate, which would slow the end of an outage. */
   hearOverload(call: OpenCall, nowMs: number): void {
-    const { othersOpen, before } = this.#turnAway(call);
-    this.#concurrency.hearRefusal(othersOpen, before.calls, true, nowMs);
+    this.#concurrency.hearRefusal(this.#turnAway(call), true, nowMs);
   }
 
   /** Returns whether every call should pause. With no wait stated, only a first refusal asks for that. */
   hearThrottled(sent: OpenCall, { waitMs, isExplained }: Throttled, nowMs: number): boolean {
     const [rate, noise, concurrency] = [this.#rate, this.#noise, this.#concurrency];
     const call = this.#turnAway(sent);
-    const { othersOpen, before } = call;
     const isSearching = rate.phase === 'searching';
     const asksForPause = waitMs > 0 || (nowMs >= this.#calmFromMs && isSearching);
     this.#calmFromMs = nowMs + C.CALM_MS;
@@ -156,7 +154,8 @@ export class UnstatedLimits {
 
     const isNoisy = noise.isShown(call.serial);
     const isStale = rate.isStale(call);
-    const isExpected = isStale || rate.phase === 'closed' || (!isNoisy && concurrency.explains(othersOpen));
+    const isExpected =
+      isStale || rate.phase === 'closed' || (!isNoisy && concurrency.explains(call.othersOpen));
     // Headers that show room are grounds for doubt, and so is a refusal that slowing down did not prevent.
     const isOdd = isSearching ? this.#statesRates : rate.isSlowed && !rate.explainsWait(waitMs);
     const isDoubted = !isExpected && (isOdd || isNoisy);
@@ -167,7 +166,7 @@ export class UnstatedLimits {
       return asksForPause && isSearching && !noise.isShown(call.serial);
     }
     noise.skip(call.serial);
-    if (!isStale && concurrency.hearRefusal(othersOpen, before.calls, false, nowMs)) rate.endHold();
+    if (!isStale && concurrency.hearRefusal(call, false, nowMs)) rate.endHold();
     else rate.hearRefusal(call, waitMs, isDoubted, nowMs);
     // Calls that were on their way together draw one short pause, and not one after another.
     return asksForPause && !(isStale && waitMs <= C.ROUNDED_WAIT_MS);

@@ -220,37 +220,48 @@ describe('RateProbe', () => {
 });
 
 describe('ConcurrencyProbe', () => {
+  /** A call that was sent beside `othersOpen` others, after `calls` had been let in. */
+  const sent = (othersOpen: number, calls: number, atMs = calls) => ({ atMs, othersOpen, before: { calls } });
+
   it.each([
     ['two 429s at one count', [10, 10], false, 10],
     ['one 429', [10], false, Infinity],
     ['429s at a few calls, but not the same few', [2, 3, 2], false, Infinity],
     ['429s at different counts', [10, 20], false, Infinity],
     ['one overload', [24], true, 24],
-    ['overloads at any count', [24, 9], true, Infinity],
+    ['an overload at a lower count', [24, 9], true, 9],
+    ['overloads at ever lower counts', [24, 20, 15, 9], true, Infinity],
   ])('makes of %s', (_, counts, isOverload, expected) => {
     const probe = new ConcurrencyProbe();
-    for (const [index, open] of counts.entries()) probe.hearRefusal(open, 100 * index, isOverload, 0);
+    for (const [index, open] of counts.entries())
+      probe.hearRefusal(sent(open, 100 * index), isOverload, 100 * index);
     expect(probe.state.limit).toBe(expected);
+  });
+
+  it('keeps its limit through the refusals of calls that were already on their way', () => {
+    const probe = new ConcurrencyProbe();
+    for (const open of [24, 9, 30, 5, 2]) probe.hearRefusal(sent(open, 0), true, 100);
+    expect(probe.state.limit).toBe(24);
   });
 
   it('takes no limit from refusals with fewer calls open than it has seen let in', () => {
     const probe = new ConcurrencyProbe();
     probe.hearAnswer(19, 0);
-    for (const admitted of [100, 200, 300]) probe.hearRefusal(10, admitted, false, 0);
+    for (const admitted of [100, 200, 300]) probe.hearRefusal(sent(10, admitted), false, admitted);
     expect(probe.state.limit).toBe(Infinity);
   });
 
   it('keeps what a probe has gained when the next is refused', () => {
     const probe = new ConcurrencyProbe();
-    probe.hearRefusal(10, 0, true, 0);
+    probe.hearRefusal(sent(10, 0), true, 0);
     for (const nowMs of [1000, 2000]) probe.waitMs(probe.state.limit, nowMs);
-    probe.hearRefusal(11, 100, true, 2000);
+    probe.hearRefusal(sent(11, 100, 2000), true, 2000);
     expect(probe.state.limit).toBe(11);
   });
 
   it('probes by the clock, and gives up a limit that gives way', () => {
     const probe = new ConcurrencyProbe();
-    probe.hearRefusal(10, 0, true, 0);
+    probe.hearRefusal(sent(10, 0), true, 0);
     expect(probe.waitMs(10, 0)).toBe(1000);
     const limits = [1000, 2000, 3000, 4000].map(
       (nowMs) => probe.waitMs(probe.state.limit, nowMs) || probe.state.limit,

@@ -47,6 +47,12 @@ it.each([503, 529])('loses no call to %i above 24 open calls', async (refusalSta
   expect(capacity).toBeGreaterThan(0.9);
 });
 
+it('is not flooded with 503s when a slow network blurs the count of open calls', async () => {
+  const { calls, lost, caused } = await runTrial({ ...scenarioOf(900330), durationMs: 40_000 }, product);
+  expect(lost).toBe(0);
+  expect(caused / calls).toBeLessThan(0.1);
+});
+
 it('turns no call away from a host with no limit, no headers and answers that take a minute', async () => {
   const slow = { perSecond: 40, answerMs: 60_000, answerSpread: 0.1, durationMs: 200_000 };
   const { timedOut, addedWaitMs } = await runTrial({ ...plain, ...slow }, product);
