@@ -1,4 +1,4 @@
-// npm run bench:watch -- [sqlite] [redis] [--tenants N] [--seconds N] [--rate N]
+// npm run bench:watch -- [sqlite] [redis] [--tenants N] [--rounds N] [--seconds N] [--rate N]
 // What it costs calls that a large gateway is watched on its month's last day, and how long that month takes to read.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { parseArgs } from 'node:util';
@@ -6,14 +6,15 @@ import { request } from 'undici';
 import { slices } from '../../src/gateway/report/slices.js';
 import { daysBetween, lastDayOf, monthOf } from '../../src/gateway/report/usage.js';
 import { startRedis } from '../../test/support/redis-server.js';
-import { printMachine, printTable, times } from '../support/table.js';
+import { median, printMachine, printTable, times } from '../support/table.js';
 import { admin, call, check, dispatcher, headersOf, type Server, startServer, writeConfig } from './rig.js';
 
 const { values, positionals } = parseArgs({
   allowPositionals: true,
   options: {
     tenants: { type: 'string', default: '10000' },
-    seconds: { type: 'string', default: '40' },
+    rounds: { type: 'string', default: '3' },
+    seconds: { type: 'string', default: '20' },
     rate: { type: 'string', default: '200' },
   },
 });
@@ -69,12 +70,23 @@ async function readMonth(gateway: Server, query: string, rows: number) {
   return figures;
 }
 
-/** The time includes the dashboard's first reading of the month, which is its dearest. */
+async function whileWatched(gateway: Server, until: (gateway: Server) => Promise<void>) {
+  const watchers = await startServer('watchers', gateway.url);
+  const figures = await underLoad(gateway, until(gateway));
+  // This rejects if the watchers have met an error.
+  await watchers.usage();
+  await watchers.stop();
+  return figures;
+}
+
+/** It lasts until a reading of the store has ended, so that none runs on into the next round. The first is the dearest. */
 async function watchUntilRead({ url }: Server) {
-  await sleep(1000 * Number(values.seconds));
-  while ((await admin(url, '/dashboard/data')).readAtMs === null) await sleep(1000);
+  const startMs = Date.now();
+  const { readAtMs: formerMs } = await admin(url, '/dashboard/data');
+  while ((await admin(url, '/dashboard/data')).readAtMs === formerMs) await sleep(1000);
   const { usage } = await admin(url, '/dashboard/data');
   check(usage.requests > days.length * tenants.length, 'the dashboard lacks part of the month');
+  await sleep(Math.max(0, startMs + 1000 * Number(values.seconds) - Date.now()));
 }
 
 /** Each of the nine other gateways has a call open for every tenant. */
@@ -103,22 +115,28 @@ async function run(name: string, url: string) {
 
   const members = tenants.length + 1;
   const unpacked = await readMonth(gateway, 'by=member', members);
-  const quiet = await underLoad(gateway, sleep(1000 * Number(values.seconds)));
-  const watchers = await startServer('watchers', gateway.url);
-  const watched = await underLoad(gateway, watchUntilRead(gateway));
+  // The machine's speed drifts, so each watched round is set against the unwatched one before it.
+  const rounds = [];
+  while (rounds.length < Number(values.rounds)) {
+    const quiet = await underLoad(gateway, sleep(1000 * Number(values.seconds)));
+    const watched = await whileWatched(gateway, watchUntilRead);
+    rounds.push({ quiet, watched, ratio: Number(watched['p99 ms']) / Number(quiet['p99 ms']) });
+  }
   const peers = await startServer('peers', file);
-  const inFleet = await underLoad(gateway, watchUntilWhole(gateway));
-  // This rejects if the watchers have met an error.
-  await watchers.usage();
-  for (const server of [watchers, peers]) await server.stop();
+  const inFleet = await whileWatched(gateway, watchUntilWhole);
+  await peers.stop();
   // These come last, since their answers leave this process much garbage to collect.
   const byMember = await readMonth(gateway, 'by=member', members);
   const whole = await readMonth(gateway, '', days.length * tenants.length);
   for (const server of [gateway, provider]) await server.stop();
 
   const rows = {
-    'nobody watches': quiet,
-    'five dashboards, and a scrape every 5 s': watched,
+    ...Object.fromEntries(
+      rounds.flatMap(({ quiet, watched }, index) => [
+        [`${index + 1}: nobody watches`, quiet],
+        [`${index + 1}: five dashboards, and a scrape every 5 s`, watched],
+      ]),
+    ),
     'the same, in a fleet of ten': inFleet,
     '/usage?by=member': byMember,
     '/usage, a row for each tenant and day': whole,
@@ -126,11 +144,11 @@ async function run(name: string, url: string) {
   };
   printTable(
     `${name}: ${tenants.length.toLocaleString('en-US')} tenants with ${days.length} days of usage each`,
-    Object.entries(rows).map(([meanwhile, figures]) => ({
-      meanwhile,
-      ...figures,
-      'p99 to unwatched': times(Number(figures['p99 ms']) / Number(quiet['p99 ms'])),
-    })),
+    Object.entries(rows).map(([meanwhile, figures]) => ({ meanwhile, ...figures })),
+  );
+  const ratios = rounds.map(({ ratio }) => ratio);
+  console.log(
+    `\np99 watched, to unwatched: ${times(median(ratios))}, the median of ${ratios.map((each) => times(each)).join(', ')}`,
   );
 }
 
