@@ -64,12 +64,13 @@ export class ConcurrencyProbe {
     // The call was sent before the limit was set. Among many refusals at once, its count can be far off.
     if (isFound && (atMs <= state.setAtMs || othersOpen >= state.limit)) return true;
     const isConfirmed = isFound && othersOpen >= state.believed;
-    const isAlike = othersOpen > 0 && areAlike(othersOpen, state.believed);
+    // A call that was refused alone shows no limit on open calls, and a limit of 0 would stop them all.
+    const mayLower = othersOpen > 0 && (isOverload || areAlike(othersOpen, state.believed));
     if (isConfirmed) {
       state.believed = othersOpen;
       state.surprises = 0;
       state.restMs = Math.min(C.LONGEST_HOLD_MS, 3 * state.restMs);
-    } else if (isFound && (!(isAlike || isOverload) || ++state.surprises > C.MAX_SURPRISES)) {
+    } else if (isFound && (!mayLower || ++state.surprises > C.MAX_SURPRISES)) {
       this.#giveUp();
       return false;
     } else {

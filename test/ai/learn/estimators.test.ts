@@ -230,6 +230,7 @@ describe('ConcurrencyProbe', () => {
     ['429s at different counts', [10, 20], false, Infinity],
     ['one overload', [24], true, 24],
     ['an overload at a lower count', [24, 9], true, 9],
+    ['an overload with no other call open', [24, 0], true, Infinity],
     ['overloads at ever lower counts', [24, 20, 15, 9], true, Infinity],
   ])('makes of %s', (_, counts, isOverload, expected) => {
     const probe = new ConcurrencyProbe();
