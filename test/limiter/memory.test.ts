@@ -16,7 +16,7 @@ import { kinds, models } from '../conformance/models.js';
 
 it.each(kinds)('sweeps the idle keys of %s, and then sets no timer', async (kind) => {
   const clock = manualClock();
-  const remove = vi.spyOn(Table.prototype, 'remove');
+  const [add, remove] = [vi.spyOn(Table.prototype, 'add'), vi.spyOn(Table.prototype, 'remove')];
   const limiter = createLimiter({
     clock,
     store: memoryStore(),
@@ -24,7 +24,9 @@ it.each(kinds)('sweeps the idle keys of %s, and then sets no timer', async (kind
   });
   for (let key = 0; key < 5000; key++) await limiter.schedule(`${key}`, { tokens: 1 }, () => {});
   await clock.advance(60_000);
-  expect(remove).toHaveBeenCalledTimes(5000);
+  // The stores of earlier tests in this process may be sweeping too.
+  const [table] = add.mock.contexts;
+  expect(remove.mock.contexts.filter((each) => each === table).length).toBe(5000);
   const setTimer = vi.spyOn(clock, 'setTimer');
   await clock.advance(3_600_000);
   expect(setTimer).not.toHaveBeenCalled();

@@ -68,7 +68,8 @@ export function fleetOrder(newAddress: () => string, openAt: (address: string) =
     fleet.queue(2, 'checkout', 10, { priority: 1 });
     await fleet.posted(3);
     await fleet.start();
-    expect(fleet.order.indexOf('nightly')).toBeGreaterThanOrEqual(9);
+    // Each of the other two processes may send one call before it has read the new post.
+    expect(countOf(fleet.order.slice(0, 12), 'checkout')).toBe(10);
   });
 
   it('lets the processes of one tenant take turns', async () => {
