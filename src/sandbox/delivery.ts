@@ -138,7 +138,8 @@ export class Delivery {
     if (this.#ended) return;
     this.#ended = true;
     this.#finishing?.cancel();
-    const { signal, onEnd } = this.#options;
+    const { clock, signal, onEnd } = this.#options;
+    this.generation.stop(clock.now());
     signal.removeEventListener('abort', this.#onDisconnect);
     onEnd(signal.aborted);
   }

@@ -4,8 +4,8 @@ import type { SandboxSettings } from './options.js';
 export class Generation {
   readonly #firstTokenAtMs: number;
   readonly #perTokenMs: number;
-  readonly #tokensEach: number;
   readonly #choices: number;
+  #tokensEach: number;
   #tokensSent = 0;
 
   constructor(tokensEach: number, choices: number, settings: SandboxSettings, nowMs: number) {
@@ -23,6 +23,11 @@ export class Generation {
   /** What has been sent has been generated, even if a timer fired a little early. */
   markSent(tokens: number): void {
     this.#tokensSent = tokens;
+  }
+
+  /** Ends the answer at the length that it has now. */
+  stop(nowMs: number): void {
+    this.#tokensEach = this.tokensAt(nowMs) / this.#choices;
   }
 
   /** The tokens generated so far, in all choices. */

@@ -29,10 +29,10 @@ export function storedAnswer(
     read(cancel) {
       if (background && !background.ended) {
         if (!cancel) return api.stored?.started(answer);
+        background.end();
         const output = background.generation.tokensAt(clock.now());
         const thinking = Math.min(output, answer.sizes.thinking);
         answer = { ...answer, cancelled: true, sizes: { ...answer.sizes, output, thinking } };
-        background.end();
       }
       return api.whole(answer);
     },

@@ -213,12 +213,13 @@ describeRedis('gateways on Redis', () => {
 
   test('unknown keys cost the store next to nothing', async () => {
     const { redis, one } = await fleetFor();
-    const before = await redis.scriptCalls();
+    const [before, startMs] = [await redis.scriptCalls(), performance.now()];
     const statuses = await Promise.all(
       Array.from({ length: 200 }, () => one.status(`twk_${randomBytes(24).toString('hex')}`)),
     );
     expect(new Set(statuses)).toEqual(new Set([401]));
-    expect((await redis.scriptCalls()) - before).toBeLessThan(100);
+    // The store is read at most every 50 ms, and the gateways' upkeep makes a few calls a second.
+    expect((await redis.scriptCalls()) - before).toBeLessThan(20 + (performance.now() - startMs) / 25);
   });
 
   test('keys outlast a flush, and a revocation outlasts an old snapshot and an outage', async () => {

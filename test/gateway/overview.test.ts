@@ -64,6 +64,9 @@ test('many watchers share one reading, and get only the first rows unless they a
   await chat({}, bearer('tenant-key-57'));
   const read = vi.spyOn(OwnLimits.prototype, 'read');
   onTestFinished(() => read.mockRestore());
+  // With time held still, a reading is reused however slowly the watchers come.
+  vi.useFakeTimers({ toFake: ['setTimeout'] });
+  onTestFinished(() => void vi.useRealTimers());
   const queries = ['', '?all=tenants,budgets', '?search=T5&sort=name'];
   const [usual, all, found] = await Promise.all([
     ...queries.map(async (query) => (await admin(`/dashboard/data${query}`)).json),

@@ -172,7 +172,7 @@ test.each(['before the answer', 'in mid-stream'])(
     await until(() => expect(upstream.seen).toHaveLength(1));
     outgoing.destroy();
     await once(upstream.seen[0].response, 'close');
-    expect(calls()).toMatchObject([{ code: 'ABORTED' }]);
+    await until(() => expect(calls()).toMatchObject([{ code: 'ABORTED' }]));
   },
 );
 

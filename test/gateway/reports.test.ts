@@ -66,7 +66,7 @@ test('a line says what its call waited for, and how each attempt went', async ()
   const upstream = await mockFor((response) => {
     const turn = upstream.seen.length;
     response.setHeader('x-request-id', `req_${turn}`);
-    if (turn === 1) response.writeHead(429, { 'retry-after-ms': '30' }).end('{}');
+    if (turn === 1) response.writeHead(429, { 'retry-after-ms': '500' }).end('{}');
     else if (turn === 2) response.writeHead(503, { 'retry-after-ms': '1' }).end('{}');
     else answer(response);
   });
@@ -84,7 +84,7 @@ test('a line says what its call waited for, and how each attempt went', async ()
     ],
   });
   expect(line.waitedFor[0]).toMatchObject({ scope: 'provider' });
-  expect(line.attemptDetails[1].afterMs).toBeGreaterThanOrEqual(line.attemptDetails[0].afterMs + 29);
+  expect(line.attemptDetails[1].afterMs).toBeGreaterThanOrEqual(line.attemptDetails[0].afterMs + 499);
   expect(new Set([line.requestId, refused.requestId, undefined]).size).toBe(3);
 });
 

@@ -48,7 +48,7 @@ test("a call's span is under its traceparent, shows its wait and attempts, and i
   const collector = await collectorFor({ EXPORTER_OTLP_PROTOCOL: 'http/json' });
   const upstream = await mockFor((response) =>
     upstream.seen.length === 1
-      ? response.writeHead(429, { 'retry-after-ms': '100' }).end('{}')
+      ? response.writeHead(429, { 'retry-after-ms': '500' }).end('{}')
       : answer(response),
   );
   const { chat, gateway } = await gatewayFor(teamFile(upstream.url));

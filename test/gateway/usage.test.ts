@@ -58,11 +58,10 @@ describe('/usage', () => {
   });
 
   test('counts a failed attempt’s charge at its own upstream', async () => {
-    const [east, west] = await Promise.all([mockFor(() => {}), mockFor()]);
+    const [east, west] = await Promise.all([mockFor((response) => response.destroy()), mockFor()]);
     const upstreamAt = ({ url }: { url: string }) => ({ url, key: 'dummy', prices: { '*': 1000 } });
     const { chat, admin, calls } = await gatewayFor(
       teamFile('', {
-        timeout: '500ms',
         retries: 0,
         upstreams: { east: upstreamAt(east), west: upstreamAt(west) },
         pools: { 'gpt-4.1': { members: ['east'], fallback: ['west'] } },
@@ -70,7 +69,8 @@ describe('/usage', () => {
     );
     await chat();
     const [{ usd, estimatedUsd, attemptDetails }] = calls();
-    expect(attemptDetails).toMatchObject([{ upstream: 'east', cause: 'timeout' }, { upstream: 'west' }]);
+    expect(estimatedUsd).toBeGreaterThan(0);
+    expect(attemptDetails).toMatchObject([{ upstream: 'east' }, { upstream: 'west' }]);
     expect((await admin('/usage?by=upstream')).json).toMatchObject({
       rows: [
         { upstream: 'east', requests: 0, usd: estimatedUsd, estimatedUsd },

@@ -1,4 +1,4 @@
-import { expect, it } from 'vitest';
+import { expect, it, vi } from 'vitest';
 import { practice } from './support.js';
 
 const slow = { perTokenMs: 10, sizes: { input: 0, output: 1000 }, prices: { input: 0, output: 1000 } };
@@ -46,4 +46,14 @@ it.each([
   await clock.advance(8000);
   expect(await poll()).toMatchObject({ status: 'completed', usage: { [field]: 1000 } });
   expect(sandbox.stats().usd).toBe(1.3);
+});
+
+it('bills a cancelled call what its answer shows, though time passes while it is cancelled', async () => {
+  const { post, clock, sandbox } = practice(slow);
+  const { id } = await (await post('/v1/responses', { model: 'm', input: 'Hi', background: true })).json();
+  let nowMs = clock.now();
+  vi.spyOn(clock, 'now').mockImplementation(() => (nowMs += 50));
+  const { usage } = await (await post(`/v1/responses/${id}/cancel`, {})).json();
+  expect(usage.output_tokens).toBeGreaterThan(0);
+  expect(sandbox.stats().outputTokens).toBe(usage.output_tokens);
 });
