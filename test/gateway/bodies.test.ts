@@ -1,8 +1,9 @@
 import { once } from 'node:events';
 import { request } from 'node:http';
+import { PassThrough } from 'node:stream';
 import { brotliCompressSync, deflateSync, gzipSync } from 'node:zlib';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
-import { BlockingJobs } from '../../src/gateway/proxy/event-loop.js';
+import { BlockingJobs, takingTurns } from '../../src/gateway/proxy/event-loop.js';
 import { BodyHold, BodyMemory, CALLER_LEFT } from '../../src/gateway/proxy/memory.js';
 import { until } from '../support/until.js';
 import {
@@ -162,6 +163,19 @@ test("large jobs run one at a time, another tenant's go first, and one whose req
   ['a1', 'a2', 'a3', 'b1'].map(run)[1].end(CALLER_LEFT);
   await vi.advanceTimersByTimeAsync(1000);
   expect(done).toEqual(['a1', 'b1', 'a3'].flatMap((name) => [`${name} begins`, `${name} ends`]));
+});
+
+test("a tenant's transfers pause only once they add up, in one turn of the event loop", async () => {
+  const isPausedBy = (tenant: string, kilobytes: number) => {
+    const transfer = new PassThrough().resume();
+    takingTurns(tenant, transfer)(Buffer.alloc(kilobytes * 1024));
+    return () => transfer.isPaused();
+  };
+  const transfers = [1000, 1000, 1000, 10].map((size) => isPausedBy('fast', size));
+  transfers.push(isPausedBy('other', 1000));
+  expect(transfers.map((isPaused) => isPaused())).toEqual([false, false, true, false, false]);
+  await new Promise(setImmediate);
+  expect(transfers.some((isPaused) => isPaused())).toBe(false);
 });
 
 test("a tenant's smaller jobs wait only once they add up, in one turn of the event loop", async () => {

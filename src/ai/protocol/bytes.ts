@@ -3,9 +3,24 @@ export const NO_BYTES: Uint8Array = new Uint8Array(0);
 const MAX_ARGUMENTS = 8192;
 const decoder = new TextDecoder();
 const encoder = new TextEncoder();
+const scratch = new Uint8Array(32 * 1024);
+/** Calling the encoder costs as much as testing this many characters. */
+const SHORT_ASCII = /^[\0-\x7f]{0,128}$/;
 
 export function encode(text: string): Uint8Array {
   return encoder.encode(text);
+}
+
+/** The length of a text's UTF-8, found without keeping that. */
+export function utf8Length(text: string): number {
+  if (SHORT_ASCII.test(text)) return text.length;
+  let bytes = 0;
+  for (let rest = text; rest !== ''; ) {
+    const { read, written } = encoder.encodeInto(rest, scratch);
+    bytes += written;
+    rest = rest.slice(read);
+  }
+  return bytes;
 }
 
 export function decode(bytes: Uint8Array): string {

@@ -1,3 +1,4 @@
+import { isText } from '../../checks.js';
 import type { JsonObject } from './types.js';
 
 /** JSON as it was written: a string, or its UTF-8 bytes. */
@@ -28,7 +29,7 @@ export function isGiven(value: unknown): boolean {
 }
 
 export function textOf(value: unknown): string | undefined {
-  return typeof value === 'string' && value !== '' ? value : undefined;
+  return isText(value) ? value : undefined;
 }
 
 /** An amount that a provider could plausibly report. */

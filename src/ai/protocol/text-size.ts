@@ -1,20 +1,10 @@
 // Estimates the tokens of a text with no tokeniser, from the kinds of character that follow each other in it.
-// It walks the text's UTF-8 bytes, which V8 reads three times as fast as the characters of a string.
+import { utf8Length } from './bytes.js';
 
 export interface TextSize {
   likelyTokens: number;
   utf8Bytes: number;
   maxTokens: number;
-}
-
-/** How far the walk through one text has got. */
-interface Walk {
-  /** In hundredths of a token. */
-  cost: number;
-  words: number;
-  /** How many lower-case letters in a row have followed another. */
-  letters: number;
-  previous: number;
 }
 
 const [LOWER, UPPER, DIGIT, SPACE, BREAK, MARK, OTHER] = [0, 1, 2, 3, 4, 5, 6] as const;
@@ -59,77 +49,65 @@ const STEPS = new Uint16Array((ASCII + 1) * ASCII);
 for (const [code, kind] of [...ASCII_KINDS, OTHER].entries())
   STEPS.set(STEPS_BY_KIND[kind] as Uint16Array, code << 7);
 
-/** Hundredths of a token for a character outside ASCII, by the script that its first two bytes show. */
-function scriptCost(first: number, second: number): number {
-  if (first >= 0xf0) return 170; // emoji
-  const code =
-    first < 0xe0 ? ((first & 0x1f) << 6) | (second & 0x3f) : ((first & 0xf) << 12) | ((second & 0x3f) << 6);
+/** Hundredths of a token for a UTF-16 code unit outside ASCII, by its script. */
+function scriptCost(code: number): number {
   if (code < 0x370) return 70; // accented Latin
   if (code >= 0x400 && code < 0x530) return 30; // Cyrillic
   if (code < 0xe80) return 42; // Greek, Hebrew, Arabic, India's scripts, Thai
   if (code >= 0x1e00 && code < 0x1f00) return 70; // Vietnamese
-  return 85; // Chinese, Japanese, Korean, symbols
+  return 85; // Chinese, Japanese, Korean, symbols, half of an emoji
 }
 
-const encoder = new TextEncoder();
-/** A text passes through here a piece at a time. */
-const piece = new Uint8Array(32 * 1024);
-/** Calling the encoder costs as much as copying this many characters. */
-const SHORT_TEXT = 24;
-
-/** Fills `piece` with as many whole characters as fit, from the start of `text`. */
-function encodePiece(text: string): { read: number; written: number } {
-  const { length } = text;
-  let at = 0;
-  if (length <= SHORT_TEXT)
-    for (; at < length && text.charCodeAt(at) < ASCII; at++) piece[at] = text.charCodeAt(at);
-  return at === length ? { read: at, written: at } : encoder.encodeInto(text, piece);
-}
+/** A request's text is all read until its bound reaches this many tokens. From then on, a shrinking share of it is. */
+const UNSAMPLED_TOKENS = 8192;
+const SMALLEST_SHARE = 1 / 32;
+/** A sample is made of runs of this many characters. */
+const RUN_LENGTH = 128;
 
 /**
- * Adds `text` to `size`. The upper bound is one token for each byte, less one for each word, because no token is
- * shorter than a byte, and a space and the letter after it are never both tokens on their own.
+ * Adds `text` to `size`. Its bytes are counted exactly, but once `size` is large its likely tokens come from a sample.
+ * The upper bound is one token for each byte, less one for each word that was read, because no token is shorter than
+ * a byte, and a space and the letter after it are never both tokens on their own.
  */
 export function addText(size: TextSize, text: string): void {
-  const walk = { cost: 0, words: 0, letters: 0, previous: LINE_FEED };
-  let bytes = 0;
-  for (let rest = text; rest !== ''; ) {
-    const { read, written } = encodePiece(rest);
-    walkBytes(walk, piece, written, STEPS);
-    rest = rest.slice(read);
-    bytes += written;
+  for (let start = 0, end = 0; start < text.length; start = end) {
+    const share = Math.max(SMALLEST_SHARE, Math.min(1, UNSAMPLED_TOKENS / (size.maxTokens + start)));
+    end = Math.min(text.length, start + Math.floor(RUN_LENGTH / share));
+    addStretch(size, text, start, end, STEPS);
   }
-  size.likelyTokens += walk.cost / 100;
+  const bytes = utf8Length(text);
   size.utf8Bytes += bytes;
-  size.maxTokens += bytes - walk.words;
+  size.maxTokens += bytes;
 }
 
 /**
- * This loop uses only arguments and literals, because in the bundled build a module's constants are loaded again at
- * each use.
+ * Estimates the text from `start` to `end` by the run in its middle. The loop uses only arguments and literals, because
+ * in the bundled build a module's constants are loaded again at each use.
  */
-function walkBytes(walk: Walk, utf8: Uint8Array, length: number, steps: Uint16Array): void {
-  let letters = walk.letters | 0;
-  let previous = walk.previous | 0;
-  let cost = 0;
+function addStretch(size: TextSize, text: string, start: number, end: number, steps: Uint16Array): void {
+  const margin = Math.max(0, end - start - RUN_LENGTH) >> 1;
+  const from = start + margin;
+  const to = end - margin;
+  let previous = from === 0 ? LINE_FEED : Math.min(text.charCodeAt(from - 1), ASCII);
+  /** How many lower-case letters in a row have followed another. */
+  let letters = 0;
+  let hundredths = 0;
   let words = 0;
-  for (let at = 0; at < length; at++) {
-    const byte = utf8[at] as number;
-    if (byte < 0x80) {
-      const step = steps[(previous << 7) | byte] as number;
-      cost = (cost + (step & 0xff)) | 0;
+  for (let at = from; at < to; at++) {
+    const code = text.charCodeAt(at);
+    if (code < 0x80) {
+      const step = steps[(previous << 7) | code] as number;
+      hundredths = (hundredths + (step & 0xff)) | 0;
       words = (words + ((step >> 8) & 1)) | 0;
       letters = (letters + 1) & ((step << 22) >> 31);
       // A run of more than ten letters is no common word, so each further letter costs about a quarter of a token.
-      if (letters >= 10) cost = (cost + 22) | 0;
-      previous = byte;
-    } else if (byte >= 0xc0) {
-      cost = (cost + scriptCost(byte, utf8[at + 1] as number)) | 0;
+      if (letters >= 10) hundredths = (hundredths + 22) | 0;
+      previous = code;
+    } else {
+      hundredths = (hundredths + scriptCost(code)) | 0;
       previous = 0x80;
     }
   }
-  walk.cost += cost;
-  walk.words += words;
-  walk.letters = letters;
-  walk.previous = previous;
+  size.likelyTokens += (hundredths * (end - start)) / (100 * (to - from));
+  size.maxTokens -= words;
 }

@@ -2,16 +2,39 @@
 // large body, and a socket with megabytes to read, which Node drains before it turns to the next.
 import type { BodyHold } from './memory.js';
 
-/** After a job the thread is left free for half as long as the job took, but for no longer than this. */
+/** A job that takes no longer than this is followed only by a turn of the event loop, and not by a rest. */
+const SHORT_JOB_MS = 10;
+/** A rest lasts half of the time by which its job was longer than that, but no more than this. */
 const LONGEST_REST_MS = 40;
 /** A job of this `parseCost` is no more work than the rest of its call, and never waits. */
 const NEGLIGIBLE_COST = 16 * 1024;
-/** In one turn of the event loop, each tenant's jobs need not wait until their `parseCost` adds up to this. */
+/** In one turn of the event loop, a tenant's jobs need not wait until their `parseCost` adds up to this. */
 export const UNQUEUED_COST: number = 1024 * 1024;
-/** In one turn of the event loop, this many of each tenant's paused transfers are resumed. */
-const RESUMED_AT_ONCE = 2;
-/** Taking in this much of an upload costs about a millisecond. */
-const BYTES_BETWEEN_PAUSES = 1024 * 1024;
+/** In one turn, a tenant's uploads and answers need not pause until they add up to this, a few milliseconds of work. */
+const UNPAUSED_BYTES = 2 * 1024 * 1024;
+/** A transfer is counted, and may be paused, each time that it has brought this much. So a slow one seldom is. */
+const STEP_BYTES = 64 * 1024;
+/** In one turn, this many of each tenant's paused transfers are resumed. */
+const RESUMED_AT_ONCE = UNPAUSED_BYTES / STEP_BYTES;
+
+/** An amount of work that each tenant may do in one turn of the event loop. */
+class TurnAllowance {
+  readonly #limit: number;
+  readonly #used = new Map<string, number>();
+
+  constructor(limit: number) {
+    this.#limit = limit;
+  }
+
+  /** Takes nothing, and returns false, if the tenant has less than `amount` left. */
+  tryTake(tenant: string, amount: number): boolean {
+    const used = (this.#used.get(tenant) ?? 0) + amount;
+    if (used > this.#limit) return false;
+    if (this.#used.size === 0) setImmediate(() => this.#used.clear());
+    this.#used.set(tenant, used);
+    return true;
+  }
+}
 
 interface Line {
   readonly jobs: Set<() => void>;
@@ -20,25 +43,19 @@ interface Line {
 
 /**
  * Decompressing, parsing or rewriting a large body blocks the thread for up to a few tenths of a second, and takes
- * several times the body's memory. So such jobs run one at a time, with a rest after each in which small calls go by.
+ * several times the body's memory. So such jobs run one at a time, with a rest after each long one for small calls.
  * A tenant's next job also waits in proportion to its last, which lets other tenants' jobs go first.
  */
 export class BlockingJobs {
   readonly #lines = new Map<string, Line>();
-  readonly #unqueuedCosts = new Map<string, number>();
+  readonly #unqueued = new TurnAllowance(UNQUEUED_COST);
   #readyAtMs = 0;
   #isRunning = false;
   #timer: NodeJS.Timeout | undefined;
 
   /** Whether a job must go through `run`: because it is large, or because its tenant has sent many smaller ones at once. */
   mustWait(tenant: string, parseCost: number): boolean {
-    if (parseCost <= NEGLIGIBLE_COST) return false;
-    const costs = this.#unqueuedCosts;
-    const total = (costs.get(tenant) ?? 0) + parseCost;
-    if (total > UNQUEUED_COST) return true;
-    if (costs.size === 0) setImmediate(() => costs.clear());
-    costs.set(tenant, total);
-    return false;
+    return parseCost > NEGLIGIBLE_COST && !this.#unqueued.tryTake(tenant, parseCost);
   }
 
   /** Rejects, and forgets the job, if the hold ends before its turn. */
@@ -52,12 +69,14 @@ export class BlockingJobs {
       return await job();
     } finally {
       const endMs = performance.now();
-      const tookMs = endMs - startMs;
+      const excessMs = Math.max(0, endMs - startMs - SHORT_JOB_MS);
       const tenants = this.#lines.set(hold.tenant, line).size;
-      line.readyAtMs = endMs + tookMs * tenants;
-      this.#readyAtMs = endMs + Math.min(tookMs / 2, LONGEST_REST_MS);
-      this.#isRunning = false;
-      this.#next();
+      line.readyAtMs = endMs + excessMs * tenants;
+      this.#readyAtMs = endMs + Math.min(excessMs / 2, LONGEST_REST_MS);
+      setImmediate(() => {
+        this.#isRunning = false;
+        this.#next();
+      });
     }
   }
 
@@ -89,9 +108,7 @@ export class BlockingJobs {
     if (!first) return;
     const waitMs = Math.max(first.readyAtMs, this.#readyAtMs) - nowMs;
     if (waitMs > 0) {
-      // A timer takes a whole millisecond, which is longer than many jobs.
-      if (waitMs < 1) setImmediate(() => this.#next());
-      else this.#timer = setTimeout(() => this.#next(), waitMs);
+      this.#timer = setTimeout(() => this.#next(), waitMs);
       return;
     }
     const [begin] = first.jobs;
@@ -100,33 +117,39 @@ export class BlockingJobs {
   }
 }
 
-const pausedByTenant = new Map<string, (() => void)[]>();
+interface Transfer {
+  pause(): void;
+  resume(): void;
+}
 
-/** Resumes a transfer that has paused, in a later turn of the event loop, so that other sockets are read first. */
-export function resumeLater(tenant: string, resume: () => void): void {
+const unpaused = new TurnAllowance(UNPAUSED_BYTES);
+const pausedByTenant = new Map<string, Transfer[]>();
+
+/**
+ * Returns the function to call with each chunk of an upload or an answer. Once the tenant has had its bytes for this
+ * turn of the event loop, that pauses the transfer until a later turn, so that other sockets are read first.
+ */
+export function takingTurns(tenant: string, transfer: Transfer): (chunk: Buffer) => void {
+  let bytes = 0;
+  return ({ length }) => {
+    bytes += length;
+    if (bytes < STEP_BYTES) return;
+    if (!unpaused.tryTake(tenant, bytes)) pauseUntilLater(tenant, transfer);
+    bytes = 0;
+  };
+}
+
+function pauseUntilLater(tenant: string, transfer: Transfer): void {
+  transfer.pause();
   if (pausedByTenant.size === 0) setImmediate(resumeSome);
   const paused = pausedByTenant.get(tenant);
-  if (paused) paused.push(resume);
-  else pausedByTenant.set(tenant, [resume]);
+  if (paused) paused.push(transfer);
+  else pausedByTenant.set(tenant, [transfer]);
 }
 
 function resumeSome(): void {
   const due = [...pausedByTenant.values()].flatMap((paused) => paused.splice(0, RESUMED_AT_ONCE));
   for (const [tenant, paused] of pausedByTenant) if (paused.length === 0) pausedByTenant.delete(tenant);
   if (pausedByTenant.size > 0) setImmediate(resumeSome);
-  for (const resume of due) resume();
-}
-
-/** Starts an upload flowing, with a pause after each megabyte. Returns the function that ends the pausing. */
-export function flowWithPauses(tenant: string, request: NodeJS.ReadableStream): () => void {
-  let bytes = 0;
-  function onData({ length }: Buffer): void {
-    bytes += length;
-    if (bytes < BYTES_BETWEEN_PAUSES) return;
-    bytes = 0;
-    request.pause();
-    resumeLater(tenant, () => request.resume());
-  }
-  request.on('data', onData).resume();
-  return () => request.off('data', onData);
+  for (const transfer of due) transfer.resume();
 }

@@ -1,7 +1,7 @@
 import type { ServerResponse } from 'node:http';
 import { finished } from 'node:stream';
 import { type Dialect, type Refusal, refusal } from '../../ai/gateway.js';
-import { flowWithPauses } from './event-loop.js';
+import { takingTurns } from './event-loop.js';
 import { addOwnHeaders, type OwnHeaders } from './own-headers.js';
 
 const LONGEST_LINGER_MS = 10_000;
@@ -22,6 +22,6 @@ export function sendRefusal(
   // Ending may close the socket, and a client that is cut off in mid-upload never reads why.
   const timer = setTimeout(() => response.destroy(), LONGEST_LINGER_MS).unref();
   response.on('close', () => clearTimeout(timer));
-  flowWithPauses(REFUSED, response.req);
+  response.req.on('data', takingTurns(REFUSED, response.req)).resume();
   finished(response.req, () => response.end());
 }

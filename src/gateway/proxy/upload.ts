@@ -1,7 +1,7 @@
 import type { IncomingMessage } from 'node:http';
 import { RefusalError } from '../../ai/gateway.js';
 import type { Config } from '../config/schema.js';
-import { flowWithPauses } from './event-loop.js';
+import { takingTurns } from './event-loop.js';
 import { type BodyHold, CALLER_LEFT, MEMORY_FULL, UNREAD_UPLOAD_BYTES } from './memory.js';
 
 const LONGEST_STALL_MS = 60_000;
@@ -32,7 +32,7 @@ export function readUpload(
     let buffer: Buffer | undefined;
     let length = 0;
     let timer: NodeJS.Timeout | undefined;
-    let stopPausing: (() => void) | undefined;
+    const takeTurns = takingTurns(hold.tenant, request);
     const ignoreEnd = hold.onEnd((reason) => {
       stopListening();
       reject(reason);
@@ -42,7 +42,6 @@ export function readUpload(
     function stopListening(): void {
       request.off('data', onData).off('end', onEnd).off('error', onError);
       clearTimeout(timer);
-      stopPausing?.();
       ignoreEnd();
     }
 
@@ -57,6 +56,7 @@ export function readUpload(
       if (hold.reason) return;
       length += chunk.copy(buffer as Buffer, length);
       timer?.refresh();
+      takeTurns(chunk);
     }
 
     function grow(capacity: number): void {
@@ -77,11 +77,9 @@ export function readUpload(
 
     function start(): void {
       clearTimeout(timer);
-      // A small body takes too little room and time from others to need watching.
-      if (declared === 0 || declared > UNREAD_UPLOAD_BYTES) {
+      // A small body takes too little room from others to need watching.
+      if (declared === 0 || declared > UNREAD_UPLOAD_BYTES)
         timer = setTimeout(onStall, LONGEST_STALL_MS, hold);
-        stopPausing = flowWithPauses(hold.tenant, request);
-      }
       request.on('data', onData).on('end', onEnd);
     }
 

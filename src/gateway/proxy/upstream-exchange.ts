@@ -3,7 +3,7 @@ import type { Transform } from 'node:stream';
 import { createBrotliDecompress, createUnzip } from 'node:zlib';
 import type { Dispatcher } from 'undici';
 import type { Receiver } from '../../ai/gateway.js';
-import { resumeLater } from './event-loop.js';
+import { takingTurns } from './event-loop.js';
 import type { BodyHold } from './memory.js';
 
 const DECODERS = new Map<unknown, () => Transform>([
@@ -15,8 +15,6 @@ const DECODERS = new Map<unknown, () => Transform>([
 const LF = 0x0a;
 /** Of an answer that is not a stream of events, no more is kept while its usage or its error is read. */
 const MOST_KEPT_BYTES = 1024 * 1024;
-/** An answer that brings this many bytes in less than this time pauses, so that other sockets are read. */
-const FAST = { bytes: 64 * 1024, ms: 250 };
 /** Chunks are joined only up to this size, so that a slow caller can still pause the socket in time. */
 const MOST_JOINED_BYTES = 32 * 1024;
 const CANCELLED = new Error('The attempt was cancelled');
@@ -27,6 +25,7 @@ export class UpstreamExchange implements Dispatcher.DispatchHandler {
   readonly #onThrottled: () => void;
   readonly #receiver: Receiver;
   readonly #hold: Pick<BodyHold, 'set' | 'tenant'>;
+  readonly #takeTurns: (chunk: Buffer) => void;
   #controller: Dispatcher.DispatchController | undefined;
   #createDecoder: (() => Transform) | undefined;
   #decoder: Transform | undefined;
@@ -35,13 +34,13 @@ export class UpstreamExchange implements Dispatcher.DispatchHandler {
   /** The chunks that the socket's latest read has brought. */
   #arrived: Buffer[] = [];
   #arrivedBytes = 0;
-  readonly #recent = { bytes: 0, sinceMs: 0 };
   #pauses = 0;
 
   constructor(receiver: Receiver, hold: Pick<BodyHold, 'set' | 'tenant'>, onThrottled: () => void) {
     this.#onThrottled = onThrottled;
     this.#receiver = receiver;
     this.#hold = hold;
+    this.#takeTurns = takingTurns(hold.tenant, this);
   }
 
   /** It goes on when every `pause` has had its `resume`. */
@@ -121,23 +120,12 @@ export class UpstreamExchange implements Dispatcher.DispatchHandler {
       // Outside undici's own callbacks, nothing else would catch it.
       this.#fail(error as Error);
     }
-    this.#pauseIfFast(chunk.length);
+    this.#takeTurns(chunk);
   }
 
   #fail(error: Error): void {
     this.#receiver.onError(error);
     this.#controller?.abort(error);
-  }
-
-  #pauseIfFast(bytes: number): void {
-    const recent = this.#recent;
-    if (recent.bytes === 0) recent.sinceMs = performance.now();
-    recent.bytes += bytes;
-    if (recent.bytes < FAST.bytes) return;
-    recent.bytes = 0;
-    if (performance.now() - recent.sinceMs > FAST.ms) return;
-    this.pause();
-    resumeLater(this.#hold.tenant, () => this.resume());
   }
 
   onResponseEnd(): void {

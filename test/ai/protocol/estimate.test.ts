@@ -25,17 +25,33 @@ it("charges OpenAI's rate limit a quarter of the bytes and one a message, and no
   ).toBeGreaterThan(500);
 });
 
-it('counts a long text as the sum of its lines, wherever its pieces are cut', () => {
-  const line = 'A supercalifragilistic ไทย 😀 é, 12\n';
+describe('a long text', () => {
   const sizeOf = (text) => {
     const size = { likelyTokens: 0, utf8Bytes: 0, maxTokens: 0 };
     addText(size, text);
     return size;
   };
-  const [one, all] = [sizeOf(line), sizeOf(line.repeat(50_000))];
-  expect(all.utf8Bytes).toBe(50_000 * Buffer.byteLength(line));
-  expect(all.maxTokens).toBe(50_000 * one.maxTokens);
-  expect(all.likelyTokens).toBeCloseTo(50_000 * one.likelyTokens, 2);
+  const texts = [...SAMPLE_TEXTS.map(({ text }) => `${text}\n`), 'A supercalifragilistic ไทย 😀 é, 12\n'];
+
+  it.each([30, 1000])('is within 3%% of the sum of its parts, with %d of each kind in a row', (times) => {
+    const size = sizeOf(texts.map((text) => text.repeat(times)).join(''));
+    const sumOf = (field) => times * texts.reduce((sum, text) => sum + sizeOf(text)[field], 0);
+    expect(Math.abs(size.likelyTokens / sumOf('likelyTokens') - 1)).toBeLessThan(0.03);
+    expect(size.utf8Bytes).toBe(times * Buffer.byteLength(texts.join('')));
+    expect(size.maxTokens).toBeGreaterThanOrEqual(sumOf('maxTokens'));
+  });
+
+  it('keeps its bound, whatever lies between the runs that are read', () => {
+    const part = fc.tuple(fc.constantFrom(' a', '\x01', '😀', '\ud83d', 'ก'), fc.nat(9000));
+    fc.assert(
+      fc.property(fc.array(part), (parts) => {
+        const text = parts.map(([unit, times]) => unit.repeat(times)).join('');
+        const words = text.split(' a').length - 1;
+        expect(sizeOf(text).maxTokens).toBeGreaterThanOrEqual(Buffer.byteLength(text) - words);
+      }),
+      { seed: 1, numRuns: 50 },
+    );
+  });
 });
 
 it('bounds any text by its bytes, less one for each space before a letter', () => {
