@@ -27,6 +27,24 @@ export function decode(bytes: Uint8Array): string {
   return decoder.decode(bytes);
 }
 
+/**
+ * Decodes a body's chunks in turn, wherever they were cut. In Node a streaming decoder is ten times slower than a plain
+ * one, so it gets only the chunks that may begin or end inside a character.
+ */
+export class ChunkDecoder {
+  #streaming: InstanceType<typeof TextDecoder> | undefined;
+  #endedInAscii = true;
+
+  decode(chunk: Uint8Array): string {
+    if (chunk.length === 0) return '';
+    const startsWhole = this.#endedInAscii;
+    this.#endedInAscii = (chunk.at(-1) as number) < 0x80;
+    if (startsWhole && this.#endedInAscii) return decode(chunk);
+    this.#streaming ??= new TextDecoder();
+    return this.#streaming.decode(chunk, { stream: true });
+  }
+}
+
 /** One character for each byte, which `fromLatin1` turns back unchanged. `TextDecoder` has no such encoding. */
 export function latin1(bytes: Uint8Array): string {
   let text = '';

@@ -1,10 +1,9 @@
 import { createParser } from 'eventsource-parser';
-import { decode, join } from './bytes.js';
 import { JsonSkimmer } from './json-skimmer.js';
 
-/** Cuts a body's bytes into the texts of its events. */
+/** Cuts a body's text, which comes in pieces, into its events. */
 export interface Framing {
-  push(chunk: Uint8Array): void;
+  push(text: string): void;
   end(): void;
 }
 
@@ -12,12 +11,10 @@ type OnEvent = (data: string) => void;
 
 /** The last event of a Responses stream repeats the whole output, with any pictures. */
 const MAX_EVENT_LENGTH = 32 * 1024 * 1024;
-const MAX_BUFFERED_BYTES = 128 * 1024;
-const LESS_THAN = 0x3c;
+const MAX_BUFFERED_LENGTH = 128 * 1024;
 const PAGE_ERROR = '{"error":{"code":502,"message":"The answer is an HTML page"}}';
 
 export function serverSentEvents(onEvent: OnEvent): Framing {
-  const decoder = new TextDecoder();
   let hasOverflowed = false;
   let bareJson: JsonSkimmer | undefined;
   const parser = createParser({
@@ -30,34 +27,30 @@ export function serverSentEvents(onEvent: OnEvent): Framing {
       bareJson?.push(line ?? '');
     },
   });
-  function feed(text: string): void {
+  function push(text: string): void {
     parser.feed(text);
     if (hasOverflowed) parser.reset();
     hasOverflowed = false;
   }
-  return { push: (chunk) => feed(decoder.decode(chunk, { stream: true })), end: () => feed('\n\n') };
+  return { push, end: () => push('\n\n') };
 }
 
 /**
- * Reports an HTML page as an error, since it comes from a proxy and not from the model. It goes by the first byte and
- * not by `content-type`, because some servers label their JSON as HTML.
+ * Reports an HTML page as an error, since it comes from a proxy and not from the model. It goes by the first character
+ * and not by `content-type`, because some servers label their JSON as HTML.
  */
 export function withHtmlAsError(framing: Framing, onEvent: OnEvent): Framing {
-  let firstByte: number | undefined;
-  let bytes = 0;
+  let first: string | undefined;
+  let length = 0;
   return {
-    push(chunk: Uint8Array): void {
-      firstByte ??= chunk.find(isVisibleAscii);
-      bytes += chunk.length;
-      if (firstByte !== LESS_THAN) framing.push(chunk);
-      else if (bytes > MAX_BUFFERED_BYTES) onEvent(PAGE_ERROR);
+    push(text: string): void {
+      first ??= /[!-~]/.exec(text)?.[0];
+      length += text.length;
+      if (first !== '<') framing.push(text);
+      else if (length > MAX_BUFFERED_LENGTH) onEvent(PAGE_ERROR);
     },
-    end: () => (firstByte === LESS_THAN ? onEvent(PAGE_ERROR) : framing.end()),
+    end: () => (first === '<' ? onEvent(PAGE_ERROR) : framing.end()),
   };
-}
-
-function isVisibleAscii(byte: number): boolean {
-  return byte > 0x20 && byte < 0x7f;
 }
 
 /** The data of an `error` event need not say again that it is one, nor be JSON. */
@@ -67,26 +60,25 @@ function asError(data: string): string {
 }
 
 export function jsonStream(onEvent: OnEvent): Framing {
-  const decoder = new TextDecoder();
   const skimmer = new JsonSkimmer(onEvent);
-  return { push: (chunk) => skimmer.push(decoder.decode(chunk, { stream: true })), end() {} };
+  return { push: (text) => skimmer.push(text), end() {} };
 }
 
 /** A small body is parsed whole, which is fastest. A large one is skimmed as it goes by. */
 export function jsonBody(onEvent: OnEvent): Framing {
-  const chunks: Uint8Array[] = [];
-  let bytes = 0;
-  let large: Framing | undefined;
+  const pieces: string[] = [];
+  let length = 0;
+  let skimmer: JsonSkimmer | undefined;
   return {
-    push(chunk: Uint8Array): void {
-      chunks.push(chunk);
-      bytes += chunk.length;
-      if (bytes <= MAX_BUFFERED_BYTES) return;
-      large ??= jsonStream(onEvent);
-      for (const buffered of chunks.splice(0)) large.push(buffered);
+    push(text: string): void {
+      pieces.push(text);
+      length += text.length;
+      if (length <= MAX_BUFFERED_LENGTH) return;
+      skimmer ??= new JsonSkimmer(onEvent);
+      for (const piece of pieces.splice(0)) skimmer.push(piece);
     },
     end(): void {
-      if (chunks.length > 0) onEvent(decode(join(chunks.splice(0))));
+      if (pieces.length > 0) onEvent(pieces.splice(0).join(''));
     },
   };
 }

@@ -3,7 +3,8 @@ const MAX_NUMBERS_LENGTH = 1024;
 const MAX_ARRAY_LENGTH = 128 * 1024;
 const MAX_OBJECT_LENGTH = 1024 * 1024;
 
-const STRUCTURE = /["{}[\]]/g;
+/** Everything up to the next quote or bracket. The first part is for lists of numbers, which it passes twice as fast. */
+const UNTIL_STRUCTURE = /[,-9]*[^"{}[\]]*/y;
 const STRING_END = /["\\]/g;
 
 /**
@@ -34,8 +35,9 @@ export class JsonSkimmer {
   }
 
   #readStructure(text: string, from: number): number {
-    STRUCTURE.lastIndex = from;
-    const at = STRUCTURE.test(text) ? STRUCTURE.lastIndex - 1 : text.length;
+    UNTIL_STRUCTURE.lastIndex = from;
+    UNTIL_STRUCTURE.test(text);
+    const at = UNTIL_STRUCTURE.lastIndex;
     this.#keep(text.slice(from, at));
     const char = text[at];
     if (char === ']' && this.#kept.length - (this.#numbersFrom ?? Infinity) > MAX_NUMBERS_LENGTH)

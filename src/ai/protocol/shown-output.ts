@@ -4,21 +4,30 @@ import type { OutputSeen } from './types.js';
 
 /** The start of a field, in any of the APIs, that holds what the model wrote. */
 const TEXT =
-  /"(content|text|delta|arguments|partial_json|thinking|reasoning|reasoning_content|refusal|response|transcript)"\s*:\s*"(?!")/g;
+  /(content|text|delta|arguments|partial_json|thinking|reasoning|reasoning_content|refusal|response|transcript)"\s*:\s*"(?!")/;
+/** The reason why the model stopped, or the name of an event which says that it has. */
+const FINISH =
+  /(?:finish_?|stop_|done_)?[rR]eason"\s*:\s*"(\w+)"|message_(?:delta|stop)"|response\.output_text\.done"|(?:response|interaction|image_generation|image_edit)\.completed"/;
+/** A usage, an error, or something else that bears on the charge. */
+const REPORT =
+  /usage"\s*:\s*[{"]|error"(?!\s*:\s*[^{"\s])|(?:usageMetadata|eval_count|response\.failed|fallback)"/;
+/** Each of those three follows a quote. One search for them all takes a third of the time of three. */
+const SIGN = new RegExp(`"(?:${TEXT.source}|(${FINISH.source})|${REPORT.source})`, 'g');
 /** Output that is not text: a call of a tool, a picture or a recording; or else vectors or a ranking. */
 const OTHER_OUTPUT = /"(?:functionCall|function|inlineData|b64_json|audio|url|result|input)"\s*:/;
 const LIST_OF_RESULTS = /"(?:data|results|embeddings?|predictions|values)"\s*:\s*[[{]\s*[^\]\s]/;
 /** An event of the Responses API that repeats what its deltas have said. */
 const REPEAT = /"type"\s*:\s*"[\w.]+\.(?:done|completed|incomplete)"/;
-/**
- * An event that says why the model stopped. The alternatives start at rare text, such as `eason`, and check what
- * precedes it with a lookbehind, because that is twice as fast as starting at the quote.
- */
-const FINISH =
-  /eason(?<="(?:finish_?|stop_|done_)?[rR]eason)"\s*:\s*"(\w+)"|\.output_text\.done"|\.completed(?<="\w+\.completed)"|"message_(?:delta|stop)"/;
 /** The start of work that is billed but may show no text. */
 const THINKING = /"type"\s*:\s*"(?:reasoning|(?:redacted_)?thinking|thought|server_tool_use|\w+_call)"/;
 const CAP_REACHED = /^(?:length|max_tokens|max_output_tokens)$/i;
+
+export interface EventSigns {
+  /** It has text that no earlier event had. */
+  readonly hasText: boolean;
+  /** It says more than that, such as a usage, an error or why the model stopped. */
+  readonly isWorthParsing: boolean;
+}
 
 /** Reads the text of each event without parsing it, which is far cheaper. */
 export class ShownOutput implements OutputSeen {
@@ -53,30 +62,30 @@ export class ShownOutput implements OutputSeen {
     addText(this.#size, text.replace(/[\d:,.>-]{2,}\s*/g, ''));
   }
 
-  /** Returns whether the event has new text. */
-  read(event: string): boolean {
-    const hasText = this.#readText(event);
-    if (!this.any) this.#hasOtherOutput = OTHER_OUTPUT.test(event) || LIST_OF_RESULTS.test(event);
-    if (!this.any) this.#hasThought ||= THINKING.test(event);
-    const finish = FINISH.exec(event);
-    this.ended = finish !== null || event === '[DONE]' || (this.ended && !hasText);
-    this.reachedCap ||= finish !== null && CAP_REACHED.test(finish[1] ?? '');
-    return hasText;
-  }
-
-  #readText(event: string): boolean {
-    let found = false;
-    TEXT.lastIndex = 0;
-    for (let field = TEXT.exec(event); field !== null; field = TEXT.exec(event)) {
-      const mayRepeat = field[1] === 'text' || field[1] === 'arguments';
-      if (mayRepeat && this.any && REPEAT.test(event)) break;
-      const start = TEXT.lastIndex;
+  read(event: string): EventSigns {
+    let [hasText, hasFinish, isWorthParsing] = [false, false, false];
+    let isRepeat: boolean | undefined;
+    SIGN.lastIndex = 0;
+    for (let sign = SIGN.exec(event); sign !== null; sign = SIGN.exec(event)) {
+      const { 1: field, 2: finish, 3: reason } = sign;
+      if (field === undefined) {
+        isWorthParsing = true;
+        hasFinish ||= finish !== undefined;
+        this.reachedCap ||= reason !== undefined && CAP_REACHED.test(reason);
+        continue;
+      }
+      const start = SIGN.lastIndex;
       const end = endOfString(event, start - 1);
+      SIGN.lastIndex = end + 1;
+      if (field === 'text' || field === 'arguments') isRepeat ??= this.any && REPEAT.test(event);
+      if (isRepeat) continue;
       const text = event.slice(start, end);
       addText(this.#size, text.includes('\\') ? String(parseJson(`"${text}"`) ?? text) : text);
-      TEXT.lastIndex = end;
-      found = true;
+      hasText = true;
     }
-    return found;
+    if (!this.any) this.#hasOtherOutput = OTHER_OUTPUT.test(event) || LIST_OF_RESULTS.test(event);
+    if (!this.any) this.#hasThought ||= THINKING.test(event);
+    this.ended = hasFinish || event === '[DONE]' || (this.ended && !hasText);
+    return { hasText, isWorthParsing };
   }
 }

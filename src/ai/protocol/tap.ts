@@ -1,7 +1,7 @@
 // A tap watches an answer's body go by, and reads its usage and any error from it without delaying it.
 import type { EventSummary } from './apis/api.js';
 import { apiNamed } from './apis/apis.js';
-import { NO_BYTES } from './bytes.js';
+import { ChunkDecoder, NO_BYTES } from './bytes.js';
 import { DeferredEvent } from './deferred-event.js';
 import { type Framing, jsonBody, jsonStream, serverSentEvents, withHtmlAsError } from './framing.js';
 import { header } from './header-values.js';
@@ -17,9 +17,6 @@ export interface TapOptions {
 
 /** The answer is buffered while `opening` is pending, so after this many bytes it counts as content. */
 const MAX_PENDING_BYTES = 256 * 1024;
-/** Once content has begun, only an event with one of these is worth parsing. */
-const WORTH_PARSING =
-  /"(?:usage"\s*:\s*[{"]|error"(?!\s*:\s*[^{"\s])|(?:usageMetadata|finishReason|eval_count|response\.failed|fallback)")/;
 
 /** Starts watching the 2xx body that answers `request`. */
 export function tapBody(request: AiRequest, headers: HeaderRecord, options: TapOptions = {}): BodyTap {
@@ -42,8 +39,9 @@ class Tap implements BodyTap {
   readonly #framing: Framing | undefined;
   readonly #streamed: boolean;
   readonly #isAudio: boolean;
-  /** For a transcript that is not JSON. */
-  readonly #transcript: InstanceType<typeof TextDecoder> | undefined;
+  /** It is a transcript that is not JSON. */
+  readonly #isTranscript: boolean;
+  readonly #decoder = new ChunkDecoder();
   /**
    * A poll is a request that reads a background answer. An error in its body means that the background work failed,
    * and not the poll.
@@ -59,7 +57,7 @@ class Tap implements BodyTap {
     const onEvent = (data: string): void => this.#onEvent(data);
     const isBytes = api.answersInBytes && !/json|event-stream/.test(contentType);
     this.#isAudio = api.answersInBytes === true;
-    this.#transcript = isBytes && request.extras.audioInput ? new TextDecoder() : undefined;
+    this.#isTranscript = isBytes === true && request.extras.audioInput;
     this.#isPoll = request.polls !== undefined;
     this.#streamed = isSse || request.stream;
     this.#framing = isBytes ? undefined : withHtmlAsError(framing(onEvent), onEvent);
@@ -73,13 +71,14 @@ class Tap implements BodyTap {
   }
 
   push(chunk: Uint8Array): Uint8Array {
-    this.#framing?.push(chunk);
+    const text = this.#framing || this.#isTranscript ? this.#decoder.decode(chunk) : '';
+    this.#framing?.push(text);
     this.#deferred?.parseNow();
-    if (this.#transcript) this.output.readTranscript(this.#transcript.decode(chunk, { stream: true }));
+    if (this.#isTranscript) this.output.readTranscript(text);
     this.#bytes += chunk.length;
     if (this.#framing === undefined || this.#bytes > MAX_PENDING_BYTES) this.#open('content');
     this.#noteAudio();
-    return this.#filter?.push(chunk) ?? chunk;
+    return this.#filter?.push(chunk, text) ?? chunk;
   }
 
   end(): Uint8Array {
@@ -110,8 +109,9 @@ class Tap implements BodyTap {
   }
 
   #onMidStreamEvent(data: string): void {
-    if (this.output.read(data)) this.#isUsageCurrent = false;
-    if (!WORTH_PARSING.test(data)) return;
+    const { hasText, isWorthParsing } = this.output.read(data);
+    if (hasText) this.#isUsageCurrent = false;
+    if (!isWorthParsing) return;
     if (this.#deferred) this.#deferred.defer(data);
     else this.#parse(data);
   }

@@ -1,9 +1,7 @@
-import { ByteSearch } from './byte-search.js';
 import { decode, join, NO_BYTES } from './bytes.js';
 import { isGiven, isObject, listOf, objectOf, parseJson } from './json.js';
 
-const [LF, SPACE, COLON, OPEN_OBJECT] = [0x0a, 0x20, 0x3a, 0x7b];
-const USAGE_KEY = new ByteSearch('"usage"');
+const LF = 0x0a;
 /** No usage-only event is longer than this. */
 const MAX_EVENT_BYTES = 8192;
 const HAS_USAGE = /"usage"\s*:\s*\{/;
@@ -20,12 +18,16 @@ export class UsageFilter {
   /** The last line was removed, so the blank line that ends its event goes too. */
   #isRemoving = false;
 
-  push(chunk: Uint8Array): Uint8Array {
-    const bytes = this.#buffered.length === 0 ? chunk : join([this.#buffered, chunk]);
+  /** `text` is the chunk decoded, which is far quicker to search than its bytes. */
+  push(chunk: Uint8Array, text: string): Uint8Array {
+    const buffered = this.#buffered;
+    const bytes = buffered.length === 0 ? chunk : join([buffered, chunk]);
     const kept: Uint8Array[] = [];
     let keptFrom = 0;
     // The lines before the first that has a usage need no reading.
-    let lineStart = this.#isRemoving ? 0 : bytes.lastIndexOf(LF, firstUsageIn(bytes)) + 1;
+    let lineStart = this.#isRemoving
+      ? 0
+      : startOfUsageLine(bytes, bytes === chunk ? text : decode(buffered) + text);
     this.#isMidLine &&= lineStart === 0;
     for (
       let lineEnd = bytes.indexOf(LF, lineStart) + 1;
@@ -41,7 +43,7 @@ export class UsageFilter {
     }
     const buffers =
       lineStart < bytes.length && !this.#isMidLine && this.#mayRemove(bytes.subarray(lineStart));
-    this.#buffered = buffers ? Uint8Array.from(bytes.subarray(lineStart)) : NO_BYTES;
+    this.#buffered = buffers ? new Uint8Array(bytes.subarray(lineStart)) : NO_BYTES;
     this.#isMidLine ||= !buffers && lineStart < bytes.length;
     if (keptFrom === 0 && !buffers) return bytes;
     return join([...kept, bytes.subarray(keptFrom, buffers ? lineStart : bytes.length)]);
@@ -70,14 +72,15 @@ export class UsageFilter {
   }
 }
 
-/** The position of the first `usage` key whose value is an object, or the length of `bytes` if there is none. */
-function firstUsageIn(bytes: Uint8Array): number {
-  for (let at = 0; ; ) {
-    const keyAt = USAGE_KEY.startIn(bytes, at);
-    at = keyAt + USAGE_KEY.text.length;
-    while (at < bytes.length && (bytes[at] === COLON || (bytes[at] as number) <= SPACE)) at++;
-    if (at >= bytes.length || bytes[at] === OPEN_OBJECT) return keyAt;
-  }
+/** Where in `bytes` the first line with a usage starts, or else the last line. `text` has the same lines. */
+function startOfUsageLine(bytes: Uint8Array, text: string): number {
+  const usageAt = text.search(HAS_USAGE);
+  let lineFeedAt = bytes.lastIndexOf(LF);
+  if (usageAt < 0) return lineFeedAt + 1;
+  // The bytes are gone through backwards, by one line for each that follows the usage in the text.
+  for (let at = text.indexOf('\n', usageAt); at >= 0; at = text.indexOf('\n', at + 1))
+    lineFeedAt = bytes.subarray(0, lineFeedAt).lastIndexOf(LF);
+  return lineFeedAt + 1;
 }
 
 function isUsageOnly(line: string): boolean {
