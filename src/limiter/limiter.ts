@@ -41,7 +41,7 @@ export class Limiter<Named extends Limits = Limits> {
     const plan = this.state.planOf(key);
     const amounts = plan.amounts(cost);
     const decision = this.isInMemory
-      ? this.decideInMemory(key, plan, amounts, options?.status === true)
+      ? this.decideInMemory(key, plan, amounts, options)
       : await this.decideInStore(key, plan, amounts, options);
     return this.answer(key, plan, decision);
   }
@@ -54,21 +54,23 @@ export class Limiter<Named extends Limits = Limits> {
   ): Lease<Named> | Refusal {
     if (!this.isInMemory) throw invalid("tryAcquireSync's store", 'the memory store', 'shared');
     const plan = this.state.planOf(key);
-    return this.answer(
-      key,
-      plan,
-      this.decideInMemory(key, plan, plan.amounts(cost), options?.status === true),
-    );
+    return this.answer(key, plan, this.decideInMemory(key, plan, plan.amounts(cost), options));
   }
 
-  private decideInMemory(key: string, plan: Plan, amounts: Amounts, withStatus: boolean): Decision {
+  private decideInMemory(
+    key: string,
+    plan: Plan,
+    amounts: Amounts,
+    options: TryOptions | undefined,
+  ): Decision {
+    const withStatus = options?.status === true;
     const ledger = this.state.ledger as Required<Ledger>;
     const keyLine = this.waiting.lineOf(key);
     // A line whose timer is late may be able to move, and may then be gone.
     keyLine?.line.wake();
     const behind =
       keyLine && refuseBehind(keyLine, ledger.inspect(key, plan, amounts) as Inspection, withStatus);
-    return behind ?? ledger.takeSync(key, plan, amounts, withStatus);
+    return behind ?? ledger.takeSync(key, plan, amounts, withStatus, 0, options?.mayRelease);
   }
 
   private async decideInStore(

@@ -77,7 +77,7 @@ export class Guard<Args extends unknown[]> {
     if (resolved.skip) return 'pass';
     if (client.hasLeft) return turnAway(requestState, 'left');
     const limiter = checkLimiter(resolved.limiter);
-    const key = userKey(resolved.key) ?? addressKey(this.addressOf(...args));
+    const key = userKey(resolved.key) ?? addressKey(this.addressOf(...args) ?? '');
     const policies = policiesOf(limiter.limits(key));
     const answer = this.ask(limiter, key, resolved, policies, client);
     if (!(answer instanceof Promise)) return this.record(answer, policies, requestState);
@@ -102,9 +102,10 @@ export class Guard<Args extends unknown[]> {
       const { signal } = client;
       return limiter.acquire(key, cost, { status, priority, tenant, timeout: wait ?? 0, signal });
     }
+    const options = { status, mayRelease: !staysOpen(policies) };
     return limiter.isInMemory
-      ? limiter.tryAcquireSync(key, cost, { status })
-      : limiter.tryAcquire(key, cost, { status, mayRelease: !staysOpen(policies) });
+      ? limiter.tryAcquireSync(key, cost, options)
+      : limiter.tryAcquire(key, cost, options);
   }
 
   private record(

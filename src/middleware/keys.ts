@@ -2,6 +2,7 @@ import { sha256 } from '@noble/hashes/sha2.js';
 import { bytesToHex, utf8ToBytes } from '@noble/hashes/utils.js';
 import ipaddr from 'ipaddr.js';
 import { invalid } from '../errors.js';
+import { memoized } from '../memo.js';
 
 /** What a `key` function may return. With nothing or `''`, the client's address is used. */
 export type Key = string | number | bigint | readonly string[] | null | undefined;
@@ -43,7 +44,7 @@ export function userKey(key: Key): string | undefined {
 }
 
 /** The limiter's key for an address. One subscriber holds a whole IPv6 /56, so that is one client. */
-export function addressKey(address = ''): string {
+export const addressKey = memoized((address) => {
   const ipv4 = IPV4.exec(address)?.[1];
   if (ipv4) return `ip:${ipv4}`;
   const [host = ''] = address.replace(BRACKETED, '$1').split('%');
@@ -54,7 +55,7 @@ export function addressKey(address = ''): string {
   if (ipv6.match(LOCAL_NAT64)) return `ip:${ipv6}`;
   const [first = 0, second = 0, third = 0, fourth = 0] = ipv6.parts;
   return `ip:${new ipaddr.IPv6([first, second, third, fourth & 0xff00, 0, 0, 0, 0])}/56`;
-}
+});
 
 function embeddedIpv4(address: ipaddr.IPv6): number[] | undefined {
   const carrier = IPV4_CARRIERS.find(({ range }) => address.match(range));

@@ -28,8 +28,8 @@ export interface Ask {
   /** Whether the decision should carry each limit's status after it. */
   readonly withStatus: boolean;
   /**
-   * The caller will release the lease as soon as it has it, and the plan holds no slot or money. A shared store then
-   * releases it in the same step, which saves a round trip, and sets the charge's `released`.
+   * The caller will release the lease as soon as it has it, and the plan holds no slot or money. The store then
+   * releases it in the same step, which saves a second one, and sets the charge's `released`.
    */
   readonly mayRelease?: boolean | undefined;
 }
@@ -117,7 +117,14 @@ export interface Ledger {
    */
   take(key: string, plan: Plan, asks: readonly Ask[], line?: number): Awaitable<Decision[]>;
   /** One ask, at once. Only a store in this process's memory has it. */
-  takeSync?(key: string, plan: Plan, amounts: Amounts, withStatus: boolean): Decision;
+  takeSync?(
+    key: string,
+    plan: Plan,
+    amounts: Amounts,
+    withStatus: boolean,
+    lateMs?: number,
+    mayRelease?: boolean,
+  ): Decision;
   /** Releases a charge and corrects it to `actual`. In an outage it is kept and applied once later, and never rejects. */
   settle(
     key: string,

@@ -92,11 +92,24 @@ export class MemoryLedger implements Ledger {
   }
 
   /** Grants a lone limit directly, which halves the cost of the commonest decision. All else goes to `decide`. */
-  takeSync(key: string, plan: Plan, amounts: Amounts, withStatus: boolean, lateMs = 0): Decision {
+  takeSync(
+    key: string,
+    plan: Plan,
+    amounts: Amounts,
+    withStatus: boolean,
+    lateMs = 0,
+    mayRelease = false,
+  ): Decision {
     const row = this.rowFor(key);
     const rule = plan.loneRule;
-    if (rule === undefined || withStatus || this.table.pauses.has(row) || this.usesCredit(plan)) {
-      return this.decide(row, plan, amounts, withStatus, lateMs);
+    if (
+      rule === undefined ||
+      withStatus ||
+      mayRelease ||
+      this.table.pauses.has(row) ||
+      this.usesCredit(plan)
+    ) {
+      return this.decide(row, plan, { amounts, withStatus, lateMs, mayRelease });
     }
     const state = (this.table.columnsOf(plan)[0] as Column).at(row);
     if (this.table.hasSiblings) this.table.inherit(plan, row);
@@ -104,14 +117,14 @@ export class MemoryLedger implements Ledger {
     const amount = amounts[0] as number;
     rule.advance(state, nowMs);
     const waitMs = amount > rule.capacity ? Infinity : rule.waitMs(state, amount, nowMs, false);
-    if (waitMs > 0) return this.decide(row, plan, amounts, withStatus, lateMs);
+    if (waitMs > 0) return this.decide(row, plan, { amounts, withStatus, lateMs });
     state.set(OPEN, state.get(OPEN) + amount);
     const mark = rule.charge(state, amount, nowMs, lateMs);
     const marks = mark === 0 ? UNMARKED : [mark];
     return { allowed: true, amounts, marks, generation: this.table.generationOf(row), statuses: undefined };
   }
 
-  private decide(row: number, plan: Plan, amounts: Amounts, withStatus: boolean, lateMs: number): Decision {
+  private decide(row: number, plan: Plan, { amounts, withStatus, lateMs, mayRelease }: Ask): Decision {
     const states = this.currentStates(plan, row);
     const moment = this.moment;
     const denial = deny(plan, states, amounts, moment, this.table.pausedForMs(row, moment));
@@ -120,11 +133,14 @@ export class MemoryLedger implements Ledger {
       if (withStatus) denial.statuses = statuses(plan, states, moment);
       return denial;
     }
+    const marks = charge(plan, states, amounts, moment, lateMs);
+    if (mayRelease) release(plan, states, { amounts, marks });
     return {
       allowed: true,
       amounts,
-      marks: charge(plan, states, amounts, moment, lateMs),
+      marks,
       generation: this.table.generationOf(row),
+      released: mayRelease,
       statuses: withStatus ? statuses(plan, states, moment) : undefined,
     };
   }
@@ -132,8 +148,8 @@ export class MemoryLedger implements Ledger {
   take(key: string, plan: Plan, asks: readonly Ask[]): Decision[] {
     const decisions = new Array<Decision>(asks.length);
     for (let index = 0; index < asks.length; index++) {
-      const { amounts, withStatus, lateMs } = asks[index] as Ask;
-      const decision = this.takeSync(key, plan, amounts, withStatus, lateMs);
+      const { amounts, withStatus, lateMs, mayRelease } = asks[index] as Ask;
+      const decision = this.takeSync(key, plan, amounts, withStatus, lateMs, mayRelease);
       decisions[index] = decision;
       if (!decision.allowed && index + 1 < asks.length) return decisions.slice(0, index + 1);
     }
