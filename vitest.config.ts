@@ -28,7 +28,7 @@ for (const name of Object.keys(process.env)) if (name.startsWith('OTEL_')) delet
 // Files take turns in a few processes, so that each process loads and optimises the source once. A file that changes
 // its process for good, by mocking a module or loading a framework that installs hooks, gets one of its own.
 const ISOLATED = 'test/**/*.isolated.test.ts';
-const common = { setupFiles: 'test/support/seed.ts', testTimeout: 60_000, hookTimeout: 60_000 };
+const common = { setupFiles: 'test/support/before-each.ts', testTimeout: 60_000, hookTimeout: 60_000 };
 const undoMocks = { restoreMocks: true, unstubEnvs: true };
 
 /** With no earlier run to go by, vitest starts the largest files first. These are small but slow, and would end alone. */

@@ -8,7 +8,8 @@ import { join } from 'node:path';
 import { parseArgs } from 'node:util';
 import express from 'express';
 import { rateLimit } from 'express-rate-limit';
-import { freePort, Rig } from '../pace/rig.js';
+import { freePort } from '../../test/support/port.js';
+import { Rig } from '../pace/rig.js';
 import { printTable } from '../support/table.js';
 import { productAt } from './product.js';
 

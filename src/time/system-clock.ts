@@ -7,7 +7,8 @@ const WALL_CHECK_EVERY_MS = 100;
 const SLEEP_THRESHOLD_MS = 1000;
 
 // Looking up the `performance` global would be a tenth of a decision, so it is kept here.
-const monotonic = { source: performance, offsetMs: Date.now() - performance.now(), nextCheckMs: 0 };
+const PERFORMANCE = performance;
+const monotonic = { source: PERFORMANCE, offsetMs: Date.now() - PERFORMANCE.now(), nextCheckMs: 0 };
 
 /** The monotonic clock, which stops while a machine sleeps, plus the time lost that way. */
 function steadyNow(): number {
@@ -23,7 +24,8 @@ function checkedNow(): number {
     monotonic.source = performance;
     monotonic.offsetMs = wallOffsetMs;
   }
-  monotonic.nextCheckMs = uptimeMs + WALL_CHECK_EVERY_MS;
+  // A fake clock stands still once it is removed, and would never reach its next check.
+  monotonic.nextCheckMs = performance === PERFORMANCE ? uptimeMs + WALL_CHECK_EVERY_MS : -Infinity;
   return uptimeMs + monotonic.offsetMs;
 }
 

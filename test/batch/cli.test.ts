@@ -78,7 +78,12 @@ test('refuses a second run, and after a kill counts the open calls at their hold
 
 test('saves its open calls at a Ctrl-C, also one that comes twice', async () => {
   const job = await setUp({ firstTokenMs: 1000, limits: { requestsPerMinute: 10 } });
-  const { child, exited } = job.start();
+  // Its wall clock runs at a twentieth of the speed, so that even a busy machine brings the signals close together.
+  job.write(
+    'slow.cjs',
+    'const startMs = Date.now(); Date.now = () => startMs + Math.floor(performance.now() / 20);',
+  );
+  const { child, exited } = job.start('', 'export NODE_OPTIONS="--require ./slow.cjs"');
   await job.untilOpen();
   child.kill('SIGINT');
   await sleep(20);

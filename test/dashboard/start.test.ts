@@ -40,8 +40,12 @@ it('serves its curl line, any key and the dashboard amid sample traffic, and lea
   expect(script.output.stdout).toContain(`${url}/dashboard`);
   expect((await fetch(`${url}/dashboard`)).status).toBe(200);
   await eventually(async () => (await snapshot()).tenants.filter(({ usage }) => usage.usd === 0)).toEqual([]);
-  const { tenants, totals, pools } = await snapshot();
-  expect(pools[0].members.map(({ calls }) => calls > 0)).toEqual([true, true, true]);
+  await eventually(async () => (await snapshot()).pools[0].members.map(({ calls }) => calls > 0)).toEqual([
+    true,
+    true,
+    true,
+  ]);
+  const { tenants, totals } = await snapshot();
   expect(tenants.find(({ name }) => name === 'you')?.answered).toBe(2);
   expect(totals).toMatchObject({ refused: 0, failed: 0 });
 

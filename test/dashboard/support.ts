@@ -2,6 +2,7 @@ import type { Locator, Page } from 'playwright-core';
 import type { SandboxOptions } from 'tokenweir/testing';
 import { expect } from 'vitest';
 import { bearer, gatewayFor, sandboxFor } from '../gateway/support.js';
+import { freePort } from '../support/port.js';
 
 export const ADMIN_KEY = 'admin+key/for=the-tests';
 
@@ -13,13 +14,14 @@ export async function startRig(
   const sandbox = await sandboxFor(options);
   const main = { url: sandbox.url, key: 'provider-key', prices: { '*': 10 }, ...(upstream as object) };
   const file = { maxWait: '2d', upstreams: { main }, ...fields };
-  const { gateway, chat } = await gatewayFor(file);
+  const port = await freePort();
+  const { gateway, chat } = await gatewayFor(file, { port });
   return {
     gateway,
     sandbox,
     url: `${gateway.url}/dashboard`,
     link: `${gateway.url}/dashboard#key=${ADMIN_KEY}`,
-    startAgain: () => gatewayFor(file, { port: Number(new URL(gateway.url).port) }),
+    startAgain: () => gatewayFor(file, { port }),
     /** Never rejects, since a test may end while its calls still wait. */
     call: ({ key = 'any', model = 'gpt-4.1', content = 'Hello', tag = '' } = {}) =>
       chat(
@@ -30,7 +32,7 @@ export async function startRig(
 }
 
 export const eventually = <Value>(read: () => Promise<Value>) =>
-  expect.poll(read, { timeout: 20_000, interval: 100 });
+  expect.poll(read, { timeout: 20_000, interval: 50 });
 
 export const card = (page: Page, name: string) => page.getByRole('region', { name });
 

@@ -1,5 +1,6 @@
 import { expect, onTestFinished, test } from 'vitest';
-import { describeRedis, freePort, startRedis } from '../support/redis.js';
+import { freePort } from '../support/port.js';
+import { describeRedis, startRedis } from '../support/redis.js';
 import { until } from '../support/until.js';
 import { gatewayFor, mockFor, teamFile } from './support.js';
 

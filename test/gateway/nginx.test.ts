@@ -1,7 +1,8 @@
 import { spawnSync } from 'node:child_process';
 import { readFileSync } from 'node:fs';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { freePort, Rig } from '../../bench/pace/rig.js';
+import { Rig } from '../../bench/pace/rig.js';
+import { freePort } from '../support/port.js';
 import { until } from '../support/until.js';
 import { answer, bearer, CHAT, chatBody, gatewayFor, mockFor, send, TEAM_KEY, teamFile } from './support.js';
 

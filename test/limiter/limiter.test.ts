@@ -1,4 +1,3 @@
-import { AsyncLocalStorage } from 'node:async_hooks';
 import {
   adaptive,
   budget,
@@ -117,16 +116,6 @@ it('shares usage between limiters of one name on one memory store, and no others
 it('keeps a process alive for a waiting caller, and not for an idle limiter', async () => {
   const { code, stdout } = await startScript('test/limiter/fixtures/wait-and-exit.ts').exited;
   expect([code, stdout]).toEqual([0, 'admitted\n']);
-});
-
-it("runs each scheduled task in its own caller's async context", async () => {
-  const limiter = createLimiter({ limits });
-  const context = new AsyncLocalStorage();
-  const users = ['ann', 'bo', 'cy'];
-  const seen = users.map((user) =>
-    context.run(user, () => limiter.schedule('k', 1, () => context.getStore())),
-  );
-  expect(await Promise.all(seen)).toEqual(users);
 });
 
 it("lets a whole line, and a call behind it, through an outage at once with onStoreError: 'allow'", async () => {

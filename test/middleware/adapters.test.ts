@@ -18,7 +18,6 @@ import type { Problem, RequestLease } from 'tokenweir/express';
 import { redisStore } from 'tokenweir/redis';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { Lease } from '../../src/limiter/lease.js';
-import { SharedLedger } from '../../src/stores/shared/ledger.js';
 import { listen } from '../support/listen.js';
 import { describeRedis, startRedis } from '../support/redis.js';
 import { until } from '../support/until.js';
@@ -278,10 +277,8 @@ function adapterSuite(framework: string, store: () => Store) {
     ])('reports the outcome of %s', async (name, answer, outcome) => {
       const [limiter, client, answered] = [metered(), new AbortController(), vi.fn(answer as () => never)];
       const release = vi.spyOn(Lease.prototype, 'release');
-      onTestFinished(() => release.mockRestore());
       // Hono's server logs a stream's error.
-      const log = vi.spyOn(console, 'error').mockImplementation(() => {});
-      onTestFinished(() => log.mockRestore());
+      vi.spyOn(console, 'error').mockImplementation(() => {});
       const tryAcquire = vi.spyOn(limiter, limiter.isInMemory ? 'tryAcquireSync' : 'tryAcquire');
       await (await start({ limiter, cost }, { handler: answered })).get({}, client.signal);
       if (name === 'a stream that fails')
@@ -396,11 +393,11 @@ describeRedis('on Redis', () => {
   describe.each(Object.keys(frameworks))('%s', (framework) => adapterSuite(framework, () => store));
 
   test('a request under a rate alone takes one step in the store', async () => {
+    const ledgerOf = vi.spyOn(store, 'ledger');
     const limiter = createLimiter({ name: 'one step', store, limits: { rph: hourly(5) } });
     const url = await listen(await frameworks.web({ guards: [{ limiter }] }));
     await limiter.peek(ME);
-    const settle = vi.spyOn(SharedLedger.prototype, 'settle');
-    onTestFinished(() => settle.mockRestore());
+    const settle = vi.spyOn(ledgerOf.mock.results[0].value, 'settle');
     await (await fetch(url)).text();
     expect(await remaining(limiter)).toEqual({ rph: 4 });
     expect(settle).not.toHaveBeenCalled();

@@ -92,7 +92,8 @@ test('embedding script: keeps to its budget, and resumes after Ctrl-C or a torn 
   expect(sandbox.stats().usd).toBeLessThanOrEqual(0.0002);
   expect(embedded().length).toBeGreaterThan(0);
 
-  sandbox.configure({ firstTokenMs: 300 });
+  // The rest would take it ten seconds, which leaves time for the signal.
+  sandbox.configure({ firstTokenMs: 1000 });
   const interrupted = embed(1);
   await interrupted.printed(/embedded/);
   expect((await interrupted.stop('SIGINT')).stdout).toContain('Interrupted');

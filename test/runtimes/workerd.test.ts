@@ -1,8 +1,8 @@
 import { get } from 'node:http';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { startSandbox } from 'tokenweir/testing';
 import { afterAll, describe, expect, test } from 'vitest';
+import { until } from '../support/until.js';
 import { bundleForBrowser, startWorkerd } from '../support/workerd.js';
 
 const DOORS = ['limiter', 'middleware', 'paced'];
@@ -32,6 +32,8 @@ function startSlow(door, query) {
 }
 
 const many = (count, ...args) => Promise.all(Array.from({ length: count }, () => ask(...args)));
+const arrived = (count, { key }) =>
+  until(async () => expect((await ask('arrivals', { of: key })).text).toBe(`${count}`));
 const statuses = (answers) => answers.map(({ status }) => status);
 
 describe.concurrent.each(DOORS)('on workerd, the %s', (door) => {
@@ -50,9 +52,9 @@ describe.concurrent.each(DOORS)('on workerd, the %s', (door) => {
   test.each(['rate', 'slot'])('goes on after clients leave that hold or wait for a %s', async (limit) => {
     const query = { limit, key: `${door}-left-${limit}` };
     const resets = Array.from({ length: 30 }, () => startSlow(door, query));
-    await sleep(300);
+    await arrived(30, query);
     const staying = many(3, door, query);
-    await sleep(50);
+    await arrived(33, query);
     for (const reset of resets) reset();
     expect(statuses(await staying)).toEqual([200, 200, 200]);
     expect((await ask(door, query)).status).toBe(200);
@@ -66,10 +68,10 @@ test.concurrent("a default pacedFetch waits for the provider's limit", async () 
 test('the slot of a request that was cut off comes free although nobody waits', async () => {
   const query = { limit: 'slot', key: 'alone' };
   const reset = startSlow('limiter', query);
-  await sleep(300);
+  await arrived(1, query);
   reset();
   await expect
     .poll(async () => (await ask('try', query)).text, { interval: 300, timeout: 20_000 })
     .toBe('true');
-  expect((await ask('open', {})).text).toBe('0');
+  await until(async () => expect((await ask('open', {})).text).toBe('0'));
 });

@@ -1,20 +1,13 @@
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { pathToFileURL } from 'node:url';
 import { afterAll, expect, test } from 'vitest';
-import { describeBrowser } from '../support/browser.js';
 import { runCli } from '../support/cli.js';
 import { tempFolder } from '../support/folder.js';
 
+import { TRAFFIC } from './support.js';
+
 const cwd = tempFolder(afterAll);
 
-const HOSTILE = '</script><img src=x>';
-const TRAFFIC = `March
-time,tenant,model,input_tokens,output_tokens
-2024-03-14T12:00:50Z,${HOSTILE},gpt-4.1,500,100
-2024-03-14T12:00:55Z,__proto__,gpt-4.1,300,100
-2024-03-14T12:01:01Z,\x1b[2J,gpt-4.1,700,100
-`;
 writeFileSync(join(cwd, 'traffic.csv'), TRAFFIC);
 
 const simulate = (args: string, input?: string) => runCli(['simulate', ...args.split(' ')], { cwd, input });
@@ -53,23 +46,4 @@ test.each([
 ])('%s fails with a reason, and harms nothing', async (args, message) => {
   expect(await simulate(args)).toMatchObject({ code: 1, stdout: '', stderr: expect.stringMatching(message) });
   expect(readFileSync(join(cwd, 'traffic.csv'), 'utf8')).toBe(TRAFFIC);
-});
-
-describeBrowser('--html', (newPage) => {
-  test('writes a page that draws its charts, fits a phone and makes no request', async () => {
-    await simulate('traffic.csv --limit 1000 --unit tokens --html report.html');
-    const url = pathToFileURL(join(cwd, 'report.html'));
-    expect(readFileSync(url, 'utf8')).toMatch(/uplot [\d.]+\s+The MIT License/);
-
-    const { page, requests, errors } = await newPage({ viewport: { width: 360, height: 740 } });
-    await page.goto(url.href);
-    const inkedCharts = () =>
-      [...document.querySelectorAll('canvas')].filter((canvas) =>
-        canvas.getContext('2d')?.getImageData(0, 0, canvas.width, canvas.height).data.some(Boolean),
-      ).length;
-    await expect.poll(() => page.evaluate(inkedCharts), { timeout: 20_000 }).toBe(10);
-    expect(await page.getByRole('rowheader', { name: HOSTILE }).count()).toBe(2);
-    expect(await page.evaluate(() => document.documentElement.scrollWidth)).toBe(360);
-    expect({ requests, errors }).toEqual({ requests: [url.href], errors: [] });
-  });
 });

@@ -30,3 +30,11 @@ export function trafficOf(rows: Row[]) {
   }
   return builder.build();
 }
+
+export const HOSTILE = '</script><img src=x>';
+export const TRAFFIC = `March
+time,tenant,model,input_tokens,output_tokens
+2024-03-14T12:00:50Z,${HOSTILE},gpt-4.1,500,100
+2024-03-14T12:00:55Z,__proto__,gpt-4.1,300,100
+2024-03-14T12:01:01Z,\x1b[2J,gpt-4.1,700,100
+`;

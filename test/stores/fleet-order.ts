@@ -4,18 +4,31 @@ import { pacedFetch } from 'tokenweir/ai';
 import { createSandbox } from 'tokenweir/testing';
 import { expect, it } from 'vitest';
 import { Plan } from '../../src/limits/plan.js';
-import { systemClock } from '../../src/time/clock.js';
+import { systemClock } from '../../src/time/system-clock.js';
 import { until } from '../support/until.js';
 import { closedAfterTest, freshName } from './support.js';
 
 const ONE_AT_A_TIME = { slots: concurrency({ limit: 1 }) };
 
+/** A post expires within a second, so a busy machine would make a process that waits look dead, and change the order. */
+function withLastingPosts(store: Store): Store {
+  function ledger(...given: Parameters<Store['ledger']>) {
+    const own = store.ledger(...given);
+    const send = own.post.bind(own);
+    own.post = (key, post, advances) => send(key, { ...post, keepMs: post.keepMs && 60_000 }, advances);
+    return own;
+  }
+  return { ledger, close: () => store.close() };
+}
+
 /** The order of calls that wait in several processes. Each store opened on an address stands for one. */
 export function fleetOrder(newAddress: () => string, openAt: (address: string) => Store) {
+  const openLasting = (address: string) => withLastingPosts(openAt(address));
+
   /** The key's one slot is taken, so that all calls are in line before `start` lets the first go. */
-  async function fleetOf(size: number, limits: Limits = ONE_AT_A_TIME) {
+  async function fleetOf(size: number, limits: Limits = ONE_AT_A_TIME, open = openLasting) {
     const [address, name] = [newAddress(), freshName()];
-    const stores = Array.from({ length: size }, () => closedAfterTest(openAt(address)));
+    const stores = Array.from({ length: size }, () => closedAfterTest(open(address)));
     const limiters = stores.map((store) => createLimiter({ name, store, limits }));
     const ledger = stores[0].ledger(name, systemClock);
     const first = await limiters[0].acquire('key');
@@ -86,16 +99,16 @@ export function fleetOrder(newAddress: () => string, openAt: (address: string) =
   });
 
   it('refuses a tryAcquire that fits while a larger call waits elsewhere, and no longer', async () => {
-    const { limiters, posted } = await fleetOf(2, { rate: tokenBucket({ limit: 10, per: '1d' }) });
+    const { limiters, posted } = await fleetOf(2, { rate: tokenBucket({ limit: 10, per: '1d' }) }, openAt);
     const leave = new AbortController();
     const waiting = limiters[0].acquire('key', 10, { signal: leave.signal }).catch(() => 'left');
     await posted(1);
     // It has to renew its post.
     await sleep(800);
-    await until(async () =>
-      expect(await limiters[1].tryAcquire('key', 0)).toMatchObject({ limitedBy: 'line' }),
-    );
-    expect(await limiters[1].waitTime('key', 0)).toBeGreaterThan(0);
+    await until(async () => {
+      expect(await limiters[1].tryAcquire('key', 0)).toMatchObject({ limitedBy: 'line' });
+      expect(await limiters[1].waitTime('key', 0)).toBeGreaterThan(0);
+    });
     leave.abort();
     expect(await waiting).toBe('left');
     await limiters[0].peek('key');
@@ -103,7 +116,7 @@ export function fleetOrder(newAddress: () => string, openAt: (address: string) =
   });
 
   it('goes on past a process that has stopped renewing its post', async () => {
-    const fleet = await fleetOf(1);
+    const fleet = await fleetOf(1, ONE_AT_A_TIME, openAt);
     const text = JSON.stringify({
       priority: 9,
       sharers: [{ name: 'gone', totalWeight: 1 }],
@@ -140,7 +153,7 @@ export function fleetOrder(newAddress: () => string, openAt: (address: string) =
       name.startsWith('stuck') ? stuck : { weight: name.startsWith('heavy') ? 3 : 1 };
     const fetches = [0, 1, 2].map(() =>
       pacedFetch({
-        store: closedAfterTest(openAt(address)),
+        store: closedAfterTest(openLasting(address)),
         fetch: sandbox.fetch,
         limits: ONE_AT_A_TIME,
         tenants,

@@ -335,7 +335,7 @@ describeRedis('when Redis loses data', () => {
   });
 
   it('names a server that would forget at a restart', async () => {
-    const risks = () => closedAfterTest(redisStore({ url: redis.url })).risks?.();
+    const risks = () => closedAfterTest(redisStore({ url: redis.url, timeout: PATIENT })).risks?.();
     expect(await risks()).toEqual([expect.stringContaining('has no persistence')]);
     await redis.client.config('SET', 'save', '3600 1');
     expect(await risks()).toEqual([expect.stringContaining('since its last snapshot')]);

@@ -5,19 +5,27 @@ import { expect, it, onTestFinished } from 'vitest';
 import { storeAddress } from '../../src/stores/address.js';
 import { openStore } from '../../src/stores/open.js';
 import { selfSigned } from '../support/certificate.js';
-import { describeRedis, freePort, startClusterNode, startRedis } from '../support/redis.js';
+import { freePort } from '../support/port.js';
+import { describeRedis, startClusterNode, startRedis } from '../support/redis.js';
 import { until } from '../support/until.js';
 import { closedAfterTest, tempPaths } from './support.js';
 
 const newPath = tempPaths();
 
-async function tryOn(address: string, directory?: string) {
+async function limiterAt(address: string, directory?: string) {
   const store = closedAfterTest(await openStore(address, directory));
-  return createLimiter({
-    name: 'test',
-    store,
-    limits: { rate: tokenBucket({ limit: 1, per: '1h' }) },
-  }).tryAcquire('key');
+  return createLimiter({ name: 'test', store, limits: { rate: tokenBucket({ limit: 1, per: '1h' }) } });
+}
+
+/** A store that is opened by its address has the default timeout, and a busy machine can take longer to connect. */
+async function connectedTo(address: string, directory?: string) {
+  const limiter = await limiterAt(address, directory);
+  await until(() => limiter.peek('key'));
+  return limiter;
+}
+
+async function tryOn(address: string, directory?: string) {
+  return (await connectedTo(address, directory)).tryAcquire('key');
 }
 
 it('opens memory, and a file by a path from the given directory', async () => {
@@ -30,7 +38,7 @@ it('opens memory, and a file by a path from the given directory', async () => {
 
 it.each(['redis', 'rediss'])('opens %s://', async (scheme) => {
   const host = `127.0.0.1:${await freePort()}`;
-  await expect(tryOn(`${scheme}://${host}`)).rejects.toThrow(`Redis at ${host}`);
+  await expect((await limiterAt(`${scheme}://${host}`)).peek('key')).rejects.toThrow(`Redis at ${host}`);
 });
 
 it.each(['', 'sqlite:', 'rediz://:s3cret@127.0.0.1'])('refuses %j without repeating it', async (address) => {
@@ -76,7 +84,8 @@ describeRedis('on real servers', () => {
     const port = await freePort();
     const tls = `--tls-port ${port} --tls-cert-file ${certPath} --tls-key-file ${keyPath} --tls-auth-clients no`;
     stoppedAfterTest(await startRedis(tls.split(' ')));
-    await expect(tryOn(`rediss://127.0.0.1:${port}`)).rejects.toThrow('certificate');
+    const untrusting = await limiterAt(`rediss://127.0.0.1:${port}`);
+    await until(() => expect(untrusting.peek('key')).rejects.toThrow('certificate'));
     expect((await tryOn(`rediss://127.0.0.1:${port}?ca=ca.pem`, folder)).allowed).toBe(true);
   });
 
@@ -94,15 +103,10 @@ describeRedis('on real servers', () => {
     const master = stoppedAfterTest(await startRedis(['--repl-diskless-sync-delay', '0']));
     const replica = stoppedAfterTest(await startRedis(['--replicaof', '127.0.0.1', `${master.port}`]));
     await until(async () => expect(await replica.client.info('replication')).toContain('link_status:up'));
-    const settings = `requirepass watch\nsentinel monitor main 127.0.0.1 ${master.port} 1\nsentinel down-after-milliseconds main 500\n`;
+    const settings = `requirepass watch\nsentinel monitor main 127.0.0.1 ${master.port} 1\n`;
     const sentinel = stoppedAfterTest(await startRedis(['--sentinel'], settings));
     const hosts = `127.0.0.1:${await freePort()},127.0.0.1:${sentinel.port}`;
-    const store = closedAfterTest(await openStore(`redis+sentinel://${hosts}/main/2?sentinelPassword=watch`));
-    const limiter = createLimiter({
-      name: 'test',
-      store,
-      limits: { rate: tokenBucket({ limit: 1, per: '1h' }) },
-    });
+    const limiter = await connectedTo(`redis+sentinel://${hosts}/main/2?sentinelPassword=watch`);
     expect((await limiter.tryAcquire('key')).allowed).toBe(true);
 
     await until(async () => expect(await replica.client.info('keyspace')).toContain('db2'));
@@ -110,6 +114,8 @@ describeRedis('on real servers', () => {
     onTestFinished(() => watcher.disconnect());
     await until(async () => expect(await watcher.call('SENTINEL', 'REPLICAS', 'main')).toHaveLength(1));
     await master.kill();
+    // Set any earlier, this would have a slow master taken for a dead one.
+    await watcher.call('SENTINEL', 'SET', 'main', 'down-after-milliseconds', 500);
     await until(async () => expect((await limiter.tryAcquire('key')).allowed).toBe(false));
   });
 });

@@ -142,9 +142,11 @@ describeRedis('the Redis store', () => {
   it.each([30_000, -30_000, 400 * 86_400_000, -400 * 86_400_000])(
     'gives nothing to a client whose clock is off by %d ms',
     async (skewMs) => {
+      // In this zone, midnight is hours away.
+      const timeZone = new Date().getUTCHours() < 12 ? 'Asia/Bangkok' : 'America/Los_Angeles';
       const limits = {
         rate: slidingWindow({ limit: 1, per: '25s' }),
-        month: fixedWindow({ limit: 1, per: 'month', timeZone: 'Asia/Bangkok' }),
+        month: fixedWindow({ limit: 1, per: 'month', timeZone }),
       };
       const honest = limiterOf(limits);
       await honest.acquire('key');

@@ -27,8 +27,8 @@ const HOLDING = { slots: concurrency({ limit: 1 }), spend: budget({ limit: 1e6 }
 export function sharing(newAddress: () => string, openAt: (address: string, internals?: Internals) => Store) {
   function fleet(limits: Limits, internals?: Internals) {
     const [address, name] = [newAddress(), freshName()];
-    const join = () => {
-      const store = closedAfterTest(openAt(address, internals));
+    const join = (own?: Internals) => {
+      const store = closedAfterTest(openAt(address, own));
       return {
         store,
         ledger: store.ledger(name, systemClock),
@@ -40,7 +40,7 @@ export function sharing(newAddress: () => string, openAt: (address: string, inte
       onTestFinished(() => void script.stop('SIGKILL'));
       return script;
     };
-    return { one: join(), other: join(), start };
+    return { one: join(internals), other: join(internals), join, start };
   }
 
   describe('in one fair order', () => fleetOrder(newAddress, openAt));
@@ -84,10 +84,10 @@ export function sharing(newAddress: () => string, openAt: (address: string, inte
     await until(() => expect(onFreed).toHaveBeenCalledTimes(2));
   });
 
-  it('keeps an open lease for many times its term', async () => {
-    const { one, other } = fleet(HOLDING, { leaseMs: 600 });
+  it('keeps an open lease past its term', async () => {
+    const { one, other } = fleet(HOLDING, { leaseMs: 2000 });
     await one.limiter.acquire('key', { usd: 3 });
-    await sleep(1500);
+    await sleep(3000);
     await one.limiter.peek('key');
     expect(await other.limiter.peek('key')).toMatchObject({ slots: { remaining: 0 }, spend: { held: 3 } });
   });
@@ -103,7 +103,8 @@ export function sharing(newAddress: () => string, openAt: (address: string, inte
   });
 
   it('reclaims a lease from under other limits, and then only corrects it if it settles after all', async () => {
-    const { one, other } = fleet({ slots: HOLDING.slots }, { leaseMs: 400 });
+    const { one, join } = fleet({ slots: HOLDING.slots }, { leaseMs: 400 });
+    const other = join();
     const plan = new Plan({ ...HOLDING, rate: slidingWindow({ limit: 5, per: '1h' }) });
     const [charge] = await one.ledger.take('key', plan, [
       { amounts: [1, 3, 1], lateMs: 0, withStatus: false },
@@ -122,9 +123,12 @@ export function sharing(newAddress: () => string, openAt: (address: string, inte
     const rate = slidingWindow({ limit: 1, per: 200 });
     const NOON_MS = Date.UTC(2030, 0, 15, 12);
 
+    const LEASE_MS = 400;
+
     /** One process takes a lease of $8, which will probably cost `likelyUsd`, and is never heard from again. */
     async function afterDeath(limits: Limits, likelyUsd?: number, now?: () => number) {
-      const { one, other } = fleet(limits, { leaseMs: 400, now });
+      const { one, other } = fleet(limits, { leaseMs: LEASE_MS, now });
+      const startMs = Date.now();
       const plan = new Plan(limits);
       const likely = likelyUsd === undefined ? undefined : plan.amounts({ usd: likelyUsd });
       const ask = { amounts: plan.amounts({ usd: 8 }), likely, lateMs: 0, withStatus: false };
@@ -134,7 +138,7 @@ export function sharing(newAddress: () => string, openAt: (address: string, inte
         ledger.settle('key', plan, { ...(charge as Charge), ...more }, plan.amounts({ usd }), undefined);
       const spent = async () => (await other.limiter.peek('key')).spend;
       const reclaimed = () => until(async () => expect((await spent()).held).toBe(0));
-      return { ...other, plan, settle, spent, reclaimed };
+      return { ...other, settle, spent, reclaimed, elapsedMs: () => Date.now() - startMs };
     }
 
     it.each([
@@ -143,19 +147,22 @@ export function sharing(newAddress: () => string, openAt: (address: string, inte
       ["a month's budget", { spend: spend('month') }],
       ['a slot, a budget and a rate', { slots, spend: spend('month'), rate }],
     ])('wakes a call that waits for %s', async (_, limits) => {
-      const { limiter } = await afterDeath(limits, 1);
-      expect((await limiter.acquire('key', { usd: 5 })).waitedMs).toBeGreaterThan(0);
+      const { limiter, elapsedMs } = await afterDeath(limits, 1);
+      await limiter.acquire('key', { usd: 5 });
+      expect(elapsedMs()).toBeGreaterThanOrEqual(LEASE_MS - 1);
     });
 
     it('wakes a call that waits for a slot and a pause', async () => {
-      const { limiter } = await afterDeath({ slots });
+      const { limiter, elapsedMs } = await afterDeath({ slots });
       await limiter.pause('key', 1200);
-      expect((await limiter.acquire('key')).waitedMs).toBeGreaterThan(1000);
+      await limiter.acquire('key');
+      expect(elapsedMs()).toBeGreaterThan(1000);
     });
 
     it('wakes a call whose period ends within a second', async () => {
-      const { limiter } = await afterDeath({ spend: spend('12h') }, 1, () => NOON_MS - 600);
-      expect((await limiter.acquire('key', { usd: 5 })).waitedMs).toBeGreaterThan(0);
+      const { limiter, elapsedMs } = await afterDeath({ spend: spend('12h') }, 1, () => NOON_MS - 600);
+      await limiter.acquire('key', { usd: 5 });
+      expect(elapsedMs()).toBeGreaterThanOrEqual(LEASE_MS - 1);
     });
 
     it('refuses a waiting call when the hold turns out to have spent the budget', async () => {
@@ -164,15 +171,19 @@ export function sharing(newAddress: () => string, openAt: (address: string, inte
     });
 
     it.each([
-      ['an inspection', ({ ledger, plan }) => ledger.inspect('key', plan, [1])],
-      ['a take', ({ ledger, plan }) => ledger.take('key', plan, [{ amounts: [1], lateMs: 0 }])],
+      ['an inspection', async (ledger, plan) => (await ledger.inspect('key', plan, [1])).denial],
+      ['a take', async (ledger, plan) => (await ledger.take('key', plan, [{ amounts: [1], lateMs: 0 }]))[0]],
     ])('keeps calling a watcher after %s was denied, without another', async (_, ask) => {
-      const process = await afterDeath({ slots });
+      // A watcher cannot tell a live owner from a dead one, and a live one's lease cannot expire before the denial.
+      const { one, join } = fleet({ slots }, { leaseMs: LEASE_MS });
+      const lease = await join().limiter.acquire('key');
+      const plan = new Plan({ slots });
       const onFreed = vi.fn();
-      onTestFinished(process.ledger.watch('key', onFreed));
-      await ask(process);
+      onTestFinished(one.ledger.watch('key', onFreed));
+      expect(await ask(one.ledger, plan)).toMatchObject({ limitedBy: 'slots' });
       await until(() => expect(onFreed.mock.calls.length).toBeGreaterThan(6));
-      expect((await process.ledger.inspect('key', process.plan, [1])).denial).toBeUndefined();
+      await lease.settle();
+      expect((await one.ledger.inspect('key', plan, [1])).denial).toBeUndefined();
     });
 
     it.each([

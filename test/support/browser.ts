@@ -3,7 +3,14 @@ import { delimiter, join } from 'node:path';
 import { type Browser, type BrowserContextOptions, chromium } from 'playwright-core';
 import { afterAll, beforeAll, describe, onTestFinished } from 'vitest';
 
-const NAMES = ['chromium', 'chromium-browser', 'google-chrome', 'google-chrome-stable'];
+/** The headless shell comes first, as it opens a page at a fraction of the cost. */
+const NAMES = [
+  'chromium-headless-shell',
+  'chromium',
+  'chromium-browser',
+  'google-chrome',
+  'google-chrome-stable',
+];
 const STAY_OFFLINE = [
   '--disable-background-networking',
   '--disable-component-update',
@@ -26,12 +33,13 @@ async function openPage(browser: Browser, options?: BrowserContextOptions) {
   return { page, requests, errors };
 }
 
-type NewPage = (options?: BrowserContextOptions) => ReturnType<typeof openPage>;
+export type NewPage = (options?: BrowserContextOptions) => ReturnType<typeof openPage>;
 
 /** `describe` for tests that need Chromium. Without it, it skips and says so, except in CI, where it fails. */
 export function describeBrowser(title: string, tests: (newPage: NewPage) => void) {
   if (executablePath === undefined) {
-    const advice = 'Chromium was not found on PATH. Install it with "apt-get install chromium".';
+    const advice =
+      'Chromium was not found on PATH. Install it with "apt-get install chromium-headless-shell".';
     if (process.env.CI) throw new Error(advice);
     process.stderr.write(`\n*** SKIPPED "${title}": ${advice}\n\n`);
   }

@@ -3,6 +3,7 @@ import { afterEach, describe, expect, it, vi } from 'vitest';
 import { calendarPeriods } from '../../src/time/calendar.js';
 import { formatDuration, formatWait, parseDuration } from '../../src/time/duration.js';
 import { systemClock } from '../../src/time/system-clock.js';
+import { until } from '../support/until.js';
 
 describe('durations', () => {
   it.each([
@@ -135,6 +136,14 @@ describe('the system clock', () => {
       return systemClock.steadyNow() - startMs;
     };
     expect([elapsedAfter(-60_000), elapsedAfter(60_000), elapsedAfter(60_000)]).toEqual([1000, 2000, 63_000]);
+  });
+
+  it('runs on when fake timers are removed', async () => {
+    vi.useFakeTimers({ toFake: ['performance'] });
+    systemClock.setTimer(() => {}, 0).cancel();
+    vi.useRealTimers();
+    const startMs = systemClock.steadyNow();
+    await until(() => expect(systemClock.steadyNow()).toBeGreaterThan(startMs));
   });
 });
 

@@ -7,6 +7,7 @@ import { budget, memoryStore } from 'tokenweir';
 import { paced, pacedFetch } from 'tokenweir/ai';
 import { startSandbox } from 'tokenweir/testing';
 import { describe, expect, it, onTestFinished } from 'vitest';
+import { freePort } from '../../support/port.js';
 
 const apiKey = 'sk-dummy';
 const messages = [{ role: 'user' as const, content: 'Hello' }];
@@ -159,10 +160,8 @@ describe('the official clients', () => {
   });
 
   it('gives a 502 that costs nothing when the upstream is down', async () => {
-    const sandbox = await startSandbox();
-    await sandbox.close();
     const options = paced({ retry, prices: { '*': 10 } });
-    const openai = new OpenAI({ apiKey, baseURL: `${sandbox.url}/v1`, ...options });
+    const openai = new OpenAI({ apiKey, baseURL: `http://127.0.0.1:${await freePort()}/v1`, ...options });
     await expect(openai.chat.completions.create({ model: 'gpt-4.1', messages })).rejects.toMatchObject({
       status: 502,
       code: 'UPSTREAM_UNREACHABLE',

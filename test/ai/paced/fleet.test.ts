@@ -4,6 +4,7 @@ import { redisStore } from 'tokenweir/redis';
 import { createSandbox } from 'tokenweir/testing';
 import { expect, it, onTestFinished } from 'vitest';
 import { describeRedis, startRedis } from '../../support/redis.js';
+import { until } from '../../support/until.js';
 import { CHAT_URL, chatInit } from './rig.js';
 
 describeRedis('three fetches on one Redis', () => {
@@ -62,8 +63,10 @@ describeRedis('three fetches on one Redis', () => {
     const [maker, poller, auditor] = [fetchOn(stores[0], 1), fetchOn(stores[1], 1), fetchOn(stores[1], 10)];
     for (const _ of [1, 2, 3]) await (await maker(url, chatInit({ background: true }))).text();
     for (const id of [1, 2, 3]) await (await poller(`${url}/resp_${id}`)).text();
-    const { error } = await (await auditor(CHAT_URL, chatInit({ max_tokens: 1e9 }))).json();
-    expect(Number(/has \$([\d.]+) left/.exec(error.message)[1])).toBeCloseTo(10 - 3 * 0.8, 1);
+    await until(async () => {
+      const { error } = await (await auditor(CHAT_URL, chatInit({ max_tokens: 1e9 }))).json();
+      expect(Number(/has \$([\d.]+) left/.exec(error.message)[1])).toBeCloseTo(10 - 3 * 0.8, 1);
+    });
   });
 });
 
@@ -91,7 +94,7 @@ describeRedis('two fetches that sell plans on one Redis', () => {
     );
     expect(await check()).toBeUndefined();
     await (await one(CHAT_URL, init)).text();
-    expect((await other.peek({ tenant: 'ann' })).spend.remaining).toBe(4);
+    await until(async () => expect((await other.peek({ tenant: 'ann' })).spend.remaining).toBe(4));
     expect([await check(), (await other(CHAT_URL, init)).status]).toEqual([429, 429]);
   });
 });

@@ -7,11 +7,11 @@ import { budget, memoryStore } from 'tokenweir';
 import { paced } from 'tokenweir/ai';
 import { redisStore } from 'tokenweir/redis';
 import { sqliteStore } from 'tokenweir/sqlite';
-import { createSandbox } from 'tokenweir/testing';
+import { createSandbox, manualClock } from 'tokenweir/testing';
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { tempFolder } from '../../support/folder.js';
 import { describeRedis, startRedis } from '../../support/redis.js';
-import { CHAT_URL, chatInit, rig } from './rig.js';
+import { CHAT_URL, chatInit, rig, START_MS } from './rig.js';
 
 const limits = { spend: budget({ limit: 10 }) };
 const prices = { '*': { input: 2, output: 8, maxOutputTokens: 100_000 } };
@@ -83,7 +83,9 @@ async function expectStoredAtEachEnding(real) {
       ledger.settle(key, ...rest).then(() => key.startsWith('money') && stored.push(key)),
   }));
   const sandbox = createSandbox({ firstTokenMs: 0, perTokenMs: 2, usageDelayMs: 10, sizes: { output: 20 } });
-  const options = { ...paced({ store, limits, prices, fetch: sandbox.fetch }), apiKey: 'sk-test' };
+  // This clock stands still, so that a slow store is waited for as long as it takes.
+  const clock = manualClock(START_MS);
+  const options = { ...paced({ store, clock, limits, prices, fetch: sandbox.fetch }), apiKey: 'sk-test' };
   const openai = new OpenAI({ ...options, baseURL: `${sandbox.url}/v1` });
   const anthropic = new Anthropic({ ...options, baseURL: sandbox.url });
   for (const [name, ending] of Object.entries(endings)) {

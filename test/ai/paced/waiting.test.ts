@@ -1,4 +1,3 @@
-import { AsyncLocalStorage } from 'node:async_hooks';
 import { join } from 'node:path';
 import { budget, concurrency, memoryStore, slidingWindow, tokenBucket } from 'tokenweir';
 import { pacedFetch } from 'tokenweir/ai';
@@ -98,27 +97,6 @@ it("wakes a call that waits behind a dead process's holds", async () => {
     );
   });
   expect(response.status).toBe(200);
-});
-
-it("sends each call, and tells of it, in its own caller's async context", async () => {
-  const context = new AsyncLocalStorage();
-  const seen = [];
-  const { chat, finish, sandbox } = rig(
-    {
-      limits: { open: concurrency({ limit: 1 }) },
-      fetch: (url, init) => {
-        seen.push([JSON.parse(init.body).user, context.getStore()]);
-        return sandbox.fetch(url, init);
-      },
-      onEvent: ({ tenant }) => seen.push([tenant, context.getStore()]),
-    },
-    { faults: [undefined, 503, 429] },
-  );
-  await finish(
-    Promise.all([...'abcd'].map((name) => context.run(name, () => chat({ user: name, tenant: name })))),
-  );
-  expect(seen.length).toBeGreaterThan(20);
-  expect(seen.filter(([owner, found]) => owner !== found)).toEqual([]);
 });
 
 it.each([

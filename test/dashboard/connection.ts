@@ -1,11 +1,11 @@
 import { expect, it } from 'vitest';
-import { describeBrowser } from '../support/browser.js';
+import type { NewPage } from '../support/browser.js';
 import { describeRedis, startRedis } from '../support/redis.js';
 import { ADMIN_KEY, card, startRig, textOf } from './support.js';
 
 const tenants = { support: { key: 'support-key' } };
 
-describeBrowser('the dashboard’s connection', (newPage) => {
+export function connectionTests(newPage: NewPage) {
   it('asks for the admin key, turns down others, and remembers it for the tab', async () => {
     const rig = await startRig({ adminKey: ADMIN_KEY, tenants });
     const { page, requests } = await newPage();
@@ -83,6 +83,7 @@ describeBrowser('the dashboard’s connection', (newPage) => {
     const { page } = await newPage();
     await page.clock.install();
     await page.goto(rig.url);
+    await textOf(page.locator('.figures')).toContain('Answered 0');
     await page.getByRole('button', { name: 'Pause' }).click();
     await page.clock.runFor(2000);
     await rig.call();
@@ -108,4 +109,4 @@ describeBrowser('the dashboard’s connection', (newPage) => {
       expect(await page.getByRole('main').innerText()).not.toContain('$0');
     });
   });
-});
+}

@@ -1,11 +1,11 @@
 import { expect, it } from 'vitest';
 import { gatewayFor, sandboxFor } from '../gateway/support.js';
-import { describeBrowser } from '../support/browser.js';
+import type { NewPage } from '../support/browser.js';
 import { ADMIN_KEY, card, eventually, overflowOf, startRig, textOf } from './support.js';
 
 const PHONE = { viewport: { width: 340, height: 700 } };
 
-describeBrowser('the dashboard', (newPage) => {
+export function pageTests(newPage: NewPage) {
   it('starts empty, follows calls without a reload, and asks nobody but the gateway', async () => {
     const rig = await startRig({}, { limits: { requestsPerDay: 10 } });
     const { page, requests, errors } = await newPage();
@@ -232,4 +232,4 @@ describeBrowser('the dashboard', (newPage) => {
       page.evaluate(() => document.body.insertAdjacentHTML('beforeend', '<b></b>')),
     ).rejects.toThrow('TrustedHTML');
   });
-});
+}

@@ -1,6 +1,6 @@
 import type { Locator, Page } from 'playwright-core';
 import { expect, it } from 'vitest';
-import { describeBrowser } from '../support/browser.js';
+import type { NewPage } from '../support/browser.js';
 import { ADMIN_KEY, card, eventually, overflowOf, startRig, textOf } from './support.js';
 
 const PHONE = { viewport: { width: 360, height: 740 } };
@@ -24,7 +24,7 @@ async function press(page: Page, button: Locator) {
   await page.keyboard.press('Enter');
 }
 
-describeBrowser('keys in the dashboard', (newPage) => {
+export function keysTests(newPage: NewPage) {
   it('are issued, used, given credit and revoked, on a phone and by keyboard alone', async () => {
     const rig = await startRig({ adminKey: ADMIN_KEY, tenants });
     const { page } = await newPage(PHONE);
@@ -92,4 +92,4 @@ describeBrowser('keys in the dashboard', (newPage) => {
     await eventually(() => page.getByRole('button', { name: /credit|Issue/ }).count()).toBe(0);
     expect(errors).toEqual([]);
   });
-});
+}
