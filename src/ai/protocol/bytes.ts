@@ -1,19 +1,21 @@
 export const NO_BYTES: Uint8Array = new Uint8Array(0);
 
 const MAX_ARGUMENTS = 8192;
+const LAST_ASCII = 0x7f;
 const decoder = new TextDecoder();
 const encoder = new TextEncoder();
 const scratch = new Uint8Array(32 * 1024);
 /** Calling the encoder costs as much as testing this many characters. */
-const SHORT_ASCII = /^[\0-\x7f]{0,128}$/;
+const SHORT_TEXT_LENGTH = 128;
+const OUTSIDE_ASCII = /[^\0-\x7f]/;
 
 export function encode(text: string): Uint8Array {
   return encoder.encode(text);
 }
 
-/** The length of a text's UTF-8, found without keeping that. */
+/** The length of a text's UTF-8, found without allocating it. */
 export function utf8Length(text: string): number {
-  if (SHORT_ASCII.test(text)) return text.length;
+  if (text.length <= SHORT_TEXT_LENGTH && !OUTSIDE_ASCII.test(text)) return text.length;
   let bytes = 0;
   for (let rest = text; rest !== ''; ) {
     const { read, written } = encoder.encodeInto(rest, scratch);
@@ -28,21 +30,12 @@ export function decode(bytes: Uint8Array): string {
 }
 
 /**
- * Decodes a body's chunks in turn, wherever they were cut. In Node a streaming decoder is ten times slower than a plain
- * one, so it gets only the chunks that may begin or end inside a character.
+ * Returns a function that decodes a body's chunks in turn, wherever they were cut. A chunk that ends in ASCII leaves no
+ * character unfinished, and saying so keeps Node's decoder ten times faster.
  */
-export class ChunkDecoder {
-  #streaming: InstanceType<typeof TextDecoder> | undefined;
-  #endedInAscii = true;
-
-  decode(chunk: Uint8Array): string {
-    if (chunk.length === 0) return '';
-    const startsWhole = this.#endedInAscii;
-    this.#endedInAscii = (chunk.at(-1) as number) < 0x80;
-    if (startsWhole && this.#endedInAscii) return decode(chunk);
-    this.#streaming ??= new TextDecoder();
-    return this.#streaming.decode(chunk, { stream: true });
-  }
+export function chunkDecoder(): (chunk: Uint8Array) => string {
+  const own = new TextDecoder();
+  return (chunk) => own.decode(chunk, { stream: (chunk.at(-1) ?? Infinity) > LAST_ASCII });
 }
 
 /** One character for each byte, which `fromLatin1` turns back unchanged. `TextDecoder` has no such encoding. */

@@ -91,7 +91,7 @@ export class Tally {
   /** JSON that the model reads, such as a tool's schema. */
   schema(value: unknown, countsForRateLimit: boolean): void {
     const { utf8Bytes } = this.#size;
-    this.#json(value);
+    this.#texts(this.#textsOfJson(value, []));
     if (!countsForRateLimit) this.#size.utf8Bytes = utf8Bytes;
   }
 
@@ -102,7 +102,7 @@ export class Tally {
   setting(key: string, value: unknown): void {
     if (typeof value === 'number' || typeof value === 'boolean') return;
     const { likelyTokens, utf8Bytes } = this.#size;
-    this.#field(key, value);
+    this.#texts(this.#textsOfField(key, value, []));
     this.#size.likelyTokens = likelyTokens;
     this.#size.utf8Bytes = utf8Bytes;
   }
@@ -161,7 +161,7 @@ export class Tally {
       if (media !== undefined) for (const _ of listOf(value)) this.media(media);
       else if (typeof value === 'string' && UNREAD_KEYS.has(key)) this.#unread(value);
       else if (typeof value === 'string' || NESTING_KEYS.has(key)) this.content(value);
-      else this.#field(key, value);
+      else this.#texts(this.#textsOfField(key, value, []));
     }
   }
 
@@ -170,20 +170,22 @@ export class Tally {
     this.#size.maxTokens += text.length * (/^[ -~]*$/.test(text) ? 1 : 3);
   }
 
-  #field(key: string, value: unknown): void {
+  #textsOfField(key: string, value: unknown, texts: string[]): string[] {
     if (key === 'cache_control' || key === 'prompt_cache_options') this.cacheWrite(value);
     // OpenAI caches unasked, but a request with this key expects it, as an agent's does.
     if (key === 'prompt_cache_key' && value && this.extras.cacheWrite === 'none')
       this.extras.cacheWrite = '5m';
-    this.#text(key);
-    this.#json(value);
+    texts.push(key);
+    return this.#textsOfJson(value, texts);
   }
 
-  #json(value: unknown): void {
+  /** Counts the markup of a JSON value, and appends its keys and values to `texts`. */
+  #textsOfJson(value: unknown, texts: string[]): string[] {
     this.#tokens(1, 0, MAX_MARKUP_TOKENS);
-    if (Array.isArray(value)) for (const item of value) this.#json(item);
-    else if (isObject(value)) for (const key in value) this.#field(key, value[key]);
-    else this.#text(String(value));
+    if (Array.isArray(value)) for (const item of value) this.#textsOfJson(item, texts);
+    else if (isObject(value)) for (const key in value) this.#textsOfField(key, value[key], texts);
+    else texts.push(String(value));
+    return texts;
   }
 
   media(media: Media): void {
@@ -204,6 +206,13 @@ export class Tally {
   #text(text: string): void {
     addText(this.#size, text);
     this.#size.maxTokens += 1;
+  }
+
+  /** Many short texts are far quicker to measure as one. The spaces that join them are not the request's bytes. */
+  #texts(texts: readonly string[]): void {
+    addText(this.#size, texts.join(' '));
+    this.#size.utf8Bytes -= Math.max(0, texts.length - 1);
+    this.#size.maxTokens += texts.length;
   }
 
   #tokens(likely: number, rateLimit: number, most: number): void {

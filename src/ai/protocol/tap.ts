@@ -1,7 +1,7 @@
 // A tap watches an answer's body go by, and reads its usage and any error from it without delaying it.
 import type { EventSummary } from './apis/api.js';
 import { apiNamed } from './apis/apis.js';
-import { ChunkDecoder, NO_BYTES } from './bytes.js';
+import { chunkDecoder, NO_BYTES } from './bytes.js';
 import { DeferredEvent } from './deferred-event.js';
 import { type Framing, jsonBody, jsonStream, serverSentEvents, withHtmlAsError } from './framing.js';
 import { header } from './header-values.js';
@@ -41,7 +41,7 @@ class Tap implements BodyTap {
   readonly #isAudio: boolean;
   /** It is a transcript that is not JSON. */
   readonly #isTranscript: boolean;
-  readonly #decoder = new ChunkDecoder();
+  readonly #decode = chunkDecoder();
   /**
    * A poll is a request that reads a background answer. An error in its body means that the background work failed,
    * and not the poll.
@@ -71,7 +71,7 @@ class Tap implements BodyTap {
   }
 
   push(chunk: Uint8Array): Uint8Array {
-    const text = this.#framing || this.#isTranscript ? this.#decoder.decode(chunk) : '';
+    const text = this.#framing || this.#isTranscript ? this.#decode(chunk) : '';
     this.#framing?.push(text);
     this.#deferred?.parseNow();
     if (this.#isTranscript) this.output.readTranscript(text);

@@ -88,7 +88,8 @@ export function conversationOf(
   // The owner stands outside the hash, so that nobody can craft a prompt that has another's hash.
   const ownerHash = shortHash(JSON.stringify(owner));
   const ownedHash = (hash: number): string => `${ownerHash} ${hash}`;
-  let prefix = hashOf(longest);
+  const [systemText, systemHash] = [longest, hashOf(longest)];
+  let prefix = systemHash;
   const prefixes = turns.map((turn) => (prefix = hashOf(`${prefix} ${sample(turn)}`)));
   const firstAnswer = turns.findIndex((turn) =>
     /^(?:assistant|model)$/.test((turn as { role?: string })?.role ?? ''),
@@ -99,7 +100,7 @@ export function conversationOf(
       .slice(-MAX_MESSAGES_A_TURN - 1)
       .reverse()
       .map(ownedHash),
-    longest: isWorthCaching ? ownedHash(hashOf(longest)) : undefined,
+    longest: isWorthCaching ? ownedHash(longest === systemText ? systemHash : hashOf(longest)) : undefined,
     opening: ownedHash(prefixes[firstAnswer - 1] ?? prefix),
     isFirstTurn: firstAnswer < 0,
     tokens,

@@ -66,18 +66,22 @@ const ID_FIELD = [
   'encrypted_content',
   'fallback_credit_token',
   'continuationToken',
-  '\\w{0,20}file_id',
   'result_files',
   'responsesFile',
   'container_id',
   'fine_tuned_model\\w{0,20}',
 ].join('|');
+/** The end of a name such as `output_file_id`. A search that began at the name's quote would be three times slower. */
+const FILE_ID_FIELD = 'file_id';
 /** A string with no escapes, or the start of a long one. */
 const ID_VALUE = `[^"\\\\]{${ID_PREFIX_LENGTH}}|[^"\\\\]+(?=")`;
 /** The start of an object that only repeats the caller's or the model's words, whose ids are not the provider's. */
 const ECHO = `"(?:metadata|attributes|input|args|arguments)"\\s*:\\s*\\{[^{}]{0,${LONGEST_ECHO}}`;
 /** The quotes of JSON inside a string are escaped, so no text can match. */
-const ID_IN_ANSWER = new RegExp(`"(${ID_FIELD})"\\s*:[\\s[]*"(${ID_VALUE})|${ECHO}`, 'g');
+const ID_IN_ANSWER = new RegExp(
+  `(?:"(${ID_FIELD})|(${FILE_ID_FIELD}))"\\s*:[\\s[]*"(${ID_VALUE})|${ECHO}`,
+  'g',
+);
 /** A shorter `token` is a piece of the model's text, among its `logprobs`. */
 const SHORTEST_TOKEN = 24;
 const LONGEST_FIELD = ID_PREFIX_LENGTH + 100;
@@ -247,7 +251,8 @@ function idReader(onId: (id: string, field: string) => void): (chunk: Uint8Array
   return (chunk) => {
     const text = tail + decode(chunk);
     let tailFrom = text.length - LONGEST_FIELD;
-    for (const { 0: whole, 1: field, 2: written = '', index } of text.matchAll(ID_IN_ANSWER)) {
+    for (const match of text.matchAll(ID_IN_ANSWER)) {
+      const { 0: whole, 1: name, 2: field = name, 3: written = '', index } = match;
       const end = index + whole.length;
       const isUnfinished = field === undefined && end === text.length;
       tailFrom = isUnfinished ? index : Math.max(tailFrom, end);

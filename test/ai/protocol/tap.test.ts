@@ -2,6 +2,7 @@ import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
 import { JsonSkimmer } from '../../../src/ai/protocol/json-skimmer.js';
 import { tapBody } from '../../../src/ai/protocol/tap.js';
+import { addText } from '../../../src/ai/protocol/text-size.js';
 import { limitTokens, usageOf } from '../../../src/ai/protocol/usage.js';
 import { chat, claude, GENERATE, post, RESPONSES } from './support.js';
 
@@ -21,7 +22,7 @@ const streamedGemini = post('/v1beta/models/gemini-2.5-flash:streamGenerateConte
 const streamedResponses = post(RESPONSES, { model: 'm', stream: true });
 
 /** Feeds `text` to a tap in chunks whose sizes repeat `sizes`. */
-function run(request, type, text, { sizes = [Infinity], hideUsage = false, end = true } = {}) {
+function feed(request, type, text, { sizes = [Infinity], hideUsage = false, end = true } = {}) {
   const tap = tapBody(request, { 'content-type': type }, { hideUsage });
   const bytes = Buffer.from(text);
   const relayed = [];
@@ -31,8 +32,13 @@ function run(request, type, text, { sizes = [Infinity], hideUsage = false, end =
     at += size;
   }
   if (end) relayed.push(tap.end());
+  return { tap, relayed: Buffer.concat(relayed).toString() };
+}
+
+function run(request, type, text, options = {}) {
+  const { tap, relayed } = feed(request, type, text, options);
   const { opening, error, usage, final } = tap;
-  return { opening, error, usage, final, relayed: Buffer.concat(relayed).toString() };
+  return { opening, error, usage, final, relayed };
 }
 
 const anySplit = (check) =>
@@ -236,6 +242,34 @@ it("reads Gemini's events the same whether they arrive together or one at a time
     }),
     { seed: 1, numRuns: 200 },
   );
+});
+
+it.each([
+  [streamedChat, (content) => delta({ content }), { choices: [{ delta: {}, finish_reason: 'length' }] }],
+  [claude({ stream: true }), (text) => ({ delta: { text } }), { delta: { stop_reason: 'max_tokens' } }],
+  [
+    streamedGemini,
+    (text) => ({ candidates: [{ content: { parts: [{ text }] } }] }),
+    { candidates: [{ finishReason: 'MAX_TOKENS' }] },
+  ],
+  [
+    streamedResponses,
+    (delta) => ({ type: 'response.output_text.delta', delta }),
+    {
+      type: 'response.incomplete',
+      response: { output: [{ text: 'Said before' }], incomplete_details: { reason: 'max_output_tokens' } },
+    },
+  ],
+])('sees the text of a stream and why it stopped, however it is split (%#)', (request, saying, finish) => {
+  const texts = ['สวัสดี 😀', '"finish_reason":"stop"', 'a\\\n'];
+  const size = { likelyTokens: 0, utf8Bytes: 0, maxTokens: 0 };
+  for (const text of texts) addText(size, text);
+  anySplit((sizes) => {
+    const outputOf = (...more) =>
+      feed(request, SSE, sse([...texts.map(saying), ...more]), { sizes }).tap.output;
+    expect(outputOf()).toMatchObject({ tokens: size.likelyTokens, ended: false, reachedCap: false });
+    expect(outputOf(finish)).toMatchObject({ tokens: size.likelyTokens, ended: true, reachedCap: true });
+  });
 });
 
 describe('how a stream opens', () => {
