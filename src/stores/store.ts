@@ -125,6 +125,11 @@ export interface Ledger {
     lateMs?: number,
     mayRelease?: boolean,
   ): Decision;
+  /**
+   * Resolves just before the steps of this turn of the event loop are sent, so that a step which is made at once still
+   * goes with them. Only a store that processes share has it.
+   */
+  beforeSend?(): Promise<void>;
   /** Releases a charge and corrects it to `actual`. In an outage it is kept and applied once later, and never rejects. */
   settle(
     key: string,

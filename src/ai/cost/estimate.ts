@@ -108,6 +108,10 @@ export class CostEstimate {
   readonly price: Price | undefined;
   /** The request as the provider's limits will see it. */
   readonly demand: Demand;
+  /** The models of a metered request that have no price which we can apply. */
+  readonly unpricedModels: readonly string[];
+  /** The least that an attempt can take from rate limits. A prompt that may be read from a cache counts as nothing. */
+  readonly least: Units;
   readonly #options: EstimateOptions;
   readonly #holdOptions: HoldOptions;
   readonly #uncachedTokens: number;
@@ -129,16 +133,13 @@ export class CostEstimate {
       lastTier: history.lastTier,
     };
     this.#uncachedTokens = Math.max(0, request.estimate.inputTokens - cachedTokens);
+    this.unpricedModels = unpricedModels(price, request);
+    this.least = units(1, request.extras.cacheWrite === 'none' ? this.#uncachedTokens : 0, 0, 0);
   }
 
   /** The size of the stored conversation that the request continues: 0 if none, and `undefined` if not known. */
   get storedTokens(): number | undefined {
     return this.request.extras.continues ? this.#options.storedTokens : 0;
-  }
-
-  /** The models of a metered request that have no price which we can apply. */
-  get unpricedModels(): string[] {
-    return unpricedModels(this.price, this.request);
   }
 
   /** What budgets hold for one attempt. */
@@ -161,11 +162,6 @@ export class CostEstimate {
         ? typicalOutput
         : Math.min(outputCap, Math.max(LARGEST_CAP_RESERVED, typicalOutput));
     return units(1, this.#uncachedTokens, Math.ceil(output) * choices, 0);
-  }
-
-  /** The least that an attempt can take from rate limits. A prompt that may be read from a cache counts as nothing. */
-  get least(): Units {
-    return units(1, this.request.extras.cacheWrite === 'none' ? this.#uncachedTokens : 0, 0, 0);
   }
 
   billed(usage: Usage): Spend {

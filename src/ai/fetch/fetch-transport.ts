@@ -162,15 +162,18 @@ export class FetchTransport implements Transport {
 
   respond(status: number, record: HeaderRecord, report: AdmissionReport): void {
     const upstream = this.#upstreamResponse as Response;
-    const headers = new Headers(record as Record<string, string>);
+    if (upstream.body && !BODILESS_STATUSES.includes(status)) {
+      this.#body = new RelayedBody((reason) => this.#cancelled(reason));
+    }
+    const response = new Response(this.#body?.stream, {
+      status: Math.min(status, HIGHEST_STATUS),
+      headers: record as Record<string, string>,
+    });
+    const { headers } = response;
     if (report.upstream !== undefined) headers.set('x-tokenweir-upstream', report.upstream);
     if (report.addedCap !== undefined) headers.set('x-tokenweir-max-tokens', String(report.addedCap));
     headers.delete('set-cookie');
     for (const cookie of upstream.headers.getSetCookie?.() ?? []) headers.append('set-cookie', cookie);
-    if (upstream.body && !BODILESS_STATUSES.includes(status)) {
-      this.#body = new RelayedBody((reason) => this.#cancelled(reason));
-    }
-    const response = new Response(this.#body?.stream, { status: Math.min(status, HIGHEST_STATUS), headers });
     const { url, redirected, statusText } = upstream;
     this.#resolve(asFetched(response, { url: url || this.#outgoing.url, redirected, status, statusText }));
   }

@@ -23,8 +23,11 @@ export class RelayedBody {
   #isDropped = false;
   #onRoom: (() => void) | undefined;
   #unreadTimer: Timer | undefined;
+  /** It is dropped when the body ends. Node keeps a stream until a full garbage collection, and this holds the whole call. */
+  #onCancel: ((reason: unknown) => Promise<void>) | undefined;
 
   constructor(onCancel: (reason: unknown) => Promise<void>) {
+    this.#onCancel = onCancel;
     const source: UnderlyingSource<Uint8Array> = {
       start: (controller) => {
         this.#controller = controller;
@@ -35,7 +38,7 @@ export class RelayedBody {
       },
       cancel: (reason) => {
         this.drop();
-        return onCancel(reason);
+        return this.#onCancel?.(reason);
       },
     };
     this.stream = new ReadableStream(source, { highWaterMark: 0 });
@@ -88,6 +91,7 @@ export class RelayedBody {
 
   #finish(ending: () => void): void {
     this.#ending = ending;
+    this.#onCancel = undefined;
     this.#makeRoom();
     this.#deliver();
   }

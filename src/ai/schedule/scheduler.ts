@@ -168,6 +168,8 @@ export class Scheduler {
 
   async #run(): Promise<void> {
     do {
+      // A round that began with the first call of this turn would leave the others to wait for the next turn's.
+      if (this.#ledger.beforeSend) await this.#ledger.beforeSend();
       this.#updatePlaces();
       const tries = this.#pick();
       if (tries.length > 0) {

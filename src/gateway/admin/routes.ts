@@ -2,7 +2,7 @@ import { Readable } from 'node:stream';
 import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
 import { RefusalError } from '../../ai/gateway.js';
 import { registerDashboard } from '../dashboard/routes.js';
-import type { Viewer } from '../registry/keyring.js';
+import { sentKeys, type Viewer } from '../registry/keyring.js';
 import type { Registry } from '../registry/registry.js';
 import { EXPOSITION_TYPE } from '../report/exposition.js';
 import type { Metrics } from '../report/metrics.js';
@@ -43,7 +43,7 @@ export function registerAdmin(
       app.options(url, (_, reply) => reply.code(204).send());
   });
   const viewerOf = async ({ headers: { authorization } }: FastifyRequest): Promise<Viewer> => {
-    await registry().keyring.catchUp('', { authorization });
+    await registry().keyring.catchUp(sentKeys('', { authorization }));
     return registry().keyring.viewer({ authorization });
   };
 

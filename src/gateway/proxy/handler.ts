@@ -20,6 +20,7 @@ import {
   type Target,
   VERTEX_TIER_HEADER,
 } from '../../ai/gateway.js';
+import { sentKeys } from '../registry/keyring.js';
 import type { Registry } from '../registry/registry.js';
 import { passesKeysOn } from '../registry/upstreams.js';
 import type { Reporter, RequestLog } from '../report/reporter.js';
@@ -79,9 +80,10 @@ export class ProxyHandler {
       const preflight = own.origin && preflightHeaders(incoming);
       if (preflight) return void response.writeHead(204, addOwnHeaders(preflight, own)).end();
       // The key comes first, so that a stranger's body is never held.
-      const catchingUp = registry.keyring.catchUp(url, headers);
+      const keys = sentKeys(url, headers);
+      const catchingUp = registry.keyring.catchUp(keys);
       if (catchingUp) await catchingUp;
-      const identity = registry.keyring.identify(url, headers);
+      const identity = registry.keyring.identify(keys);
       const { tenant, key } = identity;
       this.#reporter.identified(entry, identity, headers);
       const target = readTarget(url);
@@ -96,6 +98,7 @@ export class ProxyHandler {
         response,
         own,
         hold,
+        keys,
         tenantKeys: key ? [key, ...tenant.config.key] : tenant.config.key,
       };
       if ((await this.#readAndAdmit(incoming, target, caller, entry)) === 'started') return;
@@ -157,7 +160,7 @@ export class ProxyHandler {
     const state = lookup && (await lookup);
     const registry = this.#registry();
     // The key is checked again, since an upload can outlast it.
-    const identity = registry.keyring.identify(url, headers);
+    const identity = registry.keyring.identify(caller.keys);
     const owner = registry.config.hasTenants ? identity.tenant.storedName : undefined;
     const polled = polledMaker(request, state);
     const isOwnPoll = polled !== undefined && polled.tenant === owner;
@@ -191,7 +194,7 @@ export class ProxyHandler {
       placement,
       isOwnPoll,
       isSigned,
-      placeAgain: this.#placerOf(inbound),
+      placeAgain: this.#placerOf(caller, inbound),
       newState: followsState ? newStateOf(whole, method, target.path, owner, state) : undefined,
       ignoresShouldRetry: ignoresShouldRetry(headers),
       repeatability: repeatabilityOf(request, method, target.path, headers),
@@ -229,10 +232,10 @@ export class ProxyHandler {
     return hold;
   }
 
-  #placerOf(inbound: Inbound): CallSpec['placeAgain'] {
+  #placerOf({ keys }: Caller, inbound: Inbound): CallSpec['placeAgain'] {
     return () => {
       const registry = this.#registry();
-      return place(registry, registry.keyring.identify(inbound.url, inbound.headers), inbound);
+      return place(registry, registry.keyring.identify(keys), inbound);
     };
   }
 

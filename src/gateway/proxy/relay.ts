@@ -14,6 +14,7 @@ import {
   withoutKeys,
 } from '../../ai/gateway.js';
 import type { Config } from '../config/schema.js';
+import type { SentKey } from '../registry/keyring.js';
 import type { BlockingJobs } from './event-loop.js';
 import { type Audience, requestHeaders, responseHeaders } from './headers.js';
 import { type BodyHold, CALLER_LEFT } from './memory.js';
@@ -34,6 +35,8 @@ export interface Caller {
   readonly response: ServerResponse;
   readonly own: OwnHeaders;
   readonly hold: BodyHold;
+  /** Those that its request carries. */
+  readonly keys: readonly SentKey[];
   /** Those of the caller's tenant, and none if the gateway has no tenants. */
   readonly tenantKeys: readonly string[];
 }

@@ -16,6 +16,16 @@ export interface Identity {
 /** The admin may do anything, a reader may see everything, and a tenant or member may see its own. */
 export type Viewer = 'admin' | 'reader' | Identity;
 
+/** A key that a request carries. */
+export interface SentKey {
+  readonly key: string;
+  readonly hash: string;
+}
+
+export function sentKeys(url: string, headers: HeaderRecord): SentKey[] {
+  return credentialsOf(url, headers).map((key) => ({ key, hash: hashOf(key) }));
+}
+
 interface KeyHolder {
   readonly tenant: Tenant;
   readonly memberName: string | undefined;
@@ -60,8 +70,8 @@ export class Keyring {
   }
 
   /** Throws a `RefusalError` unless the request has a key that may call now. */
-  identify(url: string, headers: HeaderRecord): Identity {
-    const identity = this.#config.hasTenants ? this.#find(credentialsOf(url, headers)) : undefined;
+  identify(keys: readonly SentKey[]): Identity {
+    const identity = this.#config.hasTenants ? this.#find(keys) : undefined;
     if (identity) return identity;
     const { guest } = this.#keyless;
     if (guest) return { tenant: guest, member: undefined, key: '' };
@@ -76,9 +86,9 @@ export class Keyring {
    * Await this before `identify` or `viewer`, since another gateway may just have issued the request's key. It returns
    * `undefined` if there is no need to wait. It rejects with a `RefusalError` if the store cannot say.
    */
-  catchUp(url: string, headers: HeaderRecord): Promise<void> | undefined {
-    const isNew = (key: string): boolean => looksIssued(key) && !this.#holderOf(hashOf(key));
-    if (!this.#config.hasTenants || !credentialsOf(url, headers).some(isNew)) return undefined;
+  catchUp(keys: readonly SentKey[]): Promise<void> | undefined {
+    const isNew = ({ key, hash }: SentKey): boolean => !this.#holderOf(hash) && looksIssued(key);
+    if (!this.#config.hasTenants || !keys.some(isNew)) return undefined;
     return this.#issued.refreshForUnknownKey().catch(() => {
       throw new RefusalError(503, 'STORE_UNAVAILABLE', 'The store is down, so this key cannot be checked');
     });
@@ -86,8 +96,8 @@ export class Keyring {
 
   /** Who is asking for a report. Only a Bearer token counts, since a key in a URL gets into logs and histories. */
   viewer({ authorization }: HeaderRecord): Viewer {
-    const keys = credentialsOf('', { authorization });
-    const viewer = keys[0] && (this.#roles.get(hashOf(keys[0])) ?? this.#find(keys));
+    const keys = sentKeys('', { authorization });
+    const viewer = keys[0] && (this.#roles.get(keys[0].hash) ?? this.#find(keys));
     if (viewer) return viewer;
     if (this.#roles.size === 0 && this.#keyless.trustsEveryone) return 'reader';
     throw this.refusal();
@@ -114,9 +124,9 @@ export class Keyring {
     return { tenant: tenant?.name ?? issued.tenant, state };
   }
 
-  #find(keys: readonly string[]): Identity | undefined {
-    for (const key of keys) {
-      const holder = this.#holderOf(hashOf(key));
+  #find(keys: readonly SentKey[]): Identity | undefined {
+    for (const { key, hash } of keys) {
+      const holder = this.#holderOf(hash);
       if (!holder) continue;
       const state = this.#stateOf(holder, holder.issued);
       if (state !== 'active') throw new RefusalError(401, 'INVALID_API_KEY', REFUSED_BECAUSE[state]);

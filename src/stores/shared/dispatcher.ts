@@ -32,6 +32,7 @@ export class Dispatcher {
   readonly #awaitingRetry = new Set<KeyQueue>();
   /** The queues with a note's write whose caller has gone, oldest first. */
   readonly #keptNotes = new Set<KeyQueue>();
+  readonly #awaitingSend: (() => void)[] = [];
   #nextSerial: number;
   #isFlushSet = false;
   #isConnecting = false;
@@ -70,11 +71,21 @@ export class Dispatcher {
     return job?.wasSent ? undefined : job;
   }
 
+  beforeSend(): Promise<void> {
+    this.#flushSoon();
+    return new Promise((resolve) => this.#awaitingSend.push(resolve));
+  }
+
   #flushSoon(): void {
     if (this.#isFlushSet) return;
     this.#isFlushSet = true;
-    setImmediate(() => {
+    setImmediate(async () => {
       this.#isFlushSet = false;
+      if (this.#awaitingSend.length > 0) {
+        for (const resolve of this.#awaitingSend.splice(0)) resolve();
+        // Those that waited resume first, and add their steps.
+        await Promise.resolve();
+      }
       this.#deadlines.start();
       this.#flush();
     });

@@ -60,6 +60,10 @@ export class SharedLedger implements Ledger {
     return this.#session.take(this.#id(key), plan, asks, line);
   }
 
+  beforeSend(): Promise<void> {
+    return this.#session.beforeSend();
+  }
+
   settle(
     key: string,
     plan: Plan,

@@ -84,6 +84,10 @@ export class Session {
     return this.#dispatcher.submit(id, step);
   }
 
+  beforeSend(): Promise<void> {
+    return this.#dispatcher.beforeSend();
+  }
+
   take(id: string, plan: Plan, asks: readonly Ask[], line: number): Promise<Decision[]> {
     const taken = this.submit<(SharedCharge | Denial)[]>(id, { op: 'take', plan, asks, line });
     if (!recordsLeases(plan)) return taken;

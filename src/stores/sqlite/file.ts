@@ -43,6 +43,8 @@ const MAX_LOG_BYTES = 40_000_000;
 const COMMITS_PER_SIZE_CHECK = 32;
 
 type Value = string | number;
+/** It takes its values as one list, since libsql is slow to gather them from separate arguments. */
+type Statement = Database.Statement<[Value[]]>;
 
 /** libsql reports a file that it cannot open by a bare number, and opens a read-only one without a word. */
 function checkWritable(path: string): void {
@@ -63,7 +65,7 @@ export class StoreFile {
   /** Of the file and the two that SQLite keeps beside it, by path, as they were when it was opened. */
   readonly #inodes = new Map<string, number | undefined>();
   readonly #database: Database.Database;
-  readonly #statements = new Map<string, Database.Statement<Value[]>>();
+  readonly #statements = new Map<string, Statement>();
   /** A second connection, whose statements run on another thread. */
   #background: BackgroundDatabase | undefined;
   #checkpointing: Promise<void> | undefined;
@@ -106,10 +108,10 @@ export class StoreFile {
     return version;
   }
 
-  #prepared(sql: string): Database.Statement<Value[]> {
+  #prepared(sql: string): Statement {
     let statement = this.#statements.get(sql);
     if (!statement) {
-      statement = this.#database.prepare<Value[]>(sql);
+      statement = this.#database.prepare<[Value[]]>(sql);
       if (/^(SELECT|PRAGMA)/.test(sql)) statement.raw();
       this.#statements.set(sql, statement);
     }
@@ -117,7 +119,7 @@ export class StoreFile {
   }
 
   run(sql: string, ...values: Value[]): number {
-    return this.#prepared(sql).run(...values).changes;
+    return this.#prepared(sql).run(values).changes;
   }
 
   /** The first column of the first row, if there is one. */
@@ -126,11 +128,11 @@ export class StoreFile {
   }
 
   row(sql: string, ...values: Value[]): unknown[] | undefined {
-    return this.#prepared(sql).get(...values) as unknown[] | undefined;
+    return this.#prepared(sql).get(values) as unknown[] | undefined;
   }
 
   rows(sql: string, ...values: Value[]): unknown[] {
-    return this.#prepared(sql).all(...values);
+    return this.#prepared(sql).all(values);
   }
 
   transact<Result>(work: () => Result): Result {

@@ -110,6 +110,15 @@ export function decodeRecord(text: string): KeyRecord {
   return record;
 }
 
+/** A key's row says when it may be swept within this many characters, which are its first three numbers. */
+export const HEAD_LENGTH = 32;
+
+export function decodeIdleAtMs(head: string): number {
+  startOver(HEAD_LENGTH);
+  bytes.write(head, 'base64');
+  return view.getFloat64(16, true);
+}
+
 export function encodeCharges(plan: Plan, { amounts, marks, reclaimRefunds }: SharedCharge): string {
   const tags = stateTags(plan);
   const chargeAt = (index: number, entry: number, amount: number): ChargeRecord => {

@@ -1,6 +1,6 @@
 import type { StoreFile } from './file.js';
 import { deleteKeys } from './key-states.js';
-import { decodeRecord } from './record.js';
+import { decodeIdleAtMs, HEAD_LENGTH } from './record.js';
 
 const KEYS_PER_SWEEP = 256;
 /** A slice is swept after half as many keys are added, so that idle ones go faster than new ones can come. */
@@ -10,8 +10,8 @@ const GRACE_MS = 10_000;
 /** A process that falls further behind than this wakes all its waiters. */
 const FREED_ROWS_KEPT = 1000;
 
-const SLICE = `SELECT json_group_array(json_array(place, id, record)) FROM (SELECT rowid AS place, * FROM keys
-  WHERE rowid > (SELECT after_row FROM sweep) ORDER BY rowid LIMIT ${KEYS_PER_SWEEP})`;
+const SLICE = `SELECT json_group_array(json_array(place, id, substr(record, 1, ${HEAD_LENGTH})))
+  FROM (SELECT rowid AS place, * FROM keys WHERE rowid > (SELECT after_row FROM sweep) ORDER BY rowid LIMIT ${KEYS_PER_SWEEP})`;
 
 const EXPIRED_NOTES = `SELECT id FROM notes WHERE expires_ms <= ? LIMIT ${KEYS_PER_SWEEP}`;
 
@@ -20,9 +20,9 @@ const EXPIRED_NOTES = `SELECT id FROM notes WHERE expires_ms <= ? LIMIT ${KEYS_P
  * The place is kept in the file, for short-lived processes.
  */
 export function sweep(file: StoreFile, nowMs: number): void {
-  const rows: [place: number, id: string, record: string][] = JSON.parse(file.value(SLICE) as string);
+  const rows: [place: number, id: string, head: string][] = JSON.parse(file.value(SLICE) as string);
   const idle = rows
-    .filter(([, , text]) => decodeRecord(text).idleAtMs < nowMs - GRACE_MS)
+    .filter(([, , head]) => decodeIdleAtMs(head) < nowMs - GRACE_MS)
     .map(([, id]) => id);
   if (idle.length > 0) deleteKeys(file, idle);
   file.run(`DELETE FROM notes WHERE id IN (${EXPIRED_NOTES})`, nowMs);

@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import { buildSync } from 'esbuild';
 import { budget, slidingWindow } from 'tokenweir';
-import { pacedFetch } from 'tokenweir/ai';
+import { type PacedOptions, pacedFetch } from 'tokenweir/ai';
 import { sqliteStore } from 'tokenweir/sqlite';
 import { manualClock, startSandbox } from 'tokenweir/testing';
 import { expect, it, onTestFinished, vi } from 'vitest';
@@ -10,11 +10,29 @@ import { tempFolder } from '../../support/folder.js';
 import { until } from '../../support/until.js';
 import { CHAT_URL, chatInit } from './rig.js';
 
-/** A minute later, a dead script's holds have become spend. */
-function openMinuteLater(path: string) {
+/** Starts a script of ./fixtures that calls a sandbox, with its budget in a new SQLite file. */
+async function startSpender(fixture: string, sandboxOptions: Parameters<typeof startSandbox>[0]) {
+  const path = join(tempFolder(), 'spend.db');
+  const sandbox = await startSandbox(sandboxOptions);
+  const script = startScript(`test/ai/paced/fixtures/${fixture}`, [sandbox.url, path]);
+  onTestFinished(async () => {
+    await script.stop('SIGKILL');
+    await sandbox.close();
+  });
+  return { path, sandbox, script };
+}
+
+/** A minute later, a dead script's holds have become spend, and a call that is too dear is told what is left. */
+async function expectLeftMinuteLater(path: string, options: PacedOptions, left: string) {
   const { now } = Date;
   vi.spyOn(Date, 'now').mockImplementation(() => now() + 60_000);
-  return sqliteStore({ path, timeout: '30s' });
+  const store = sqliteStore({ path, timeout: '30s' });
+  const fetch = pacedFetch({ ...options, store, fetch: () => Promise.reject(new Error('sent')) });
+  await until(async () => {
+    const { error } = await (await fetch(CHAT_URL, chatInit({ max_tokens: 1e9 }))).json();
+    expect(error.message).toContain(`has ${left}`);
+  });
+  await store.close();
 }
 
 it('answers 4,000 calls handed over at once, which take hours', async () => {
@@ -45,60 +63,26 @@ it('answers 4,000 calls handed over at once, which take hours', async () => {
 });
 
 it('loses only the holds in flight from a SQLite budget, when killed with 2,000 calls waiting', async () => {
-  const path = join(tempFolder(), 'spend.db');
-  const sandbox = await startSandbox({ faults: () => 'hang' });
-  const script = startScript('test/ai/paced/fixtures/backlog.ts', [sandbox.url, path]);
-  onTestFinished(async () => {
-    await script.stop('SIGKILL');
-    await sandbox.close();
-  });
+  const { path, sandbox, script } = await startSpender('backlog.ts', { faults: () => 'hang' });
   await script.printed(/waiting 1995/);
   await until(() => expect(sandbox.stats().received).toBe(5));
   await script.stop('SIGKILL');
 
-  const store = openMinuteLater(path);
   const limits = { spend: budget({ limit: 1000 }) };
-  const fetch = pacedFetch({
-    store,
-    limits,
-    prices: { '*': 1e6 },
-    fetch: () => Promise.reject(new Error('sent')),
-  });
-  await until(async () => {
-    const { error } = await (await fetch(CHAT_URL, chatInit({ max_tokens: 2000 }))).json();
-    expect(error.message).toContain('has $999.95 left');
-  });
-  await store.close();
+  await expectLeftMinuteLater(path, { limits, prices: { '*': 1e6 } }, '$999.95 left');
 });
 
 it('charges a typical answer, and not its hold, for each uncapped call that kill -9 leaves open', async () => {
-  const path = join(tempFolder(), 'spend.db');
-  const sandbox = await startSandbox({
+  const { path, script } = await startSpender('uncapped.ts', {
     faults: () => 'stall',
     firstTokenMs: 0,
     limits: { requestsPerMinute: 1e6 },
   });
-  const script = startScript('test/ai/paced/fixtures/uncapped.ts', [sandbox.url, path]);
-  onTestFinished(async () => {
-    await script.stop('SIGKILL');
-    await sandbox.close();
-  });
   await script.printed(/open/);
   await script.stop('SIGKILL');
 
-  const store = openMinuteLater(path);
   const limits = { spend: budget({ limit: 50 }) };
-  const fetch = pacedFetch({
-    store,
-    limits,
-    provider: 'openai',
-    fetch: () => Promise.reject(new Error('sent')),
-  });
-  await until(async () => {
-    const { error } = await (await fetch(CHAT_URL, chatInit({ max_tokens: 1e9 }))).json();
-    expect(error.message).toContain('has $49.68');
-  });
-  await store.close();
+  await expectLeftMinuteLater(path, { limits, provider: 'openai' }, '$49.68');
 });
 
 it('loads no server or database code', () => {
