@@ -21,9 +21,7 @@ const EXPIRED_NOTES = `SELECT id FROM notes WHERE expires_ms <= ? LIMIT ${KEYS_P
  */
 export function sweep(file: StoreFile, nowMs: number): void {
   const rows: [place: number, id: string, head: string][] = JSON.parse(file.value(SLICE) as string);
-  const idle = rows
-    .filter(([, , head]) => decodeIdleAtMs(head) < nowMs - GRACE_MS)
-    .map(([, id]) => id);
+  const idle = rows.filter(([, , head]) => decodeIdleAtMs(head) < nowMs - GRACE_MS).map(([, id]) => id);
   if (idle.length > 0) deleteKeys(file, idle);
   file.run(`DELETE FROM notes WHERE id IN (${EXPIRED_NOTES})`, nowMs);
   file.run('UPDATE sweep SET after_row = ?', rows[KEYS_PER_SWEEP - 1]?.[0] ?? 0);
