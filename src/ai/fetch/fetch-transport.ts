@@ -19,6 +19,7 @@ import type { AiRequest, HeaderRecord } from '../protocol/types.js';
 import { withoutKeys } from '../upstream/target.js';
 import { DelayedEnding } from './delayed-ending.js';
 import type { OpenCalls } from './map.js';
+import { merged } from './merged.js';
 import type { Fetch } from './options.js';
 import type { Outgoing } from './outgoing.js';
 import { RelayedBody } from './relayed-body.js';
@@ -121,24 +122,24 @@ export class FetchTransport implements Transport {
   }: UpstreamRequest): [url: string, init: RequestInit] {
     const { url, init, headers: given } = this.#outgoing;
     const headers = new Headers(given);
-    if (!member) return [url, { ...init, headers }];
+    if (!member) return [url, merged(init, { headers })];
     const { upstream } = member;
     for (const name of CALLERS_ACCOUNT_HEADERS) headers.delete(name);
     for (const [name, value] of Object.entries(upstream.headersFor(key, this.#request)))
       headers.set(name, value);
     const address = upstream.origin + upstream.underBase(target.path) + withoutKeys(target.query, []);
+    const body = withModel(init.body, names?.deployment);
     // A redirect would take the upstream's key to another host.
-    return [address, { ...init, headers, body: withModel(init.body, names?.deployment), redirect: 'manual' }];
+    return [address, merged(init, { headers, body, redirect: 'manual' })];
   }
 
   async #fetchAndRead(request: UpstreamRequest, receiver: Receiver, signal: AbortSignal): Promise<void> {
     const { fetch, clock } = this.#context;
     const [url, init] = this.#addressed(request);
-    const upstream = await fetch(url, {
-      ...init,
-      body: request.rewrite?.() ?? request.body ?? init.body,
-      signal,
-    });
+    const upstream = await fetch(
+      url,
+      merged(init, { body: request.rewrite?.() ?? request.body ?? init.body, signal }),
+    );
     if (!signal.aborted) this.#upstreamResponse = upstream;
     receiver.onHead(upstream.status, Object.fromEntries(upstream.headers));
     for await (const chunk of upstream.body ?? []) {

@@ -1,3 +1,4 @@
+import { merged } from './merged.js';
 import type { Fetch } from './options.js';
 
 interface Dispatcher {
@@ -19,7 +20,7 @@ function withoutTimeouts(current: () => Dispatcher): Dispatcher {
       return current().isMockActive;
     },
     dispatch: (options, handler) =>
-      current().dispatch({ ...options, headersTimeout: 0, bodyTimeout: 0 }, handler),
+      current().dispatch(merged(options, { headersTimeout: 0, bodyTimeout: 0 }), handler),
   };
 }
 
@@ -36,6 +37,6 @@ export function untimedFetch(): Fetch {
     // The SDKs take a proxy as `fetchOptions.dispatcher`.
     const given = init?.dispatcher as Dispatcher | undefined;
     const dispatcher = given ? withoutTimeouts(() => given) : untimedGlobal;
-    return fetch(input, { ...init, dispatcher } as RequestInit);
+    return fetch(input, merged(init, { dispatcher } as RequestInit));
   };
 }
