@@ -33,9 +33,9 @@ end
 
 -- This and restore run with every step on a budget, so they make no tables and few calls.
 function steps.backUp()
+  local out, lengthAt, at, resetAtMs = output, outputSize + 1, FIRST_LABEL, keyFact(RESET_AT_MS)
   putPlanAway()
-  local out, lengthAt, at = output, outputSize + 1, FIRST_LABEL
-  out[lengthAt + 1], out[lengthAt + 2], out[lengthAt + 3] = generation, keyFact(RESET_AT_MS), keptUntilMs
+  out[lengthAt + 1], out[lengthAt + 2], out[lengthAt + 3] = generation, resetAtMs, keptUntilMs
   outputSize = lengthAt + 3
   while state[at] do
     local width, size = state[at] % WIDTHS, outputSize

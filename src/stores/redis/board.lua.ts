@@ -28,8 +28,8 @@ local function advanceTotal(totals, name, least, step)
   if #totals > ${MAX_TOTALS} then table.remove(totals, 1) end
 end
 
-function steps.post()
-  local id, line, text, status, keepMs, advances = unpack(cjson.decode(readText()))
+function steps.post(_, textPlace)
+  local id, line, text, status, keepMs, advances = unpack(cjson.decode(textAt(textPlace)))
   local board, posts = readBoard(), {}
   local wasPosted, isSame, hasMoved, others, untilMs = false, false, false, 0, keepMs > 0 and serverMs + keepMs or 0
   for _, post in ipairs(board.posts) do

@@ -11,6 +11,7 @@ function steps.count(serial, counterCount)
     increments[index] = readNumber()
   end
   if not isRepeat(serial) then
+    writeReceipt(serial)
     fields.load(names)
     for index, name in ipairs(names) do
       fields.set(name, string.format('%.17g', (fields.get(name) or 0) + increments[index]))
@@ -30,10 +31,10 @@ local function writeCounterPage(totals, nextCursor)
   writeText(nextCursor)
 end
 
-function steps.counterPage()
+function steps.counterPage(_, cursorPlace)
   -- A count that came earlier in this batch must show.
   saveKey()
-  local page = call('HSCAN', key, readText(), 'MATCH', COUNTER_PREFIX .. '*', 'COUNT', ${COUNTERS_PER_PAGE})
+  local page = call('HSCAN', key, textAt(cursorPlace), 'MATCH', COUNTER_PREFIX .. '*', 'COUNT', ${COUNTERS_PER_PAGE})
   local totals, found = {}, page[2]
   for at = 1, #found, 2 do totals[found[at]] = found[at + 1] end
   writeCounterPage(totals, page[1])

@@ -47,7 +47,7 @@ local key, exists, wasReset, wasFreed, wasCorrected
 local generation, nowMs, pausedUntilMs, keptUntilMs, expiresAtMs, nextExpiryMs
 -- The record as an array. The states of the plan in use come first, in the plan's order.
 local state, plan
--- The hash's other fields by name, with false for one that is absent.
+-- The hash's other fields by name, as they were read and as they will be saved, with false for one that is absent.
 local knownFields, changedFields
 
 local recordFormats = setmetatable({}, {
@@ -60,12 +60,12 @@ local recordFormats = setmetatable({}, {
 local function readRecord(record)
   exists, plan, knownFields, changedFields = record and true, nil, nil, nil
   if record then
-    local version, length = record:byte(), (#record + 7) / 8
-    if version > FORMAT_VERSION then
-      local problem = 'a key is in format %d, from a newer tokenweir, and this one reads format %d'
-      error({ err = problem:format(version, FORMAT_VERSION) })
-    end
+    local length = (#record + 7) / 8
     state = { unpackBytes(recordFormats[length], record) }
+    if state[1] > FORMAT_VERSION then
+      local problem = 'a key is in format %d, from a newer tokenweir, and this one reads format %d'
+      error({ err = problem:format(state[1], FORMAT_VERSION) })
+    end
     state[1], state[length + 1] = FORMAT_VERSION, nil
   else
     state = { FORMAT_VERSION, 0, 0, 0, 0, 0, INFINITY }
@@ -79,10 +79,11 @@ local function keepUntil(atMs)
 end
 
 -- One command for many fields costs far less than one for each. Given items, it fills them with the replies' values.
-local function callWithFields(command, list, items)
-  local MOST_ARGUMENTS, size = 4000, #list
+local function callWithFields(command, list, size, items)
+  local MOST_ARGUMENTS = 4000
   for first = 1, size, MOST_ARGUMENTS do
-    local answer = call(command, key, unpack(list, first, min(size, first + MOST_ARGUMENTS - 1)))
+    local last = first + MOST_ARGUMENTS - 1
+    local answer = call(command, key, unpack(list, first, last < size and last or size))
     for index = 1, items and #answer or 0 do items[first + index - 1] = answer[index] end
   end
   return items
@@ -90,23 +91,31 @@ end
 
 local fields = {}
 
+-- Unlike get, it does not remember the value, which is quicker for a field that is read once.
+function fields.read(name)
+  local value = changedFields and changedFields[name]
+  if value == nil and knownFields then value = knownFields[name] end
+  if value == nil then value = not wasReset and call('HGET', key, name) end
+  return value
+end
+
 function fields.get(name)
   knownFields = knownFields or {}
-  if knownFields[name] == nil then knownFields[name] = not wasReset and call('HGET', key, name) end
+  knownFields[name] = fields.read(name)
   return knownFields[name]
 end
 
 -- Reads these together, ahead of a get of each.
 function fields.load(names)
   knownFields = knownFields or {}
-  for index, value in ipairs(wasReset and {} or callWithFields('HMGET', names, {})) do
-    if knownFields[names[index]] == nil then knownFields[names[index]] = value end
+  for index, value in ipairs(wasReset and {} or callWithFields('HMGET', names, #names, {})) do
+    knownFields[names[index]] = value
   end
 end
 
 function fields.set(name, value)
-  knownFields, changedFields = knownFields or {}, changedFields or {}
-  knownFields[name], changedFields[name] = value, value
+  changedFields = changedFields or {}
+  changedFields[name] = value
 end
 
 -- Some may come twice, or be those of fields that have just been removed.
@@ -119,8 +128,12 @@ end
 -- Returns the place of the state with this label, if there is one. The search starts at the given place, or the first.
 local function findLabel(label, at)
   at = at or FIRST_LABEL
-  while state[at] and state[at] ~= label do at = at + 1 + state[at] % WIDTHS end
-  return state[at] and at
+  local found = state[at]
+  while found and found ~= label do
+    at = at + 1 + found % WIDTHS
+    found = state[at]
+  end
+  return found and at
 end
 
 -- Returns the place of a state that belongs to no plan. An unused one is added if there is none.
@@ -171,7 +184,7 @@ local function putInPlace(rule)
 end
 
 local function isUnused(rule)
-  for at = rule.at + 1, rule.at + rule.width do
+  for at = rule.at + 1, rule.lastAt do
     if state[at] ~= 0 then return false end
   end
   return true
@@ -185,7 +198,7 @@ end
 
 -- As inherit in ../steps.ts. The rule's state is in its place, so its siblings come after it.
 local function inherit(rule)
-  local OPEN, last = rule.at + 1, rule.at + rule.width
+  local OPEN, last = rule.at + 1, rule.lastAt
   local at, highest, chosen, chosenTag = last + 1, 0, nil, nil
   while state[at] do
     if isSibling(rule, state[at]) then
@@ -252,24 +265,32 @@ end
 local function usePlan(wanted)
   if plan and plan ~= wanted then putPlanAway() end
   plan = wanted
+  if isFirstBudget and wanted.hasBudget then checkEvictionPolicy() end
   for index = 1, #wanted do
     local rule = wanted[index]
-    local isNew = state[rule.at] ~= rule.label and putInPlace(rule)
-    if rule.isBudget and (isNew or isFirstBudget) then checkEvictionPolicy() end
+    if state[rule.at] ~= rule.label and putInPlace(rule) and rule.isBudget then checkEvictionPolicy() end
     -- The first two tests spare most decisions a call.
-    local last = rule.at + rule.width
+    local last = rule.lastAt
     if state[last] == 0 and state[last + 1] and rule.tag ~= rule.formatOneTag and isUnused(rule) then inherit(rule) end
     rule.advance(state, nowMs)
   end
 end
 
+-- These serve every key, since growing a new list costs more than filling one.
+local written, removed = { 'record' }, {}
+
 local function saveWithFields(record)
-  local written, removed = { 'record', record }, {}
-  for name, value in pairs(changedFields) do
-    if value then written[#written + 1], written[#written + 2] = name, value else removed[#removed + 1] = name end
+  local writtenSize, removedSize = 2, 0
+  written[2] = record
+  for name, value in next, changedFields do
+    if value then
+      written[writtenSize + 1], written[writtenSize + 2], writtenSize = name, value, writtenSize + 2
+    else
+      removed[removedSize + 1], removedSize = name, removedSize + 1
+    end
   end
-  callWithFields('HSET', written)
-  callWithFields('HDEL', removed)
+  callWithFields('HSET', written, writtenSize)
+  callWithFields('HDEL', removed, removedSize)
 end
 
 local function saveKey()

@@ -46,14 +46,14 @@ local function openLease(lease, amounts, reclaimRefunds)
 end
 
 local function renewLease(lease)
-  local stored = fields.get(leaseField(lease))
+  local stored = fields.read(leaseField(lease))
   if stored then fields.set(leaseField(lease), pack('<d', startTerm()) .. stored:sub(9)) end
 end
 
 -- Returns what was stored, if it was still open.
 local function closeLease(lease)
   local name = leaseField(lease)
-  local stored = fields.get(name)
+  local stored = fields.read(name)
   if stored then fields.set(name, false) end
   return stored
 end
@@ -77,13 +77,14 @@ local function reclaimLease(stored)
 end
 
 -- A store sends a key's steps in order of their serials, so its latest one is all that need be kept.
-local function isRepeat(serial)
-  local receiptField = 'receipt:' .. owner
-  local receipt = fields.get(receiptField)
-  if receipt and serial <= select(2, unpackBytes('<dd', receipt)) then return true end
-  fields.set(receiptField, pack('<dd', serverMs + RECEIPT_MS, serial))
+local function writeReceipt(serial)
+  fields.set('receipt:' .. owner, pack('<dd', serverMs + RECEIPT_MS, serial))
   expectExpiryAt(serverMs + RECEIPT_MS)
-  return false
+end
+
+local function isRepeat(serial)
+  local receipt = fields.read('receipt:' .. owner)
+  return receipt and serial <= unpackBytes('<d', receipt, 9)
 end
 
 -- Releases the leases that nobody has renewed, and forgets old receipts.

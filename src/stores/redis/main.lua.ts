@@ -18,9 +18,9 @@ local function setUpPlan(json)
   local rules, at = cjson.decode(json), FIRST_LABEL
   rules.budgets = {}
   for _, rule in ipairs(rules) do
-    rule.at = at
+    rule.at, rule.lastAt = at, at + rule.width
     algorithms[rule.kind](rule, fields)
-    rule.label, rule.isBudget, at = rule.tag * WIDTHS + rule.width, rule.kind == 'budget', at + 1 + rule.width
+    rule.label, rule.isBudget, at = rule.tag * WIDTHS + rule.width, rule.kind == 'budget', rule.lastAt + 1
     rules.recordsLeases = rules.recordsLeases or rule.holds
     if rule.isBudget then rules.hasBudget, rules.budgets[#rules.budgets + 1] = true, rule end
   end
@@ -31,43 +31,46 @@ local function setUpPlan(json)
   return rules
 end
 
-local function readAmounts()
-  return readList(#plan)
-end
-
-function steps.take(serial, askCount)
+function steps.take(serial, askCount, line)
   if serverMs >= nextExpiryMs then dropAllExpired() end
-  local size, isBehindLine = #plan, isPosted(readNumber())
-  local endsAt = cursor + askCount * 8 * (size + 3 + (plan.hasBudget and size or 0))
+  local size, hasBudget, isBehindLine = #plan, plan.hasBudget, isPosted(line)
+  local endsAt = cursor + askCount * 8 * (size + 3 + (hasBudget and size or 0))
   write(generation)
   for ask = 1, askCount do
     local amounts = { unpackBytes(DOUBLES[size + 3], input, cursor) }
     local lateMs, withStatus, mayRelease = amounts[size + 1], amounts[size + 2], amounts[size + 3]
     cursor = amounts[size + 4]
-    local reclaimRefunds = plan.hasBudget and readAmounts()
-    local isGranted = decide(amounts, lateMs, isBehindLine)
-    if isGranted and plan.recordsLeases then openLease(serial + ask - 1, amounts, reclaimRefunds) end
-    if isGranted and mayRelease == 1 then release(amounts, {}) end
+    local reclaimRefunds = hasBudget and readList(size)
+    local isGranted = not isBehindLine and fits(amounts)
+    if isGranted then
+      charge(amounts, lateMs)
+      if plan.recordsLeases then openLease(serial + ask - 1, amounts, reclaimRefunds) end
+      if mayRelease == 1 then release(amounts, {}) end
+    else
+      deny(amounts)
+    end
     if withStatus == 1 then writeStatuses() end
     if not isGranted then break end
   end
   cursor = endsAt
 end
 
-function steps.settle(serial, lease)
-  local chargedIn, wasReleased, outcome, latencyMs
-  chargedIn, wasReleased, outcome, latencyMs, cursor = unpackBytes('<dddd', input, cursor)
-  local amounts, marks, actual = readAmounts(), readAmounts(), readAmounts()
-  local reclaimRefunds = plan.hasBudget and readAmounts()
+function steps.settle(serial, lease, chargedIn)
+  local size, wasReleased, outcome, latencyMs = #plan
+  wasReleased, outcome, latencyMs, cursor = unpackBytes('<ddd', input, cursor)
+  local amounts, marks, actual = readList(size), readList(size), readList(size)
+  local reclaimRefunds = plan.hasBudget and readList(size)
   exists, wasFreed = true, true
-  if isRepeat(serial) then return end
   local refundable = chargedIn == generation
-  if refundable and wasReleased == 0 then
-    if lease == 0 or closeLease(lease) then
-      release(amounts, marks)
-    elseif reclaimRefunds then
-      undoRefunds(reclaimRefunds, marks)
-    end
+  local mustRelease = refundable and wasReleased == 0
+  -- A settle that finds its lease open cannot have been applied before.
+  local wasOpen = mustRelease and lease > 0 and closeLease(lease)
+  if not wasOpen and isRepeat(serial) then return end
+  writeReceipt(serial)
+  if wasOpen or (mustRelease and lease == 0) then
+    release(amounts, marks)
+  elseif mustRelease then
+    if reclaimRefunds then undoRefunds(reclaimRefunds, marks) end
   elseif wasReleased == 0 and plan.hasBudget then
     dropLostHolds(amounts, marks)
   end
@@ -93,16 +96,15 @@ function steps.renew(_, leaseCount)
   for _ = 1, leaseCount do renewLease(readNumber()) end
 end
 
-function steps.inspect(_, hasAmounts)
+function steps.inspect(_, hasAmounts, line)
   if serverMs >= nextExpiryMs then dropAllExpired() end
   writeStatuses()
   if hasAmounts == 0 then return end
-  write(isPosted(readNumber()) and 1 or 0)
-  writeWaits(readAmounts())
+  write(isPosted(line) and 1 or 0)
+  writeWaits(readList(#plan))
 end
 
-function steps.adjust(_, index)
-  local count = readNumber()
+function steps.adjust(_, index, count)
   local values = readList(count)
   values[count + 1] = nil
   local answer = plan[index].adjust and plan[index].adjust(state, values, nowMs) or {}
@@ -130,11 +132,14 @@ function steps.touch() end
 
 local keys, keyIndex, endsAt, sizeBefore, fault
 
+-- Gives a step's name, its serial, its plan's place and its two arguments.
+local STEP_HEAD = '<ddddd'
+
 local function applyToNote()
   while cursor < endsAt do
-    local op, _, argument
-    op, _, _, argument, cursor = unpackBytes('<dddd', input, cursor)
-    noteSteps[OPS[op]](argument)
+    local op, _, first, second
+    op, _, _, first, second, cursor = unpackBytes(STEP_HEAD, input, cursor)
+    noteSteps[OPS[op]](first, second)
   end
 end
 
@@ -142,15 +147,15 @@ local function applyToHash()
   wasFreed, wasReset, wasCorrected = false, false, false
   readRecord(call('HGET', key, 'record'))
   while cursor < endsAt do
-    local op, serial, planPlace, argument
-    op, serial, planPlace, argument, cursor = unpackBytes('<dddd', input, cursor)
+    local op, serial, planPlace, first, second
+    op, serial, planPlace, first, second, cursor = unpackBytes(STEP_HEAD, input, cursor)
     if planPlace > 0 then
       local json = textAt(planPlace)
       usePlan(plans[json] or setUpPlan(json))
       if plan.hasBudget then lend() end
     end
     if generation == 0 then generation = serial end
-    steps[OPS[op]](serial, argument)
+    steps[OPS[op]](serial, first, second)
   end
   saveKey()
   if wasFreed then

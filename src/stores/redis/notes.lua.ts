@@ -19,11 +19,10 @@ function noteSteps.readNote()
   return true
 end
 
-function noteSteps.writeNote(keepMs)
-  keepNote(keepMs, readText())
+function noteSteps.writeNote(keepMs, textPlace)
+  keepNote(keepMs, textAt(textPlace))
 end
 
-function noteSteps.claimNote(keepMs)
-  local text = readText()
-  if not noteSteps.readNote() then keepNote(keepMs, text) end
+function noteSteps.claimNote(keepMs, textPlace)
+  if not noteSteps.readNote() then keepNote(keepMs, textAt(textPlace)) end
 end`;

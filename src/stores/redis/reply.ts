@@ -11,18 +11,20 @@ import { boardOf } from '../shared/board.js';
 import { behindLine, combine, denialBy, ruleDenial } from '../steps.js';
 import type { Ask, Denial, Inspection, Note } from '../store.js';
 
-export type RawReply = [numbers: Buffer, ...texts: Buffer[]];
+type Parts = [numbers: Buffer, ...texts: Buffer[]];
+/** The numbers come alone if there are no texts. */
+export type RawReply = Parts | Buffer;
 
 /** Reads a script call's answers, in the order of its steps. */
 export class ScriptReply {
   readonly #view: DataView;
-  readonly #reply: RawReply;
+  readonly #parts: Parts;
   #offset = -8;
 
   constructor(reply: RawReply) {
-    const [numbers] = reply;
+    this.#parts = Array.isArray(reply) ? reply : [reply];
+    const [numbers] = this.#parts;
     this.#view = new DataView(numbers.buffer, numbers.byteOffset, numbers.length);
-    this.#reply = reply;
   }
 
   number(): number {
@@ -32,7 +34,7 @@ export class ScriptReply {
 
   text(): string | undefined {
     const place = this.number();
-    return place > 0 ? this.#reply[place]?.toString() : undefined;
+    return place > 0 ? this.#parts[place]?.toString() : undefined;
   }
 
   answer({ step, serial }: NumberedStep): unknown {

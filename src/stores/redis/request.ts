@@ -42,7 +42,7 @@ export class ScriptRequest {
     return place;
   }
 
-  /** Every step starts with its code, its serial, its plan's place (0 for none) and one argument. */
+  /** Every step starts with its code, its serial, its plan's place (0 for none) and two arguments, which may be 0. */
   #add({ step, serial }: NumberedStep): void {
     const numbers = this.#numbers;
     numbers.push(OPS.indexOf(step.op) + 1, serial, 'plan' in step ? this.#placeOf(step.plan) : 0);
@@ -70,50 +70,50 @@ export class ScriptRequest {
       }
       case 'abandon':
       case 'renew':
-        numbers.push(step.leases.length);
+        numbers.push(step.leases.length, 0);
         for (const lease of step.leases) numbers.push(lease);
         break;
       case 'inspect':
         if (step.amounts) numbers.push(1, step.line, ...step.amounts);
-        else numbers.push(0);
+        else numbers.push(0, 0);
         break;
       case 'adjust':
         numbers.push(step.index + 1, step.values.length, ...step.values);
         break;
       case 'pause':
-        numbers.push(step.durationMs);
+        numbers.push(step.durationMs, 0);
         break;
       case 'post': {
         const { id, line, text, status, keepMs } = step.post;
-        numbers.push(0, this.#texts.push(JSON.stringify([id, line, text, status, keepMs, step.advances])));
+        numbers.push(this.#texts.push(JSON.stringify([id, line, text, status, keepMs, step.advances])), 0);
         break;
       }
       case 'grant': {
         const { unit, idHash, expiresMs, nanos } = step.grant;
-        numbers.push(creditTag(unit), idHash, expiresMs, nanos);
+        numbers.push(creditTag(unit), 0, idHash, expiresMs, nanos);
         break;
       }
       case 'restore':
-        numbers.push(step.backup.length);
+        numbers.push(step.backup.length, 0);
         for (const number of step.backup) numbers.push(number);
         break;
       case 'count':
-        numbers.push(step.increments.size);
+        numbers.push(step.increments.size, 0);
         for (const [name, increment] of step.increments)
           numbers.push(this.#texts.push(JSON.stringify(name)), increment);
         break;
       case 'counterPage':
-        numbers.push(0, this.#texts.push(step.cursor || '0'));
+        numbers.push(this.#texts.push(step.cursor || '0'), 0);
         break;
       case 'namedCounters':
-        numbers.push(step.names.length, ...step.names.map((name) => this.#texts.push(JSON.stringify(name))));
+        numbers.push(step.names.length, 0, ...step.names.map((name) => this.#texts.push(JSON.stringify(name))));
         break;
       case 'writeNote':
       case 'claimNote':
         numbers.push(step.keepMs(), this.#texts.push(JSON.stringify(step.text)));
         break;
       default:
-        numbers.push(0);
+        numbers.push(0, 0);
     }
   }
 

@@ -62,16 +62,11 @@ local function charge(amounts, lateMs)
   end
 end
 
--- Grants or denies one ask, and returns which.
-local function decide(amounts, lateMs, isBehindLine)
-  if not isBehindLine and fits(amounts) then
-    charge(amounts, lateMs)
-    return true
-  end
+-- Writes 0, which says that the ask was denied, and then why.
+local function deny(amounts)
   write(0)
   local blamed = writeWaits(amounts)
   if blamed and plan[blamed].heldBack then plan[blamed].heldBack(state) end
-  return false
 end
 
 local function release(amounts, marks)

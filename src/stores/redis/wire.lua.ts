@@ -4,8 +4,8 @@ local pack, unpackBytes, unpack, call = struct.pack, struct.unpack, unpack, redi
 -- The call in hand: its arguments, its numbers, and the byte of those that is read next.
 local arguments, input, cursor
 local owner, leaseMs, testNowMs, isFirstBudget
--- Its answer: numbers, and texts that they give by their place.
-local output, outputSize, texts
+-- Its answer: numbers, and texts that they give by their place. One list serves every call, since growing one is slow.
+local output, outputSize, texts = {}
 
 -- The format of this many doubles. Short ones are kept.
 local DOUBLES = setmetatable({}, {
@@ -20,7 +20,7 @@ local function startReading(givenArguments)
   arguments, input, owner = givenArguments, givenArguments[1], givenArguments[2]
   leaseMs, testNowMs, isFirstBudget, cursor = unpackBytes('<ddd', input)
   testNowMs, isFirstBudget = testNowMs == testNowMs and testNowMs, isFirstBudget == 1
-  output, outputSize, texts = {}, 0, { '' }
+  outputSize, texts = 0, nil
 end
 
 local function readNumber()
@@ -50,15 +50,18 @@ local function write(number)
 end
 
 local function writeText(text)
+  texts = texts or { '' }
   texts[#texts + 1] = text
   write(#texts - 1)
 end
 
+-- The numbers as one string, which heads a list if there are texts.
 local function reply()
-  local NUMBERS_PER_PACK = 4000
+  local NUMBERS_PER_PACK, numbers = 4000, ''
   for first = 1, outputSize, NUMBERS_PER_PACK do
     local last = min(outputSize, first + NUMBERS_PER_PACK - 1)
-    texts[1] = texts[1] .. pack(DOUBLES[last - first + 1], unpack(output, first, last))
+    numbers = numbers .. pack(DOUBLES[last - first + 1], unpack(output, first, last))
   end
-  return texts
+  if texts then texts[1] = numbers end
+  return texts or numbers
 end`;

@@ -86,8 +86,9 @@ export class Dispatcher {
         // Those that waited resume first, and add their steps.
         await Promise.resolve();
       }
-      this.#deadlines.start();
       this.#flush();
+      // After the flush, so that steps which SQLite has answered by now need no timer.
+      this.#deadlines.start();
     });
   }
 
