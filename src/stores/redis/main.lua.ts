@@ -18,8 +18,9 @@ local function setUpPlan(json)
   local rules, at = cjson.decode(json), FIRST_LABEL
   rules.budgets = {}
   for _, rule in ipairs(rules) do
-    rule.at, rule.lastAt = at, at + rule.width
+    rule.at = at
     algorithms[rule.kind](rule, fields)
+    rule.lastAt = at + rule.width
     rule.label, rule.isBudget, at = rule.tag * WIDTHS + rule.width, rule.kind == 'budget', rule.lastAt + 1
     rules.recordsLeases = rules.recordsLeases or rule.holds
     if rule.isBudget then rules.hasBudget, rules.budgets[#rules.budgets + 1] = true, rule end
