@@ -99,7 +99,7 @@ export class MemoryLedger implements Ledger {
     amounts: Amounts,
     withStatus: boolean,
     lateMs = 0,
-    mayRelease = false,
+    mayRelease?: boolean,
   ): Decision {
     const row = this.rowFor(key);
     const rule = plan.loneRule;

@@ -106,7 +106,11 @@ export class ScriptRequest {
         numbers.push(this.#texts.push(step.cursor || '0'), 0);
         break;
       case 'namedCounters':
-        numbers.push(step.names.length, 0, ...step.names.map((name) => this.#texts.push(JSON.stringify(name))));
+        numbers.push(
+          step.names.length,
+          0,
+          ...step.names.map((name) => this.#texts.push(JSON.stringify(name))),
+        );
         break;
       case 'writeNote':
       case 'claimNote':
