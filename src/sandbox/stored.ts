@@ -1,4 +1,4 @@
-import { LRUCache } from 'lru-cache';
+import { boundedCache } from '../bounded-cache.js';
 import type { Clock } from '../time/clock.js';
 import type { Answer, Api } from './apis/api.js';
 import type { Delivery } from './delivery.js';
@@ -41,7 +41,7 @@ export function storedAnswer(
 
 /** The latest stored answers. Each is visible only to the key or organisation that made it. */
 export class StoredAnswers {
-  readonly #answers = new LRUCache<string, StoredAnswer>({ max: MAX_KEPT });
+  readonly #answers = boundedCache<StoredAnswer>(MAX_KEPT);
 
   get(owner: string, id: string): StoredAnswer | undefined {
     return this.#answers.get(JSON.stringify([owner, id]));

@@ -1,4 +1,4 @@
-import { LRUCache } from 'lru-cache';
+import { boundedCache } from '../../bounded-cache.js';
 import { quickHash } from '../../hash.js';
 import type { Clock } from '../../time/clock.js';
 import { header } from '../protocol/header-values.js';
@@ -21,7 +21,7 @@ export function ignoresShouldRetry(headers: HeaderRecord): boolean {
 /** The calls whose retries we have just used up. If a client repeats one of them, it gets only a single attempt. */
 export class Repeats {
   readonly #clock: Clock;
-  readonly #givenUpAtMs = new LRUCache<string, number>({ max: MAX_REMEMBERED });
+  readonly #givenUpAtMs = boundedCache<number>(MAX_REMEMBERED);
   #latestAtMs = -Infinity;
 
   constructor(clock: Clock) {

@@ -1,4 +1,4 @@
-import { LRUCache } from 'lru-cache';
+import { boundedCache } from '../../bounded-cache.js';
 import type { Limits } from '../../limits/plan.js';
 import { RefusalError } from '../protocol/refusal.js';
 import type { AiRequest } from '../protocol/types.js';
@@ -66,7 +66,7 @@ export class Routing {
   readonly #services: Services;
   readonly #settings: RoutingSettings;
   readonly #scopes = new Map<Upstream, { own: Scope; byModel: (readonly [string, Scope])[] }>();
-  readonly #members = new LRUCache<string, MemberState>({ max: MAX_MEMBERS });
+  readonly #members = boundedCache<MemberState>(MAX_MEMBERS);
 
   constructor(services: Services, settings: RoutingSettings) {
     const upstreams = Array.from(settings.upstreams, ([name, each]) => new Upstream(name, each));

@@ -1,4 +1,4 @@
-import { LRUCache } from 'lru-cache';
+import { boundedCache } from '../../bounded-cache.js';
 import type { Ledger } from '../../stores/store.js';
 import type { Clock } from '../../time/clock.js';
 import type { OwnLimit } from '../schedule/gate.js';
@@ -27,10 +27,10 @@ export class Services {
   readonly background: BackgroundAnswers;
   readonly repeats: Repeats;
   /** When each tenant or member that has lately been over a budget was last refused, in steady time. */
-  readonly overBudgetAtMs = new LRUCache<string, number>({ max: MAX_TENANTS });
+  readonly overBudgetAtMs = boundedCache<number>(MAX_TENANTS);
   /** Rises when the settings change, so that calls placed under the old ones are placed again. */
   settingsVersion = 0;
-  readonly #keyHealths = new LRUCache<string, KeyHealth>({ max: MAX_KEYS });
+  readonly #keyHealths = boundedCache<KeyHealth>(MAX_KEYS);
   readonly #inspections = new Map<string, Promise<OwnLimit[]>>();
 
   constructor(ledger: Ledger, clock: Clock) {

@@ -1,4 +1,4 @@
-import { LRUCache } from 'lru-cache';
+import { boundedCache } from '../../bounded-cache.js';
 import type { Ledger } from '../../stores/store.js';
 import { DAY_MS } from '../../time/duration.js';
 import type { AiRequest, Usage } from '../protocol/types.js';
@@ -12,7 +12,7 @@ const MAX_REMEMBERED = 20_000;
 /** The last known size, in tokens, of each stored conversation or cache. A fleet shares them in notes. */
 export class StoredSizes {
   readonly #ledger: Ledger;
-  readonly #known = new LRUCache<string, number>({ max: MAX_REMEMBERED });
+  readonly #known = boundedCache<number>(MAX_REMEMBERED);
 
   constructor(ledger: Ledger) {
     this.#ledger = ledger;

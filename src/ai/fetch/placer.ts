@@ -1,4 +1,4 @@
-import { LRUCache } from 'lru-cache';
+import { boundedCache } from '../../bounded-cache.js';
 import { knownOptions, positive, wholeNumber } from '../../checks.js';
 import { invalid } from '../../errors.js';
 import type { Limits } from '../../limits/plan.js';
@@ -39,7 +39,7 @@ export class Placer {
   readonly #models: Record<string, ModelScope>;
   // `max` would allocate the whole cache at once, which is costly if a fetch is made for each request. `maxSize` does
   // not.
-  readonly #tenants = new LRUCache<string, Scope>({ maxSize: MAX_TENANTS_KEPT, sizeCalculation: () => 1 });
+  readonly #tenants = boundedCache<Scope>(MAX_TENANTS_KEPT);
 
   constructor(engine: Engine, options: PacedOptions, policy: Policy) {
     const { limits, models = {}, upstreams, pools, prices, provider, allowUnpriced } = options;

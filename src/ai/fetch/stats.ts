@@ -1,4 +1,4 @@
-import { LRUCache } from 'lru-cache';
+import { boundedCache } from '../../bounded-cache.js';
 import type { Engine } from '../call/engine.js';
 import type { PoolSnapshot, Routing } from '../call/routing.js';
 import type { CallRecord, Placement } from '../call/types.js';
@@ -88,7 +88,7 @@ function addCharge(totals: Totals, { usage, usd, estimatedUsd, estimated, unpric
 export class StatsTally {
   readonly #all = noTotals();
   readonly #byModel = new Map<string, Totals>();
-  readonly #accounts = new LRUCache<string, true>({ maxSize: MAX_NAMES, sizeCalculation: () => 1 });
+  readonly #accounts = boundedCache<true>(MAX_NAMES);
   #started = 0;
 
   start({ destinations }: Placement): void {

@@ -1,4 +1,4 @@
-import { LRUCache } from 'lru-cache';
+import { boundedCache } from '../../bounded-cache.js';
 import { DAY_MS } from '../../time/duration.js';
 import type { AiRequest } from '../protocol/types.js';
 import { type Account, shortHash } from './account.js';
@@ -18,7 +18,7 @@ export class Endpoints {
   /** In the order in which they fell idle. */
   readonly #idleSinceMs = new Map<Endpoint, number>();
   /** For each account whose organisation is known, the id under which that organisation's limits are kept. */
-  readonly #sharedIds = new LRUCache<string, string>({ max: MAX_ACCOUNTS });
+  readonly #sharedIds = boundedCache<string>(MAX_ACCOUNTS);
 
   constructor(host: EndpointHost) {
     this.#host = host;

@@ -1,4 +1,4 @@
-import { LRUCache } from 'lru-cache';
+import { boundedCache } from '../../bounded-cache.js';
 import { quickHash } from '../../hash.js';
 import type { Ledger } from '../../stores/store.js';
 import type { Clock } from '../../time/clock.js';
@@ -116,9 +116,7 @@ function hashOf(text: string): number {
 export class PromptCache {
   readonly #ledger: Ledger;
   readonly #clock: Clock;
-  readonly #byHash = new LRUCache<string, Omit<CachedPrompt, 'isShared'> & { atMs: number }>({
-    max: MAX_REMEMBERED,
-  });
+  readonly #byHash = boundedCache<Omit<CachedPrompt, 'isShared'> & { atMs: number }>(MAX_REMEMBERED);
 
   constructor(ledger: Ledger, clock: Clock) {
     this.#ledger = ledger;

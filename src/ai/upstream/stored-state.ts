@@ -1,7 +1,7 @@
 // Stored state is what a provider keeps under an id, such as a file, a batch or a response. One record for each id says
 // which tenant made it, and at which upstream. A call that refers to the id must go to that upstream, and a gateway
 // takes such a call only from that tenant.
-import { LRUCache } from 'lru-cache';
+import { boundedCache } from '../../bounded-cache.js';
 import type { Ledger } from '../../stores/store.js';
 import { DAY_MS } from '../../time/duration.js';
 import { decode } from '../protocol/bytes.js';
@@ -153,7 +153,7 @@ function mayChangeState(
 /** The records, in notes that a fleet shares. Only hashes of ids are stored. */
 export class StateMakers {
   readonly #ledger: Ledger;
-  readonly #known = new LRUCache<string, Maker>({ max: MAX_REMEMBERED, ttl: DAY_MS });
+  readonly #known = boundedCache<Maker>(MAX_REMEMBERED, DAY_MS);
 
   constructor(ledger: Ledger) {
     this.#ledger = ledger;

@@ -2,7 +2,7 @@
 // each key that holds money, as it last saw it, and sends that ahead of its next steps on the key. Normally the store
 // already knows as much, and nothing happens. Otherwise it takes the backup in, in the same atomic step, so no call is
 // admitted on a budget that this process knows to be spent. ../sqlite/backup.ts has the rules.
-import { LRUCache } from 'lru-cache';
+import { boundedCache } from '../../bounded-cache.js';
 import {
   BACKUP_HEAD_LENGTH,
   type BackendContext,
@@ -32,7 +32,7 @@ export class Backups {
   readonly #server: Server;
   readonly #context: BackendContext;
   readonly #watchCorrections: () => void;
-  readonly #byId = new LRUCache<string, Backup>({ maxSize: MAX_BACKUPS, sizeCalculation: () => 1 });
+  readonly #byId = boundedCache<Backup>(MAX_BACKUPS);
   /** The key that an idle process checks, since a store that has lost anything has lost its latest change. */
   #lastChangedId: string | undefined;
   #timer: NodeJS.Timeout | undefined;
