@@ -26,14 +26,22 @@ const compiledSource: Plugin = {
 for (const name of Object.keys(process.env)) if (name.startsWith('OTEL_')) delete process.env[name];
 
 // Files take turns in a few processes, so that each process loads and optimises the source once. A file that changes
-// its process for good, by mocking a module or loading a framework that installs hooks, gets one of its own.
+// its process for good gets one of its own: one that mocks a module, or installs hooks. An `AsyncLocalStorage`, which
+// Playwright also uses, installs a hook that slows every later promise.
 const ISOLATED = 'test/**/*.isolated.test.ts';
-const common = { setupFiles: 'test/support/before-each.ts', testTimeout: 60_000, hookTimeout: 60_000 };
+/** Tests keep meeting new code, so V8's optimiser and its collector take a fifth of the time. These make them do less. */
+const execArgv = ['--no-turbo-inlining', '--min-semi-space-size=32', '--no-flush-bytecode'];
+const common = {
+  execArgv,
+  setupFiles: 'test/support/before-each.ts',
+  testTimeout: 60_000,
+  hookTimeout: 60_000,
+};
 const undoMocks = { restoreMocks: true, unstubEnvs: true };
 
 /** With no earlier run to go by, vitest starts the largest files first. These are small but slow, and would end alone. */
 const START_FIRST =
-  /\.isolated\.|\/(conformance|dashboard)\/|\/(counting|fleet|unseen-providers|workerd)\.test/;
+  /\.isolated\.|\/(conformance|dashboard)\/|\/(cli|counting|credit|examples|fleet|redis-cluster|unseen-providers|workerd)\.test/;
 
 class SlowFirst extends BaseSequencer {
   override async sort(files: TestSpecification[]) {

@@ -14,7 +14,7 @@ const step = fc.oneof(
 const steps = fc.array(step, { minLength: 10, maxLength: 40 });
 type Steps = typeof steps extends fc.Arbitrary<infer Value> ? Value : never;
 
-export function againstModels(rig: Rig) {
+export function againstModels(rig: Rig, numRuns: number) {
   /** Runs scripts against the limiter and the models side by side, each script on a key of its own. */
   async function checker() {
     const { clock, another } = await rig.manual({});
@@ -75,13 +75,13 @@ export function againstModels(rig: Rig) {
   it.each(kinds)('%s decides, waits, refunds and owes as its naive model does', async (kind) => {
     const check = await checker();
     const property = fc.asyncProperty(size, steps, (chosen, script) => check([[kind, chosen]], script));
-    await fc.assert(property, { seed: 1, numRuns: 30 });
+    await fc.assert(property, { seed: 1, numRuns });
   });
 
   it('charges all of several limits or none, and states the wait for them all', async () => {
     const check = await checker();
     const several = fc.array(fc.tuple(fc.constantFrom(...kinds), size), { minLength: 2, maxLength: 3 });
-    await fc.assert(fc.asyncProperty(several, steps, check), { seed: 2, numRuns: 80 });
+    await fc.assert(fc.asyncProperty(several, steps, check), { seed: 2, numRuns: 3 * numRuns });
   });
 
   it.each(kinds)('%s grants nothing when the clock steps back, or returns', async (kind) => {

@@ -1,4 +1,4 @@
 import { memoryStore } from 'tokenweir';
 import { conformanceSuite } from './suite.js';
 
-conformanceSuite('the memory store', memoryStore);
+conformanceSuite('the memory store', memoryStore, 30);

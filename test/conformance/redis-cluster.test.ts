@@ -1,5 +1,6 @@
 import { Cluster } from 'ioredis';
 import { redisStore } from 'tokenweir/redis';
+import type { ManualClock } from 'tokenweir/testing';
 import { afterAll, beforeAll } from 'vitest';
 import { PATIENT } from '../stores/support.js';
 import { describeRedis, startCluster } from '../support/redis.js';
@@ -12,8 +13,10 @@ describeRedis('on a cluster of three masters', () => {
   });
   afterAll(() => cluster.stop());
 
-  conformanceSuite('the Redis store', (clock) => {
+  function open(clock?: ManualClock) {
     const client = new Cluster(cluster.seeds, { lazyConnect: true });
     return redisStore({ client, timeout: PATIENT }, { now: clock?.now });
-  });
+  }
+  // The Lua is that of one server, so a few random scripts are enough.
+  conformanceSuite('the Redis store', open, 3);
 });

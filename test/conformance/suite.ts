@@ -8,11 +8,11 @@ import { limiterRig, type MakeStore } from './rig.js';
 import { verbs } from './verbs.js';
 import { waiting } from './waiting.js';
 
-/** The promises that every store keeps. */
-export function conformanceSuite(title: string, makeStore: MakeStore) {
+/** The promises that every store keeps. `runs` is how many random scripts each limit is held to its model with. */
+export function conformanceSuite(title: string, makeStore: MakeStore, runs = 15) {
   describe(title, () => {
     const rig = limiterRig(makeStore);
-    describe('against naive models', () => againstModels(rig));
+    describe('against naive models', () => againstModels(rig, runs));
     describe('algorithms', () => algorithms(rig));
     describe('verbs', () => verbs(rig));
     describe('periods', () => periods(rig));

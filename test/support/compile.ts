@@ -23,6 +23,7 @@ async function compile(path: string) {
   const { code } = await transform(readFileSync(path, 'utf8'), {
     loader: 'ts',
     target: 'node20.19',
+    tsconfigRaw: readFileSync('tsconfig.json', 'utf8'),
     sourcefile: path,
     sourcemap: 'inline',
     sourcesContent: false,

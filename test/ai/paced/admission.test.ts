@@ -117,12 +117,11 @@ describe('order', () => {
       { window: slidingWindow({ limit: 8, per: '1s' }) },
       { open: concurrency({ limit: 2 }) },
     ]) {
-      const { many, finish, sends } = rig({ limits, tenants: (id) => ({ weight: id === 'heavy' ? 3 : 1 }) });
-      const heavy = heavyModels.map((model) => many(90, { model, tenant: 'heavy' }));
-      const light = lightModels.map((model) => many(40, { model, tenant: 'light' }));
-      await finish(Promise.all([...heavy, ...light]));
-      const { light: lightTurns } = countBy(sends().slice(8, 88), 'tenant');
-      expect(Math.abs(lightTurns - 20)).toBeLessThanOrEqual(2);
+      const { many, firstSends } = rig({ limits, tenants: (id) => ({ weight: id === 'heavy' ? 3 : 1 }) });
+      for (const model of heavyModels) void many(50, { model, tenant: 'heavy' });
+      for (const model of lightModels) void many(30, { model, tenant: 'light' });
+      const { light: lightTurns } = countBy((await firstSends(56)).slice(8), 'tenant');
+      expect(Math.abs(lightTurns - 12)).toBeLessThanOrEqual(2);
     }
   });
 

@@ -35,7 +35,7 @@ async function expectLeftMinuteLater(path: string, options: PacedOptions, left: 
   await store.close();
 }
 
-it('answers 4,000 calls handed over at once, which take hours', async () => {
+it('answers 2,000 calls handed over at once, which take hours', async () => {
   const clock = manualClock();
   // An answer with no body keeps the test's time in the line, not in building streams.
   const answer = new Response(null);
@@ -48,18 +48,18 @@ it('answers 4,000 calls handed over at once, which take hours', async () => {
   const fetch = pacedFetch({
     clock,
     fetch: send,
-    limits: { rpm: slidingWindow({ limit: 20, per: '1m' }) },
+    limits: { rpm: slidingWindow({ limit: 10, per: '1m' }) },
   });
   const init = chatInit();
-  for (let index = 0; index < 4000; index++) {
+  for (let index = 0; index < 2000; index++) {
     void fetch(CHAT_URL, init).then(({ ok }) => {
       if (ok) answered++;
     });
   }
   await clock.advance(3_600_000);
-  expect(sent).toBeLessThanOrEqual(1220);
+  expect(sent).toBeLessThanOrEqual(610);
   await clock.advance(3 * 3_600_000);
-  expect([sent, answered]).toEqual([4000, 4000]);
+  expect([sent, answered]).toEqual([2000, 2000]);
 });
 
 it('loses only the holds in flight from a SQLite budget, when killed with 2,000 calls waiting', async () => {

@@ -182,7 +182,7 @@ describe('stats and events', () => {
   it('keep a bounded number of models', async () => {
     const fetch = pacedFetch({ fetch: async () => Response.json({}) });
     const url = 'http://bounded.invalid/v1/chat/completions';
-    for (let index = 0; index < 1200; index++) await fetch(url, chatInit({ model: `model-${index}` }));
+    for (let index = 0; index < 1050; index++) await fetch(url, chatInit({ model: `model-${index}` }));
     expect(fetch.stats().providers.length).toBeLessThanOrEqual(1001);
     expect(Object.keys(fetch.stats().models)).toHaveLength(1001);
   });

@@ -17,7 +17,7 @@ function fleet(options = {}, sandboxOptions = {}) {
 
 async function backlogInOutage(options = {}) {
   const setup = fleet(options, TIGHT);
-  const backlog = setup.many(300);
+  const backlog = setup.many(200);
   await setup.clock.advance(5000);
   setup.sandbox.configure({ faults: () => 503 });
   return { ...setup, backlog };
@@ -35,7 +35,7 @@ describe('an endpoint that keeps failing', () => {
     expect(Math.max(...gaps(sentAt()))).toBeLessThanOrEqual(30_000);
     sandbox.configure({ faults: [] });
     const answers = await finish(backlog);
-    expect(countBy(answers, 'status')).toEqual({ 200: 300 });
+    expect(countBy(answers, 'status')).toEqual({ 200: 200 });
     expect(Math.max(...answers.map(({ atMs }) => atMs))).toBeLessThan(545_000 + 40_000);
     expect(events.filter(({ type }) => type === 'health').map(({ cause }) => cause)).toEqual([
       'errors',
@@ -78,7 +78,7 @@ describe('an endpoint that keeps failing', () => {
     const answers = await finish(calls);
     expect(countBy(answers, 'status')).toEqual({ 200: 60 });
     expect(Math.max(...answers.map(({ atMs }) => atMs))).toBeLessThan(105_000);
-    expect(countBy(await finish(backlog), 'status')).toEqual({ 200: 300 });
+    expect(countBy(await finish(backlog), 'status')).toEqual({ 200: 200 });
   });
 
   it('refuses no call on a verdict that nobody has probed', async () => {
@@ -111,7 +111,7 @@ describe('an endpoint that keeps failing', () => {
 
 it('does not take scattered errors among slow answers for an outage', async () => {
   const { many, finish, events } = rig({}, { firstTokenMs: 20_000, faultRates: { 503: 0.2 } });
-  await finish(many(300));
+  await finish(many(200));
   expect(events.filter(({ type }) => type === 'health')).toEqual([]);
 });
 

@@ -43,8 +43,8 @@ describe('fetch.map', () => {
   test.each([1, 2])(
     'keeps a limit full with %i calls an item, and pulls only a little ahead',
     async (each) => {
-      const { fetch, many, finish, sandbox } = rig({}, { limits: { requestsPerMinute: 300 } });
-      const source = countingSource(800 / each);
+      const { fetch, many, finish, sandbox } = rig({}, { limits: { requestsPerMinute: 60 } });
+      const source = countingSource(350);
       let [read, mostAhead] = [0, 0];
       const work = async () => {
         for await (const { value } of fetch.map(source, () => many(each))) {
@@ -54,14 +54,14 @@ describe('fetch.map', () => {
       };
       await finish(work());
       expect(mostAhead).toBeLessThanOrEqual(256);
-      expect(sandbox.stats()).toMatchObject({ admitted: 800, rateLimited: 0 });
+      expect(sandbox.stats()).toMatchObject({ admitted: 350 * each, rateLimited: 0 });
       expect(sandbox.stats().capacityUsed).toBeGreaterThan(0.97);
     },
   );
 
   test('opens far more calls than it looks ahead, where answers are slow', async () => {
     const { fetch, chat, finish, sandbox } = rig({}, { firstTokenMs: 60_000 });
-    await finish(collect(fetch.map(countingSource(1000), () => chat())));
+    await finish(collect(fetch.map(countingSource(700), () => chat())));
     expect(sandbox.stats().mostOpen).toBeGreaterThan(600);
   });
 

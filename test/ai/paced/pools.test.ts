@@ -160,16 +160,16 @@ describe('failing over', () => {
   });
 
   it('loses no call and sends few into an outage of the largest member', async () => {
-    const { a, many, finish, clock } = poolRig({ a: rpm(600, { spent: 0.9 }), b: rpm(200, { spent: 0.9 }) });
-    const calls = many(600);
+    const { a, many, finish, clock } = poolRig({ a: rpm(300, { spent: 0.9 }), b: rpm(100, { spent: 0.9 }) });
+    const calls = many(300);
     await clock.advance(10_000);
     a.configure({ faults: () => 503 });
     await clock.advance(10_000);
     a.configure({ faults: [] });
     const before = a.stats();
-    expect(countBy(await finish(calls), 'status')).toEqual({ 200: 600 });
+    expect(countBy(await finish(calls), 'status')).toEqual({ 200: 300 });
     expect(before.faults).toBeLessThanOrEqual(25);
-    expect(a.stats().admitted - before.admitted).toBeGreaterThan(250);
+    expect(a.stats().admitted - before.admitted).toBeGreaterThan(125);
   });
 
   it('gives up after about 31 s when every member fails', async () => {

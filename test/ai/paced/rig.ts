@@ -46,6 +46,15 @@ export function rig(options: PacedOptions = {}, sandboxOptions = {}) {
     return { status: response.status, headers: response.headers, text, error, atMs: elapsed() };
   }
 
+  const sends = () => events.filter(({ type }) => type === 'send');
+
+  /** Lets time pass until so many calls have been sent, and leaves the others in line. */
+  async function firstSends(count: number) {
+    await clock.advance(0);
+    while (sends().length < count) await clock.advance(clock.nextTimerInMs());
+    return sends().slice(0, count);
+  }
+
   return {
     clock,
     sandbox,
@@ -54,7 +63,8 @@ export function rig(options: PacedOptions = {}, sandboxOptions = {}) {
     chat,
     finish: (work) => runUntilDone(clock, work),
     many: (count: number, fields = {}) => Promise.all(Array.from({ length: count }, () => chat(fields))),
-    sends: () => events.filter(({ type }) => type === 'send'),
+    sends,
+    firstSends,
     sentAt: () => sandbox.requests.map(({ atMs }) => atMs - START_MS),
   };
 }

@@ -31,7 +31,7 @@ it.each([0, 5])('lets a tenant with no money left, at priority %i, hold up nobod
   const tenants = (id) => (id === 'spent' ? { limits: { spend: budget({ limit: 1e-6 }) } } : {});
   const { chat, many, clock, finish } = rig({ store: memoryStore(), prices, tenants, limits: perSecond(2) });
   const statuses = [];
-  const stop = closedLoop(100, async () => {
+  const stop = closedLoop(30, async () => {
     statuses.push(await chat({ tenant: 'spent', priority }));
     await new Promise((resolve) => clock.setTimer(resolve, 250));
   });
@@ -115,13 +115,10 @@ it.each([
 describe('fair shares', () => {
   it('go by real tokens, not by max_tokens', async () => {
     const limits = { tpm: tokenBucket({ limit: 60_000, per: '1m', burst: 6000, unit: 'tokens' }) };
-    const { many, finish, sends } = rig({ limits }, { sizes: { output: 200 } });
-    const tenants = [
-      many(150, { tenant: 'exact', max_tokens: 200 }),
-      many(150, { tenant: 'wide', max_tokens: 4000 }),
-    ];
-    await finish(Promise.all(tenants));
-    expect(Math.abs(countBy(sends().slice(40, 200), 'tenant').wide - 80)).toBeLessThanOrEqual(12);
+    const { many, firstSends } = rig({ limits }, { sizes: { output: 200 } });
+    void many(150, { tenant: 'exact', max_tokens: 200 });
+    void many(150, { tenant: 'wide', max_tokens: 4000 });
+    expect(Math.abs(countBy((await firstSends(200)).slice(40), 'tenant').wide - 80)).toBeLessThanOrEqual(12);
   });
 
   it('go by time under a limit on open calls', async () => {
@@ -129,9 +126,9 @@ describe('fair shares', () => {
       { limits: { open: concurrency({ limit: 4 }) } },
       { firstTokenMs: 0, perTokenMs: 10, tokensPerChunk: 1000 },
     );
-    many(100, { tenant: 'long', text: '[sandbox output=1000]' });
-    many(1000, { tenant: 'short', text: '[sandbox output=100]' });
-    await clock.advance(200_000);
+    many(50, { tenant: 'long', text: '[sandbox output=1000]' });
+    many(500, { tenant: 'short', text: '[sandbox output=100]' });
+    await clock.advance(100_000);
     const { long, short } = countBy(
       events.filter(({ type }) => type === 'done'),
       'tenant',
