@@ -171,8 +171,8 @@ test("a tenant's transfers pause only once they add up, in one turn of the event
     takingTurns(tenant, transfer)(Buffer.alloc(kilobytes * 1024));
     return () => transfer.isPaused();
   };
-  const transfers = [1000, 1000, 1000, 10].map((size) => isPausedBy('fast', size));
-  transfers.push(isPausedBy('other', 1000));
+  const transfers = [500, 500, 500, 10].map((size) => isPausedBy('fast', size));
+  transfers.push(isPausedBy('other', 500));
   expect(transfers.map((isPaused) => isPaused())).toEqual([false, false, true, false, false]);
   await new Promise(setImmediate);
   expect(transfers.some((isPaused) => isPaused())).toBe(false);

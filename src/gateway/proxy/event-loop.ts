@@ -11,11 +11,11 @@ const NEGLIGIBLE_COST = 16 * 1024;
 /** In one turn of the event loop, a tenant's jobs need not wait until their `parseCost` adds up to this. */
 export const UNQUEUED_COST: number = 1024 * 1024;
 /** In one turn, a tenant's uploads and answers need not pause until they add up to this, a few milliseconds of work. */
-const UNPAUSED_BYTES = 2 * 1024 * 1024;
+const UNPAUSED_BYTES = 1024 * 1024;
 /** A transfer is counted, and may be paused, each time that it has brought this much. So a slow one seldom is. */
 const STEP_BYTES = 64 * 1024;
 /** In one turn, this many of each tenant's paused transfers are resumed. */
-const RESUMED_AT_ONCE = UNPAUSED_BYTES / STEP_BYTES;
+const RESUMED_AT_ONCE = 4;
 
 /** An amount of work that each tenant may do in one turn of the event loop. */
 class TurnAllowance {
