@@ -85,6 +85,15 @@ test('JSON that is too deep or has too many values is never parsed, and a form h
   );
 });
 
+test('a large body is refused if a long name in it would be kept for the whole call', async () => {
+  const upstream = await mockFor();
+  const { send } = await gatewayFor(teamFile(upstream.url));
+  const statusOf = async (fields: object) =>
+    (await send(CHAT, { headers: bearer(TEAM_KEY), body: JSON.stringify(chatBody(fields)) })).status;
+  expect(await statusOf({ user: 'u'.repeat(300_000) })).toBe(400);
+  expect(await statusOf({ user: 'ann', ...saying(300_000) })).toBe(200);
+});
+
 test('a large body with no length is changed for a stream, and arrives whole', async () => {
   const upstream = await mockFor();
   const { url } = await gatewayFor(teamFile(upstream.url));

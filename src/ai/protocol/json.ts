@@ -32,6 +32,11 @@ export function textOf(value: unknown): string | undefined {
   return isText(value) ? value : undefined;
 }
 
+/** At most `length` characters of a text. They are copied, because in V8 a slice keeps its whole string in memory. */
+export function shortened(text: string, length: number): string {
+  return text.length <= length ? text : structuredClone(text.slice(0, length));
+}
+
 /** An amount that a provider could plausibly report. */
 export function amountOf(value: unknown): number | undefined {
   return typeof value === 'number' && value >= 0 && value <= 1e13 ? value : undefined;

@@ -4,7 +4,16 @@ import { hasZeroCap } from './apis/output-cap.js';
 import { decode } from './bytes.js';
 import { type FormParser, formAsJson, readForm } from './form.js';
 import { header } from './header-values.js';
-import { isGiven, isObject, listOf, objectOf, parseJson, structureProblem, textOf } from './json.js';
+import {
+  isGiven,
+  isObject,
+  listOf,
+  objectOf,
+  parseJson,
+  shortened,
+  structureProblem,
+  textOf,
+} from './json.js';
 import { startsAsObject } from './json-size.js';
 import { type RequestTarget, routeOf } from './route.js';
 import { Tally } from './tally.js';
@@ -108,7 +117,7 @@ function parseBody(body: RawRequest['body']): AiRequest['body'] {
 function spellingProblem(body: JsonObject): string | undefined {
   for (const key in body) {
     if (/[^a-z_]/.test(key) && COST_FIELD.test(key))
-      return `The field ${key.slice(0, 40)} must be in lower case`;
+      return `The field ${shortened(key, 40)} must be in lower case`;
   }
   // LiteLLM lets these replace the fields that we read.
   if (Object.keys(objectOf(body.extra_body)).some((key) => COST_FIELD.test(key) || key === 'messages')) {

@@ -22,10 +22,11 @@ const REPEAT = /"type"\s*:\s*"[\w.]+\.(?:done|completed|incomplete)"/;
 const THINKING = /"type"\s*:\s*"(?:reasoning|(?:redacted_)?thinking|thought|server_tool_use|\w+_call)"/;
 const CAP_REACHED = /^(?:length|max_tokens|max_output_tokens)$/i;
 
+/** What a search of one event has found. */
 export interface EventSigns {
   /** It has text that no earlier event had. */
   readonly hasText: boolean;
-  /** It says more than that, such as a usage, an error or why the model stopped. */
+  /** It has a usage, an error or a reason for stopping, which only parsing reads in full. */
   readonly isWorthParsing: boolean;
 }
 

@@ -1,4 +1,5 @@
-import { isObject, listOf, textOf } from './json.js';
+import { isText } from '../../checks.js';
+import { isObject, listOf, shortened, textOf } from './json.js';
 import { fileTokens, imageTokens, type Media } from './media.js';
 import { addText, type TextSize } from './text-size.js';
 import type { Dialect, Estimate, Extras, JsonObject, OtherModel, Usage } from './types.js';
@@ -12,6 +13,7 @@ const STORED_ITEMS_TOKENS = 128_000;
 const TOOL_USES = 10;
 const TOOL_RESULT_TOKENS = 10_000;
 
+const LONGEST_NAME = 500;
 const MESSAGE_TOKENS = 4;
 /** The most that markup adds around a message, or quotes and indentation around a JSON value. */
 const MAX_MARKUP_TOKENS = 4;
@@ -32,6 +34,11 @@ const UNREAD_KEYS = new Set(['role', 'type', 'signature', 'thoughtSignature', 'e
 /** How often a tool may be used: the request's own limit, or else an allowance. */
 export function usesOf(maxUses: unknown, allowance = TOOL_USES): number {
   return typeof maxUses === 'number' && maxUses >= 1 ? Math.min(Math.ceil(maxUses), 1e6) : allowance;
+}
+
+/** An id or a model's name, which is kept for as long as the call lasts. */
+function nameOf(value: unknown): string | undefined {
+  return isText(value) ? shortened(value, LONGEST_NAME) : undefined;
 }
 
 /** Adds up the input of one request. An allowance is the size that is assumed for what the request does not show. */
@@ -127,7 +134,7 @@ export class Tally {
 
   /** Notes the stored conversation or cache that the request continues. */
   continues(id: unknown, grows = false): void {
-    this.extras.continues = { id: textOf(id)?.slice(0, 500) ?? '', grows };
+    this.extras.continues = { id: nameOf(id) ?? '', grows };
   }
 
   /** Notes a tool that the provider runs itself, such as a web search. */
@@ -138,7 +145,7 @@ export class Tally {
   }
 
   otherModel(role: OtherModel['role'], model: unknown, runs: number, outputCap: number | undefined): void {
-    this.extras.otherModels.push({ role, model: textOf(model)?.slice(0, 500), runs, outputCap });
+    this.extras.otherModels.push({ role, model: nameOf(model), runs, outputCap });
   }
 
   units(likely: Partial<Usage>, most: Partial<Usage>): void {
@@ -170,6 +177,7 @@ export class Tally {
     this.#size.maxTokens += text.length * (/^[ -~]*$/.test(text) ? 1 : 3);
   }
 
+  /** Notes what a field says of caching, and appends its key and its value's texts to `texts`. */
   #textsOfField(key: string, value: unknown, texts: string[]): string[] {
     if (key === 'cache_control' || key === 'prompt_cache_options') this.cacheWrite(value);
     // OpenAI caches unasked, but a request with this key expects it, as an agent's does.

@@ -60,7 +60,8 @@ function scriptCost(code: number): number {
 
 /** A request's text is all read until its bound reaches this many tokens. From then on, a shrinking share of it is. */
 const UNSAMPLED_TOKENS = 8192;
-const SMALLEST_SHARE = 1 / 32;
+/** It is one in a prime number, so that the runs do not all meet the same part of a table's rows. */
+const SMALLEST_SHARE = 1 / 31;
 /** A sample is made of runs of this many characters. */
 const RUN_LENGTH = 128;
 

@@ -33,15 +33,7 @@ import { addOwnHeaders, preflightHeaders } from './own-headers.js';
 import { allReferences } from './ownership.js';
 import type { Inbound } from './permission.js';
 import { place } from './placement.js';
-import {
-  detached,
-  formOf,
-  isMultipart,
-  LARGE_COST,
-  parseCostOf,
-  type Received,
-  readReceived,
-} from './read-body.js';
+import { checkKeptSize, formOf, isMultipart, parseCostOf, type Received, readReceived } from './read-body.js';
 import { sendRefusal } from './refuse.js';
 import { type Caller, Relay } from './relay.js';
 import { readUpload } from './upload.js';
@@ -149,11 +141,11 @@ export class ProxyHandler {
     entry: RequestLog,
   ): Promise<Admitted> {
     const { method, url, headers, target, parseCost } = received;
-    const isLarge = parseCost > LARGE_COST;
     const form = isMultipart(headers) ? await formOf(received) : undefined;
     const asked = readReceived(received, form);
-    const summary = { request: { ...asked, body: undefined }, modelInBody: asked.body?.json.model };
-    let { request, modelInBody } = isLarge ? detached(summary) : summary;
+    let request = { ...asked, body: undefined };
+    const modelInBody = asked.body?.json.model;
+    checkKeptSize(received, [request, modelInBody]);
     entry.model = request.model;
 
     const lookup = this.#storedStateOf(received, asked, form, caller.hold);
@@ -185,7 +177,7 @@ export class ProxyHandler {
     const hasOwnKey = first?.member?.passesKeysOn;
     if (!hasOwnKey && asksForModels(target, request)) return 'asksForModels';
     if (!second) entry.upstream = first?.member?.upstream.name;
-    const whole = isLarge || isOwnPoll ? { ...request, body: asked.body } : asked;
+    const whole = isOwnPoll ? { ...request, body: asked.body } : asked;
     const isSigned = hasOwnKey && signedHeaders(headers) !== undefined;
     const followsState = owner !== undefined || registry.routing.hasPools || request.extras.background;
     const spec = {

@@ -19,12 +19,12 @@ import { UNQUEUED_COST } from './event-loop.js';
 
 const JSON_LIMITS: JsonSize = { depth: MAX_DEPTH, values: 500_000, keys: 100_000 };
 const MAX_FORM_PARTS = 1000;
-/** What is read from a body of a higher `parseCost` is kept only as a `detached` copy. */
-export const LARGE_COST: number = 256 * 1024;
 const COST_OF_A_VALUE = 100;
 const MODEL_FIELD = /^model$/i;
 const LONGEST_MODEL = 256;
-const LARGEST_SUMMARY_LENGTH = 64 * 1024;
+/** What is kept of a body whose `parseCost` is above `LARGE_COST` may be no longer than this, as JSON. */
+const LONGEST_KEPT = 64 * 1024;
+const LARGE_COST = 256 * 1024;
 
 /** A request as it came, but decompressed. */
 export interface Received {
@@ -119,11 +119,8 @@ function withNamedModel(request: AiRequest, fields: Fields | undefined): AiReque
   return { ...request, model: request.model ?? model };
 }
 
-/**
- * A copy of what was read from a large body and outlives it, such as its user's name. In V8 a slice of a string keeps
- * the whole string in memory, and the copy has no slices.
- */
-export function detached<Summary>(summary: Summary): Summary {
-  if (JSON.stringify(summary).length <= LARGEST_SUMMARY_LENGTH) return structuredClone(summary);
-  throw new RefusalError(400, 'UNREADABLE_REQUEST', 'The names of its models, tier or user are too long');
+/** Refuses a large body if too much of what was read from it would outlive it, such as a megabyte of a user's name. */
+export function checkKeptSize({ parseCost }: Received, kept: unknown): void {
+  if (parseCost > LARGE_COST && JSON.stringify(kept).length > LONGEST_KEPT)
+    throw new RefusalError(400, 'UNREADABLE_REQUEST', 'The names of its models, tier or user are too long');
 }
