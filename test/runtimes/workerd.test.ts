@@ -36,6 +36,17 @@ const arrived = (count, { key }) =>
   until(async () => expect((await ask('arrivals', { of: key })).text).toBe(`${count}`));
 const statuses = (answers) => answers.map(({ status }) => status);
 
+// This comes first, since any other request that held a slot would notice the loss.
+test('the slot of a request that was cut off comes free although nobody waits', async () => {
+  const query = { limit: 'slot', key: 'alone' };
+  const reset = startSlow('limiter', query);
+  await arrived(1, query);
+  reset();
+  await expect
+    .poll(async () => (await ask('try', query)).text, { interval: 300, timeout: 20_000 })
+    .toBe('true');
+});
+
 describe.concurrent.each(DOORS)('on workerd, the %s', (door) => {
   test('answers 100 simultaneous requests, no faster than the rate', async () => {
     const startMs = performance.now();
@@ -65,13 +76,5 @@ test.concurrent("a default pacedFetch waits for the provider's limit", async () 
   expect(statuses(await many(20, 'plain', { key: 'tight' }))).toEqual(Array(20).fill(200));
 });
 
-test('the slot of a request that was cut off comes free although nobody waits', async () => {
-  const query = { limit: 'slot', key: 'alone' };
-  const reset = startSlow('limiter', query);
-  await arrived(1, query);
-  reset();
-  await expect
-    .poll(async () => (await ask('try', query)).text, { interval: 300, timeout: 20_000 })
-    .toBe('true');
-  await until(async () => expect((await ask('open', {})).text).toBe('0'));
-});
+test('leaves no call waiting or open', () =>
+  until(async () => expect((await ask('open', {})).text).toBe('0')));

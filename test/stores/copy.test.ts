@@ -27,7 +27,9 @@ describeRedis('copying a store', () => {
   beforeEach(() => redis.client.flushall());
 
   async function opened(address: string) {
-    const store = closedAfterTest(await openStore(address));
+    const store = closedAfterTest(
+      address === redis.url ? redisStore({ url: address, timeout: PATIENT }) : await openStore(address),
+    );
     return {
       store,
       limiter: createLimiter({ name: 'a', store, limits }),

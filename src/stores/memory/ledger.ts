@@ -71,7 +71,10 @@ export class MemoryLedger implements Ledger {
   }
 
   private currentStates(plan: Plan, row: number): readonly State[] {
-    const moment = this.readTime(plan.usesSteadyClock || this.table.pauses.has(row), plan.usesWallClock);
+    // On workerd, reading the steady time is also what frees the slots of requests that were cut off.
+    const withSteady =
+      plan.usesSteadyClock || this.table.pauses.has(row) || this.clock.keepAlive !== undefined;
+    const moment = this.readTime(withSteady, plan.usesWallClock);
     const states = this.table.states(plan, row);
     if (this.table.hasSiblings) this.table.inherit(plan, row);
     advance(plan, states, moment);

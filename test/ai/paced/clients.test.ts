@@ -11,7 +11,8 @@ import { freePort } from '../../support/port.js';
 
 const apiKey = 'sk-dummy';
 const messages = [{ role: 'user' as const, content: 'Hello' }];
-const retry = { baseDelay: 1 };
+/** Fetches with no store share what they learn of an address, and a later test's server may get the same port. */
+const retrying = (retry = { baseDelay: 1 }) => ({ store: memoryStore(), retry });
 
 async function provider(options = {}) {
   const sandbox = await startSandbox({
@@ -40,7 +41,7 @@ function expectSameUsage(fetch, sandbox, calls) {
 describe('the official clients', () => {
   it('openai: chat, Responses and embeddings', async () => {
     const sandbox = await provider({ faults: [500, undefined, 'stream-error'] });
-    const options = paced({ retry, provider: 'openai' });
+    const options = paced({ ...retrying(), provider: 'openai' });
     const openai = new OpenAI({ apiKey, baseURL: `${sandbox.url}/v1`, ...options });
     const model = 'gpt-4.1';
     expect(
@@ -76,7 +77,7 @@ describe('the official clients', () => {
 
   it('@anthropic-ai/sdk, with an error that opens a stream', async () => {
     const sandbox = await provider({ faults: [529, undefined, 'stream-error'] });
-    const options = paced({ retry });
+    const options = paced(retrying());
     const anthropic = new Anthropic({ apiKey, authToken: null, baseURL: sandbox.url, ...options });
     const request = { model: 'claude-test', max_tokens: 100, messages };
     expect((await anthropic.messages.create(request)).usage.output_tokens).toBe(20);
@@ -89,7 +90,7 @@ describe('the official clients', () => {
 
   it('@google/genai', async () => {
     const sandbox = await provider({ faults: [503] });
-    const fetch = pacedFetch({ retry });
+    const fetch = pacedFetch(retrying());
     const { models } = new GoogleGenAI({
       apiKey,
       vertexai: false,
@@ -114,7 +115,7 @@ describe('the official clients', () => {
     const sandbox = await provider({
       faults: () => ({ status: 503, headers: { 'retry-after-ms': '1' }, body: {} }),
     });
-    const settings = { apiKey, baseURL: `${sandbox.url}/v1`, fetch: pacedFetch({ retry: 2 }) };
+    const settings = { apiKey, baseURL: `${sandbox.url}/v1`, fetch: pacedFetch(retrying(2)) };
     await expect(new OpenAI(settings).chat.completions.create({ model: 'a', messages })).rejects.toThrow(
       '503',
     );
@@ -129,7 +130,7 @@ describe('the official clients', () => {
       received++;
       return Response.json({}, { status: 503, headers: { 'retry-after-ms': '1' } });
     };
-    const httpOptions = { baseUrl: 'http://127.0.0.1', fetch: pacedFetch({ retry: 2, fetch: down }) };
+    const httpOptions = { baseUrl: 'http://127.0.0.1', fetch: pacedFetch({ ...retrying(2), fetch: down }) };
     const google = new GoogleGenAI({ apiKey, vertexai: false, httpOptions });
     await expect(google.batches.create({ model: 'a', src: [{ contents: 'Hello' }] })).rejects.toThrow();
     expect(received).toBe(1);
@@ -160,7 +161,7 @@ describe('the official clients', () => {
   });
 
   it('gives a 502 that costs nothing when the upstream is down', async () => {
-    const options = paced({ retry, prices: { '*': 10 } });
+    const options = paced({ ...retrying(), prices: { '*': 10 } });
     const openai = new OpenAI({ apiKey, baseURL: `http://127.0.0.1:${await freePort()}/v1`, ...options });
     await expect(openai.chat.completions.create({ model: 'gpt-4.1', messages })).rejects.toMatchObject({
       status: 502,

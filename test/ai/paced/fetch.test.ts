@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { createServer as createSocketServer } from 'node:net';
 import { buffer } from 'node:stream/consumers';
-import { tokenBucket } from 'tokenweir';
+import { memoryStore, tokenBucket } from 'tokenweir';
 import { pacedFetch } from 'tokenweir/ai';
 import { Agent, getGlobalDispatcher, setGlobalDispatcher } from 'undici';
 import { describe, expect, it, onTestFinished } from 'vitest';
@@ -23,7 +23,8 @@ async function serve(answer = (response, _path, _count) => response.end('ok')) {
 }
 
 const failOnce = (response, _path, count) => response.writeHead(count === 1 ? 503 : 200).end();
-const quick = () => pacedFetch({ retry: { baseDelay: 1 } });
+// Fetches with no store share what they learn of an address, and a later test's server may get the same port.
+const quick = () => pacedFetch({ store: memoryStore(), retry: { baseDelay: 1 } });
 
 describe('pacedFetch as a fetch', () => {
   const form = new FormData();
@@ -180,7 +181,7 @@ describe('stats and events', () => {
   });
 
   it('keep a bounded number of models', async () => {
-    const fetch = pacedFetch({ fetch: async () => Response.json({}) });
+    const fetch = pacedFetch({ store: memoryStore(), fetch: async () => Response.json({}) });
     const url = 'http://bounded.invalid/v1/chat/completions';
     for (let index = 0; index < 1050; index++) await fetch(url, chatInit({ model: `model-${index}` }));
     expect(fetch.stats().providers.length).toBeLessThanOrEqual(1001);
