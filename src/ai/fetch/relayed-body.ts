@@ -23,11 +23,8 @@ export class RelayedBody {
   #isDropped = false;
   #onRoom: (() => void) | undefined;
   #unreadTimer: Timer | undefined;
-  /** It is dropped when the body ends. Node keeps a stream until a full garbage collection, and this holds the whole call. */
-  #onCancel: ((reason: unknown) => Promise<void>) | undefined;
 
   constructor(onCancel: (reason: unknown) => Promise<void>) {
-    this.#onCancel = onCancel;
     const source: UnderlyingSource<Uint8Array> = {
       start: (controller) => {
         this.#controller = controller;
@@ -38,7 +35,7 @@ export class RelayedBody {
       },
       cancel: (reason) => {
         this.drop();
-        return this.#onCancel?.(reason);
+        return onCancel(reason);
       },
     };
     this.stream = new ReadableStream(source, { highWaterMark: 0 });
@@ -91,7 +88,6 @@ export class RelayedBody {
 
   #finish(ending: () => void): void {
     this.#ending = ending;
-    this.#onCancel = undefined;
     this.#makeRoom();
     this.#deliver();
   }

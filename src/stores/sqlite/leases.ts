@@ -16,8 +16,6 @@ export class Leases {
   readonly #file: StoreFile;
   readonly #opened: string[] = [];
   readonly #closed: string[] = [];
-  /** A key's steps come together, so its name is made once for all its leases. */
-  #latest = { key: '', json: '""' };
 
   constructor(file: StoreFile, hostMs: number, leaseMs: number) {
     this.#file = file;
@@ -26,16 +24,11 @@ export class Leases {
   }
 
   open(key: string, lease: number, charge: string): void {
-    this.#opened.push(`${this.#nameOf(key)}:"${lease} ${charge}"`);
+    this.#opened.push(`${JSON.stringify(key)}:"${lease} ${charge}"`);
   }
 
   close(key: string, lease: number): void {
-    this.#closed.push(`${this.#nameOf(key)}:${lease}`);
-  }
-
-  #nameOf(key: string): string {
-    if (key !== this.#latest.key) this.#latest = { key, json: JSON.stringify(key) };
-    return this.#latest.json;
+    this.#closed.push(`${JSON.stringify(key)}:${lease}`);
   }
 
   isOpen(key: string, lease: number): boolean {

@@ -62,6 +62,21 @@ it('answers 2,000 calls handed over at once, which take hours', async () => {
   expect([sent, answered]).toEqual([2000, 2000]);
 });
 
+it('asks a shared store once for all the calls that are made together', async () => {
+  const store = sqliteStore({ path: join(tempFolder(), 'spend.db'), timeout: '30s' });
+  onTestFinished(() => store.close());
+  const ledgerOf = vi.spyOn(store, 'ledger');
+  const fetch = pacedFetch({
+    store,
+    fetch: async () => new Response(null),
+    limits: { rpm: slidingWindow({ limit: 100, per: '1m' }) },
+  });
+  const take = vi.spyOn(ledgerOf.mock.results[0].value, 'take');
+  await Promise.all([1, 2, 3].map(() => fetch(CHAT_URL, chatInit())));
+  const [, , asks] = take.mock.calls.find(([key]) => key.startsWith('rates'));
+  expect(asks).toHaveLength(3);
+});
+
 it('loses only the holds in flight from a SQLite budget, when killed with 2,000 calls waiting', async () => {
   const { path, sandbox, script } = await startSpender('backlog.ts', { faults: () => 'hang' });
   await script.printed(/waiting 1995/);
