@@ -42,9 +42,9 @@ function bucket(sizeAt: SizeAt, { periodMs, stranger, spent }: Scenario): Limit 
   };
 }
 
-function sliding(sizeAt: SizeAt, { periodMs }: Scenario): Limit {
-  const log: { untilMs: number; cost: number }[] = [];
-  let used = 0;
+function sliding(sizeAt: SizeAt, { periodMs, phase, spentOfWindow }: Scenario): Limit {
+  let used = Math.round(spentOfWindow * sizeAt(0));
+  const log = used > 0 ? [{ untilMs: (1 - phase) * periodMs, cost: used }] : [];
   return {
     look(nowMs, cost) {
       while (log[0]?.untilMs <= nowMs) used -= log.shift().cost;
@@ -63,9 +63,9 @@ function sliding(sizeAt: SizeAt, { periodMs }: Scenario): Limit {
   };
 }
 
-function counter(sizeAt: SizeAt, { kind, periodMs, phase }: Scenario): Limit {
-  let endMs = kind === 'fixed' ? (1 - phase) * periodMs : -Infinity;
-  let [before, count] = [0, 0];
+function counter(sizeAt: SizeAt, { kind, periodMs, phase, spentOfWindow }: Scenario): Limit {
+  let [before, count] = [0, Math.round(spentOfWindow * sizeAt(0))];
+  let endMs = kind === 'fixed' || count > 0 ? (1 - phase) * periodMs : -Infinity;
   return {
     look(nowMs, cost) {
       if (nowMs >= endMs) {

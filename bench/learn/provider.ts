@@ -89,7 +89,7 @@ export function providerOf(scenario: Scenario, jobs: Job[], clock: ManualClock) 
     const late = during(scenario.late, now());
     await sleep(tripMs() + (late && random() < late.share ? late.delayMs : 0));
     const faults = during(scenario.faults, now());
-    if (faults && random() < faults.share) return refuse(429, faults.statesWait ? 1000 : undefined);
+    if (faults && random() < faults.share) return refuse(faults.status ?? 429, faults.waitMs);
     const cost = costOf(scenario, job);
     const view = limit.look(now(), cost);
     const isOver = view.waitMs > 0 || (kind === 'concurrency' && busy >= slots);

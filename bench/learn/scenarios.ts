@@ -48,6 +48,8 @@ export interface Scenario {
   refusalStatus: number;
   refusalDelayMs: number;
   answerMs: number;
+  /** How much answers vary in length, and how much in time for one length. */
+  lengthSpread: number;
   answerSpread: number;
   networkMs: number;
   isStreamed: boolean;
@@ -55,16 +57,20 @@ export interface Scenario {
   stranger: number;
   /** The share of a bucket that is in use at the start. */
   spent: number;
+  /** The same for a window. */
+  spentOfWindow: number;
   /** The answer, counted from 1, whose headers say that the limit is full and resets in no time. */
   falseReading?: number;
-  /** A share of calls that is refused whatever the pace. */
-  faults?: Span & { share: number; statesWait: boolean };
+  /** A share of calls that is refused whatever the pace, and the wait that such a refusal states. */
+  faults?: Span & { share: number; waitMs?: number; status?: number };
   /** Some calls reach the provider this late. */
   late?: Span & { share: number; delayMs: number };
   /** The limit is multiplied by this. */
   change?: Span & { factor: number };
   /** Answers take this many times as long. */
   slowdown?: Span & { factor: number };
+  /** The process is stopped for about this long at a time, and runs for a moment in between. */
+  stallMs?: number;
   /** Calls arrive at this share of capacity, or else all at the start. */
   load: number | undefined;
   /** How many processes share the calls, and one store. */
@@ -73,6 +79,7 @@ export interface Scenario {
 }
 
 const MINUTE_MS = 60_000;
+const ALWAYS: Span = { fromMs: 0, untilMs: Infinity };
 
 function draws(random: Random) {
   const pick = <const T>(...choices: T[]): T => choices[Math.floor(random() * choices.length)];
@@ -97,9 +104,37 @@ function draws(random: Random) {
     kind: 'bucket',
     periodMs: 1000 * pick(0.5, 1, 2, 10, 60),
   });
+  const namedWindow = (): Partial<Scenario> => ({
+    kind: pick('fixed', 'sliding'),
+    periodMs: MINUTE_MS,
+    unit: pick('requests', 'tokens'),
+    headers: 'body',
+  });
+  const queue = (): Partial<Scenario> => ({
+    kind: 'queue',
+    slots: pick(1, 2, 4, 8, 16),
+    perSecond: between(1, 5),
+    isStreamed: chance(0.5),
+    answerSpread: 0.05,
+    networkMs: 1,
+    load: undefined,
+    durationMs: 300_000,
+  });
   const unlimited = (): Partial<Scenario> => ({ kind: 'none', load: 1, headers: pick('none', 'openai') });
   const anyRate = () => pick(statedBucket, silentBucket, unlimited, unlimited)();
-  return { pick, between, chance, span, statedBucket, window, silentBucket, unlimited, anyRate };
+  return {
+    pick,
+    between,
+    chance,
+    span,
+    statedBucket,
+    window,
+    namedWindow,
+    silentBucket,
+    queue,
+    unlimited,
+    anyRate,
+  };
 }
 
 /** What sets each family apart. Sizes, delays and the workload vary in all of them. */
@@ -127,26 +162,20 @@ const FAMILIES = {
     },
     answerMs: d.between(300, 2000),
   }),
-  'named in a 429': (d) => ({
-    kind: d.pick('fixed', 'sliding'),
-    periodMs: MINUTE_MS,
-    unit: d.pick('requests', 'tokens'),
-    headers: 'body',
-    refusalDelayMs: d.pick(0, 0, 1500),
-  }),
+  'named in a 429': (d) => ({ ...d.namedWindow(), refusalDelayMs: d.pick(0, 0, 1500) }),
   'silent bucket': (d) => ({ ...d.silentBucket(), unit: d.pick('requests', 'requests', 'tokens') }),
   'silent window': (d) => ({ ...d.window(), refusalDelayMs: d.pick(0, 0, 0, 1500) }),
   'refusals count': (d) => ({ kind: 'weighted', periodMs: 1000 * d.pick(5, 10, 20), statesWait: false }),
   'open calls': (d) => ({ kind: 'concurrency', refusalStatus: d.pick(429, 503, 529), statesWait: false }),
   'random refusals': (d) => ({
     ...d.anyRate(),
-    faults: { fromMs: 0, untilMs: Infinity, share: d.between(0.02, 0.08), statesWait: d.chance(0.6) },
+    faults: { ...ALWAYS, share: d.between(0.02, 0.08), waitMs: d.chance(0.6) ? 1000 : undefined },
   }),
   'bad spell': (d) => ({
     ...d.anyRate(),
     faults: {
       ...d.pick({ ...d.span(120_000), share: 0.25 }, { ...d.span(20_000), share: 1 }),
-      statesWait: d.chance(0.3),
+      waitMs: d.chance(0.3) ? 1000 : undefined,
     },
     durationMs: 240_000,
   }),
@@ -156,16 +185,7 @@ const FAMILIES = {
     load: undefined,
   }),
   'three processes': (d) => ({ ...d.pick(d.statedBucket, d.silentBucket)(), processes: 3 }),
-  'server that queues': (d) => ({
-    kind: 'queue',
-    slots: d.pick(1, 2, 4, 8, 16),
-    perSecond: d.between(1, 5),
-    isStreamed: d.chance(0.5),
-    answerSpread: 0.05,
-    networkMs: 1,
-    load: undefined,
-    durationMs: 300_000,
-  }),
+  'server that queues': (d) => d.queue(),
   'slow host': (d) => ({
     ...d.unlimited(),
     load: d.pick(1, 1, undefined),
@@ -173,15 +193,66 @@ const FAMILIES = {
     slowdown: { ...d.span(d.pick(60_000, Infinity)), factor: d.between(2, 5) },
     isStreamed: d.chance(0.5),
   }),
+  'random long waits': (d) => ({
+    ...d.pick(d.unlimited, d.unlimited, d.unlimited, d.silentBucket)(),
+    headers: d.pick('none', 'none', 'none', 'openai'),
+    faults: { ...ALWAYS, share: d.between(0.02, 0.08), waitMs: d.between(3000, 30_000) },
+    durationMs: 300_000,
+  }),
+  'slow host, even answers': (d) => ({
+    kind: 'none',
+    load: 1,
+    answerMs: d.between(1000, 8000),
+    lengthSpread: 0,
+    answerSpread: d.pick(0.02, 0.06),
+    slowdown: { ...d.span(d.pick(60_000, Infinity)), factor: d.between(2, 5) },
+  }),
+  'open calls, slow network': (d) => ({
+    kind: 'concurrency',
+    refusalStatus: d.pick(429, 503, 503, 529),
+    statesWait: false,
+    networkMs: d.between(40, 150),
+    slots: d.pick(4, 8, 20, 32, 50),
+    answerMs: d.between(2500, 8000),
+  }),
+  'spent window': (d) => ({
+    ...d.window(),
+    headers: d.pick('none', 'none', 'ietf'),
+    spentOfWindow: d.pick(1, 1, d.between(0.5, 1)),
+  }),
+  'few calls a minute': (d) => ({
+    kind: d.pick('bucket', 'fixed', 'sliding'),
+    perSecond: d.pick(3, 5, 10, 15, 20) / 60,
+    durationMs: 60 * MINUTE_MS,
+    load: undefined,
+  }),
+  'uneven server': (d) => ({
+    ...d.queue(),
+    slots: d.pick(2, 3, 3, 4, 6),
+    lengthSpread: d.pick(0, 0.6),
+    answerSpread: d.between(0.1, 0.3),
+  }),
+  'stalled process': (d) => ({
+    ...d.pick(d.statedBucket, d.namedWindow, d.namedWindow, d.silentBucket)(),
+    stallMs: d.between(30, 600),
+    // New connections wait longest on a busy machine.
+    late: d.chance(0.3)
+      ? { fromMs: 2000, untilMs: 30_000, share: d.between(0.3, 0.8), delayMs: d.between(1000, 5000) }
+      : undefined,
+  }),
 } satisfies Record<string, (d: ReturnType<typeof draws>) => Partial<Scenario>>;
 
 export type Family = keyof typeof FAMILIES;
 export const FAMILY_NAMES = Object.keys(FAMILIES) as Family[];
 
-export function scenarioOf(seed: number): Scenario {
+/** `changes` overrule what the seed draws. */
+export function scenarioOf(
+  seed: number,
+  family = FAMILY_NAMES[seed % FAMILY_NAMES.length],
+  changes: Partial<Scenario> = {},
+): Scenario {
   const random = seeded(seed);
   const d = draws(random);
-  const family = FAMILY_NAMES[seed % FAMILY_NAMES.length];
   const scenario: Scenario = {
     seed,
     family,
@@ -197,22 +268,28 @@ export function scenarioOf(seed: number): Scenario {
     refusalStatus: 429,
     refusalDelayMs: 0,
     answerMs: d.between(200, 5000),
+    lengthSpread: 0.6,
     answerSpread: d.pick(0.1, 0.4, 0.8),
     networkMs: d.between(3, 40),
     isStreamed: d.chance(0.25),
     stranger: 0,
     spent: d.pick(0, 0, 0.75),
+    spentOfWindow: 0,
     load: d.chance(0.3) ? d.between(0.6, 0.9) : undefined,
     processes: 1,
     durationMs: 180_000,
     ...FAMILIES[family](d),
+    ...changes,
   };
   const { kind, periodMs, phase, slots, perSecond } = scenario;
-  if (kind === 'concurrency' || kind === 'queue') scenario.answerMs = (1000 * slots) / perSecond;
+  // At a server with slots, the one figure follows from the other.
+  if (family === 'open calls, slow network') scenario.perSecond = (1000 * slots) / scenario.answerMs;
+  else if (kind === 'concurrency' || kind === 'queue') scenario.answerMs = (1000 * slots) / perSecond;
   if (['fixed', 'firstHit', 'sliding', 'weighted'].includes(kind)) {
     // A window's capacity comes all at once, so the run ends as one does.
     const windows = Math.max(5, Math.ceil(scenario.durationMs / periodMs));
-    scenario.durationMs = periodMs * (windows - (kind === 'fixed' ? phase : 0)) - 1;
+    scenario.durationMs =
+      periodMs * (windows - (kind === 'fixed' || scenario.spentOfWindow > 0 ? phase : 0)) - 1;
   }
   return scenario;
 }

@@ -3,6 +3,7 @@ import { sum } from '../support/table.js';
 import { limitOf, MEAN_INPUT_TOKENS } from './limits.js';
 import { costOf, type Job, providerOf } from './provider.js';
 import { during, logNormal, type Scenario, seeded } from './scenarios.js';
+import { stalled } from './stalls.js';
 
 export interface Result {
   /** Calls that were answered or lost within the run. */
@@ -43,7 +44,7 @@ export async function runTrial(scenario: Scenario, { pacedFetch, memoryStore }):
   const clock = manualClock(START_MS);
   const provider = providerOf(scenario, jobs, clock);
   const ledger = memoryStore().ledger('fleet', clock);
-  const options = { clock, fetch: provider.fetch, name: 'fleet', maxWait: load && '2m' };
+  const options = { ...stalled(scenario, clock, provider.fetch), name: 'fleet', maxWait: load && '2m' };
   // Each process has a store object of its own, as it would with Redis.
   const fetches = Array.from({ length: scenario.processes }, () =>
     pacedFetch({ ...options, store: { ledger: () => ledger, close() {} } }),
@@ -109,7 +110,7 @@ function jobsOf(scenario: Scenario): Job[] {
   const random = seeded(scenario.seed + 2);
   const jobs: Job[] = [];
   const add = (arrivesAtMs: number) => {
-    const length = logNormal(random, 0.6);
+    const length = logNormal(random, scenario.lengthSpread);
     jobs.push({
       arrivesAtMs,
       inputTokens: Math.min(2500, Math.ceil(MEAN_INPUT_TOKENS * logNormal(random, 0.6))),

@@ -1,20 +1,13 @@
 import * as C from './constants.js';
-import type { Sent } from './rate-probe.js';
-
-type Refused = Sent & { readonly othersOpen: number };
 
 /**
- * Finds a limit on open calls that nobody states. Its sign is refusals that come at the most ever open, and again at
- * the same count:
+ * Finds a limit on open calls that nobody states:
  *
  *     limit = the calls that were open when one more was refused
  *
- * A rate or chance can look like that for a while, so the limit is probed with one more call: after a second at first,
- * and three times later whenever it holds. One that gives way, or under which calls are still refused, is given up,
- * and the next needs one more sign.
- *
- * An overload has no rate to fall back on, so nothing else would stop a flood of refusals. Its first sign is enough,
- * and one that comes at a much lower count lowers the limit instead of ending it.
+ * Some of those may be refused too, so each further refusal takes one off. A rate or chance can look like such a limit
+ * for a while, so it is probed with one more call: after a second at first, and three times later whenever it holds.
+ * One that gives way, or under which calls are still refused, is given up, and the next needs one more sign.
  */
 export class ConcurrencyProbe {
   /** What a fleet shares. */
@@ -27,14 +20,19 @@ export class ConcurrencyProbe {
     /** The last refusal: the calls that were open, and how many had ever been let in. */
     previous: undefined as { open: number; admitted: number } | undefined,
     matches: 0,
-    matchesNeeded: 1,
-    refusedAtMs: 0,
+    /** How many limits have lately been given up. */
+    mistakes: 0,
     setAtMs: 0,
     probeAtMs: Infinity,
     restMs: C.SLOT_PROBE_MS,
   };
   /** The most calls that were lately let in together. */
   #peak = { open: 0, atMs: 0 };
+
+  /** Whether a probe has been refused since the limit was last set. */
+  get isConfirmed(): boolean {
+    return this.state.restMs > C.SLOT_PROBE_MS;
+  }
 
   noteStated(limit: number): void {
     Object.assign(this.state, { limit, isStated: true, probeAtMs: Infinity });
@@ -53,40 +51,49 @@ export class ConcurrencyProbe {
       this.#peak = { open: othersOpen + 1, atMs: nowMs };
   }
 
-  /** Returns whether a refusal confirms the limit. */
-  hearRefusal({ atMs, othersOpen, before }: Refused, isOverload: boolean, nowMs: number): boolean {
+  /**
+   * Takes a 429 while no limit is known. A rate draws those too, so a limit is set only once they come at the most
+   * calls ever open, and again at the same count. `admitted` is how many calls had ever been let in.
+   */
+  suspect(open: number, admitted: number, nowMs: number): void {
     const { state } = this;
-    if (state.isStated) return false;
-    if (nowMs - state.refusedAtMs > C.FORGET_MS) state.matchesNeeded = 1;
-    state.refusedAtMs = nowMs;
-    const isFound = state.limit < Infinity;
-    if (!isFound && !this.#isSignOfLimit(othersOpen, before.calls, isOverload)) return false;
-    // The call was sent before the limit was set. Among many refusals at once, its count can be far off.
-    if (isFound && (atMs <= state.setAtMs || othersOpen >= state.limit)) return true;
-    const isConfirmed = isFound && othersOpen >= state.believed;
-    // A call that was refused alone shows no limit on open calls, and a limit of 0 would stop them all.
-    const mayLower = othersOpen > 0 && (isOverload || areAlike(othersOpen, state.believed));
-    if (isConfirmed) {
-      state.believed = othersOpen;
-      state.surprises = 0;
-      state.restMs = Math.min(C.LONGEST_HOLD_MS, 3 * state.restMs);
-    } else if (isFound && (!mayLower || ++state.surprises > C.MAX_SURPRISES)) {
-      this.#giveUp();
-      return false;
-    } else {
-      state.believed = othersOpen;
-      state.restMs = C.SLOT_PROBE_MS;
-    }
-    state.limit = state.believed;
-    state.setAtMs = nowMs;
-    state.probeAtMs = nowMs + state.restMs;
-    return isConfirmed;
+    const { previous } = state;
+    // While nothing is let in, the count stays the same under any kind of limit.
+    if (previous && admitted <= previous.admitted) return;
+    if (nowMs - state.setAtMs > C.FORGET_MS) state.mistakes = 0;
+    const isAtPeak = open >= this.#peak.open || areAlike(open, this.#peak.open);
+    state.matches = isAtPeak && previous && areAlike(open, previous.open) ? state.matches + 1 : 0;
+    state.previous = { open, admitted };
+    if (state.matches > state.mistakes) this.limitTo(open, nowMs);
   }
 
-  /** Whether a call sent beside so many was a probe. */
-  explains(othersOpen: number): boolean {
-    const { limit, isStated, believed } = this.state;
-    return limit < Infinity && !isStated && othersOpen >= believed;
+  limitTo(open: number, nowMs: number, restMs = C.SLOT_PROBE_MS): void {
+    // A call that was refused alone shows no limit on open calls, and a limit of 0 would stop them all.
+    if (open > 0 && !this.state.isStated)
+      Object.assign(this.state, {
+        limit: open,
+        believed: open,
+        setAtMs: nowMs,
+        probeAtMs: nowMs + restMs,
+        restMs,
+      });
+  }
+
+  /** Takes a refusal beside `open` calls, and returns whether a limit that was found accounts for it. */
+  explains(open: number, sentAtMs: number, nowMs: number): boolean {
+    const { state } = this;
+    if (state.limit === Infinity || state.isStated) return false;
+    if (sentAtMs <= state.setAtMs) {
+      if (open < state.limit) state.limit = state.believed = Math.max(1, state.limit - 1);
+    } else if (open >= state.believed) {
+      state.surprises = 0;
+      this.limitTo(Math.min(open, state.limit), nowMs, Math.min(C.LONGEST_HOLD_MS, 3 * state.restMs));
+    } else if (open > 0 && areAlike(open + 1, state.believed) && ++state.surprises <= C.MAX_SURPRISES) {
+      this.limitTo(open, nowMs);
+    } else {
+      this.#giveUp();
+    }
+    return state.limit < Infinity;
   }
 
   /** Each probe that passes doubles the excess, and a limit that gives way by half was never there. */
@@ -101,20 +108,7 @@ export class ConcurrencyProbe {
     const { state } = this;
     state.limit = state.probeAtMs = Infinity;
     state.matches = state.surprises = 0;
-    state.matchesNeeded++;
-  }
-
-  #isSignOfLimit(open: number, admitted: number, isOverload: boolean): boolean {
-    const { state } = this;
-    const { previous } = state;
-    // While nothing is let in, the count stays the same under any kind of limit.
-    if (previous && admitted <= previous.admitted) return false;
-    const isAtPeak = open > 0 && (open >= this.#peak.open || areAlike(open, this.#peak.open));
-    state.matches = isAtPeak && previous && areAlike(open, previous.open) ? state.matches + 1 : 0;
-    state.previous = { open, admitted };
-    // An overload may have lowered the limit.
-    if (isOverload) this.#peak.open = 0;
-    return isAtPeak && state.matches >= state.matchesNeeded - Number(isOverload);
+    state.mistakes++;
   }
 }
 

@@ -134,8 +134,10 @@ export const PROOF_ODDS = 400;
 /** The least noise that is assumed. With the first, one refusal is proof; with the second, two in a row are. */
 export const LEAST_NOISE = 0.001;
 export const DOUBTED_NOISE = 0.02;
-/** A pace at which so many calls passed in a row is known to be good. `DOUBTED_NOISE` grows as the pace falls below it. */
-export const CLEAN_CALLS = 60;
+/** A false proof costs a whole stated wait, so for a long one more is assumed, and four in a row are needed. */
+export const LONG_WAIT_NOISE = 0.1;
+/** A proof no longer holds once the noise has turned out to be this many times what it allowed for. */
+export const MORE_NOISE_RATIO = 1.5;
 /** More noise than this could not be told from a limit at all. */
 export const MAX_NOISE = 0.3;
 /** Noise is measured over about so many calls, and counts as shown above this share. */
@@ -151,10 +153,10 @@ export const CALM_MS = 60_000;
 // ── A rate that nobody states (rate-probe.ts)
 
 /** However much is refused, a call is tried this often. */
-export const LEAST_PER_SECOND = 0.1;
+export const LEAST_PER_SECOND = 1 / 30;
 /** The search grows e-fold in so many answer times. Quicker, and refusals that come late are many. */
 export const RAMP_ANSWER_TIMES = 4;
-/** The bounds on that time. Headers that show the level allow a quicker search. */
+/** The bounds on that time. Headers that show the level allow a quicker search, and a busy process needs a slower one. */
 export const SLOWEST_RAMP_MS = 3000;
 export const STATED_RAMP_MS = 500;
 /** Limits that nobody states are mostly below this pace, so above it the first bound falls toward the second. */
@@ -202,15 +204,9 @@ export const LONGEST_WINDOW_MS = 65_000;
 export const ROUNDED_WAIT_MS = 1000;
 /** A window that closes this soon after the first call is measured from that call. */
 export const FRESH_MS = 15_000;
-/**
- * A window is taken to have opened this share of the way from the last refusal to the first call let in. Too early
- * is the cheaper error.
- */
-export const OPENING_SHARE = 0.2;
-/** The gap between probes is so many calls' turns, or this share of the closure so far, or of the window. */
+/** The gap between probes is so many calls' turns, or this share of the closure so far. */
 export const PROBE_TURNS = 1.5;
 export const PROBE_BACKOFF = 0.5;
-export const PROBE_WINDOW_SHARE = 0.03;
 export const LONGEST_PROBE_GAP_MS = 4000;
 /** Calls are paced by their tokens once the sizes of refused calls give these odds of a limit on tokens. */
 export const TOKEN_ODDS = 15;
@@ -233,8 +229,11 @@ export const QUEUED_RATIO = 2;
 export const LEAST_QUEUE_MS = 250;
 /** Calls beyond its slots, as a share of them, so that it is not idle while the next is on its way. */
 export const SPARE_SHARE = 0.125;
-/** A slot that would be at work for less than this share of the time is not counted. */
-export const SLOT_ROUNDING = 0.1;
+/** The weight that earlier calls keep at each new one that did not queue, and earlier slots at each round. */
+export const UNQUEUED_MEMORY = 0.7;
+export const SLOT_MEMORY = 0.95;
+/** A call did not queue if the least time ever seen is this share of its own. It vouches for that many more slots. */
+export const UNQUEUED_SHARE = 0.75;
 /** How often one more call is opened. While it is, every call waits in the server's queue a little. */
 export const QUEUE_PROBE_MS = 30_000;
 /** A server with more slots is treated as a hosted one. This bounds the work of counting. */

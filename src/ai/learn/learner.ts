@@ -51,7 +51,7 @@ export class Learner {
   readonly #sendLog = new SendLog();
   readonly #averages = new UsageAverages();
   readonly #stated: StatedLimits;
-  readonly #unstated = new UnstatedLimits();
+  readonly #unstated = new UnstatedLimits(this.#sendLog);
   readonly #fleet: Fleet;
   readonly #spacer = new Spacer();
   readonly #arrivals = new Arrivals();
@@ -375,7 +375,7 @@ export class Learner {
       pausesAll = this.#unstated.hearThrottled(call, { waitMs: waitMs ?? 0, isExplained }, heardAtMs);
     } else if (kind !== 'retryable') {
       this.#arrivals.arrive(entry, heardAtMs);
-      this.#unstated.hearAnswer(call, this.#sendLog.answerMs, heardAtMs);
+      this.#unstated.hearAnswer(call, heardAtMs);
     } else if (isTurnedAway(outcome)) {
       this.#unstated.hearOverload(call, heardAtMs);
     }

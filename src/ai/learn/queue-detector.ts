@@ -6,6 +6,8 @@ export interface Served {
   /** The other calls that were open as it was sent, and how many of those were still open at its end. */
   readonly othersOpen: number;
   readonly overtaken: number;
+  /** The most that can have been ahead of it, since calls that leave together arrive in any order. */
+  readonly mostAhead: number;
   readonly outputTokens: number;
 }
 
@@ -22,10 +24,13 @@ interface Round {
 
 /**
  * Finds a server that queues calls and never refuses them, and keeps it just full. Two things show how many calls it
- * works on at once, and each can only be too low:
+ * works on at once:
  *
  *     slots = 1 + the most earlier calls that one call overtook
- *     slots = open calls × least time for each token / mean time for each token        (Little's law)
+ *     slots = open calls × unqueued time for each token / mean time for each token        (Little's law)
+ *
+ * The unqueued time is that of recent calls which found a free slot, so it follows a server that slows down.
+ * Which calls those are is reckoned from the least time ever seen instead, or the two figures would drive each other up.
  *
  * At a hosted provider, however slow, one or the other keeps up with the open calls: if answers vary in time they
  * overtake, and if not they are no slower for being many. Where both fall far short, open calls are limited to the
@@ -41,8 +46,11 @@ export class QueueDetector {
     /** The latest estimate. */
     slots: 0,
     mostSlotsSeen: 0,
-    leastMsPerToken: Infinity,
+    /** With fewer ahead, a call is taken to find a free slot. 0 in the first round, which may wait for a model to load. */
+    freeUnder: 0,
     overtaken: 0,
+    leastMsPerToken: Infinity,
+    unqueuedMsPerToken: 0,
     /** How things stood with more calls open, against which it is seen whether the limit helps. */
     before: undefined as { msPerToken: number; open: number } | undefined,
     /** What is added to the limit while each round asks for more. */
@@ -71,13 +79,25 @@ export class QueueDetector {
     );
   }
 
-  hear({ sentAtMs, othersOpen, overtaken, outputTokens }: Served, nowMs: number): void {
+  hear({ sentAtMs, othersOpen, mostAhead, overtaken, outputTokens }: Served, nowMs: number): void {
     const { state } = this;
     const { limit } = state;
     const durationMs = nowMs - sentAtMs;
     const tokens = C.OVERHEAD_TOKENS + outputTokens;
     state.leastMsPerToken = Math.min(state.leastMsPerToken, durationMs / tokens);
     const servedShare = durationMs < C.LEAST_QUEUE_MS ? 1 : (state.leastMsPerToken * tokens) / durationMs;
+    if (mostAhead < state.freeUnder) {
+      const earlier = Math.max(state.leastMsPerToken, state.unqueuedMsPerToken);
+      state.unqueuedMsPerToken = earlier + (1 - C.UNQUEUED_MEMORY) * (durationMs / tokens - earlier);
+    }
+    // Steady arrivals come in waves, and a server may slow down during a higher one than any before.
+    if (
+      limit === Infinity &&
+      state.freeUnder > 0 &&
+      mostAhead === othersOpen &&
+      servedShare > C.UNQUEUED_SHARE
+    )
+      state.freeUnder = Math.max(state.freeUnder, Math.floor(othersOpen / C.UNQUEUED_SHARE));
     const shown = Math.max(overtaken + 1, (othersOpen + 1) * servedShare);
     if (shown > Math.max(state.mostSlotsSeen, C.LARGE_SERVER_SLOTS)) this.#grewAtMs = nowMs;
     state.mostSlotsSeen = Math.max(state.mostSlotsSeen, shown);
@@ -121,28 +141,39 @@ export class QueueDetector {
     const open = round.open / round.calls;
     const isHalved = before && open <= before.open / C.QUEUED_RATIO;
     if (isHalved || (before && open > before.open)) state.before = { msPerToken, open };
-    state.overtaken = Math.max(round.mostOvertaken, C.LOSS_MEMORY * state.overtaken);
-    const atWork = Math.ceil((open * state.leastMsPerToken) / msPerToken - C.SLOT_ROUNDING);
-    state.slots = Math.max(Math.round(state.overtaken) + 1, atWork);
-    const unqueuedMs = round.tokens * state.leastMsPerToken;
+    state.overtaken = Math.max(round.mostOvertaken, C.SLOT_MEMORY * state.overtaken);
+    const slotsAt = (unqueuedMsPerToken: number): number =>
+      Math.round(Math.max(state.overtaken + 1, open * Math.min(1, unqueuedMsPerToken / msPerToken)));
+    const unqueuedMsPerToken = Math.max(state.leastMsPerToken, state.unqueuedMsPerToken);
+    const sure = withSpare(slotsAt(state.leastMsPerToken));
+    state.slots = slotsAt(unqueuedMsPerToken);
+    state.freeUnder = Math.max(state.freeUnder, sure);
+    const unqueuedMs = round.tokens * unqueuedMsPerToken;
     // A short queue does no harm, and may be no queue at all, but this process's own delay.
     const harmless = Math.floor(
       (open * (unqueuedMs + (round.calls * C.LEAST_QUEUE_MS) / 2)) / round.durationMs,
     );
-    const full = Math.max(Math.round(state.slots * (1 + C.SPARE_SHARE)), harmless);
+    const full = Math.max(withSpare(state.slots), harmless);
     if (open >= C.QUEUED_RATIO * (full + 1)) {
       const queuedMs = (round.durationMs - unqueuedMs) / round.calls;
       if (queuedMs < C.LEAST_QUEUE_MS || state.slots >= C.MAX_SLOTS) return;
       state.before = { msPerToken, open };
       state.limit = full + 1;
+      state.freeUnder = sure;
+      state.unqueuedMsPerToken = 0;
     } else if (open >= state.limit - 1) {
-      if (state.limit > full) state.probedAtMs = nowMs;
+      // A probe can miss a slot while there is only the least time to judge by.
+      if (state.limit > full && state.unqueuedMsPerToken > 0) state.probedAtMs = nowMs;
       const isMore = state.slots > slotsBefore && full >= state.limit;
-      const isProbeDue = nowMs - state.probedAtMs >= C.QUEUE_PROBE_MS;
+      const isProbeDue = state.limit <= full && nowMs - state.probedAtMs >= C.QUEUE_PROBE_MS;
       state.limit = isMore || isProbeDue ? full + 1 + state.step : Math.max(full, state.limit - 1);
       state.step = isMore ? 2 * state.step + 1 : 0;
     }
   }
+}
+
+function withSpare(slots: number): number {
+  return Math.round(slots * (1 + C.SPARE_SHARE));
 }
 
 function roundUnder(limit: number): Round {

@@ -1,6 +1,9 @@
 import * as C from './constants.js';
 import { Spacer } from './release.js';
-import { type Load, minus, NO_LOAD } from './send-log.js';
+import { type Load, minus, NO_LOAD, type SendLog } from './send-log.js';
+
+/** How this process's calls are being answered. */
+export type Answering = Pick<SendLog, 'answerMs' | 'delayMs' | 'unansweredCalls'>;
 
 /** A moment, and all that the fleet had sent before it, less what is known to have been turned away. */
 export interface Point {
@@ -10,8 +13,6 @@ export interface Point {
 
 /** One call, as the probe counts it. */
 export interface Sent extends Point {
-  /** How many calls this process had sent before it. */
-  readonly serial: number;
   readonly load: Load;
 }
 
@@ -50,8 +51,10 @@ interface Found {
   isMeasured: boolean;
   /** The rate at which a doubted refusal last proved to be the limit's. */
   provedPerSecond: number;
-  /** The rate at which a long run of calls last passed. */
-  cleanPerSecond: number;
+  /** The noise that was allowed for when the last closure began. */
+  noise: number;
+  /** The highest rate that has been measured or, over a minute, let in at the start. 0 until a measurement. */
+  mostPerSecond: number;
   windowMs: number;
   /** The end of the last closure. The pace holds for `holdCalls` from there. */
   resumed: Point;
@@ -81,8 +84,7 @@ interface State {
  * - **Closed.** A refusal has proved a limit. One call at a time probes for the moment at which it opens again.
  *   The calls that were let in bound the rate from both sides, and it is taken to lie in the middle:
  *
- *       low  = the most of:  calls since the last closure / time     (the limit was as empty then as now)
- *                            (calls - burst) / time, over any stretch
+ *       low  = the more of:  calls since the last closure / time     (the limit was as empty then as now)
  *                            a pace that has lasted a whole hold
  *       high = the pace of the last burst's worth of calls
  *       rate = √(low × high)
@@ -105,21 +107,25 @@ export class RateProbe {
     countsTokens: false,
     meanTokens: 1,
   };
+  readonly #sendLog: Answering;
   readonly #spacer = new Spacer();
   /** Some of this process's calls of the last `LONGEST_WINDOW_MS`, oldest first. */
   readonly #log: Point[] = [];
   /** This process's latest call. */
-  #serial = 0;
   #latest: Point = { atMs: 0, before: NO_LOAD };
   /** Calls that may go at once, in the place of refused ones. */
   #extraTurns = 0;
   /** When a call last had to wait for its turn. */
   #heldAtMs = -Infinity;
   /** The newest call that has been answered, and how long such calls have lately taken. */
-  #newest: { readonly sent: Sent; readonly tookMs: number } | undefined;
+  #newest: { readonly sent: Point; readonly tookMs: number } | undefined;
   #isLevelShown = false;
   /** The search stays under this for a while, since a window that only refusals tell of may slide. */
   #cap = { perSecond: Infinity, untilMs: 0 };
+
+  constructor(sendLog: Answering) {
+    this.#sendLog = sendLog;
+  }
 
   get phase(): 'searching' | 'closed' | 'holding' | 'climbing' {
     const { found } = this.state;
@@ -128,27 +134,34 @@ export class RateProbe {
     return this.#growth > 1 ? 'climbing' : 'holding';
   }
 
-  /** Whether slowing down should have put an end to refusals by now. */
-  get isSlowed(): boolean {
+  /** Whether slowing down should have put an end to refusals by now, or to ones that state so long a wait. */
+  shouldHavePrevented(waitMs: number): boolean {
     const { found } = this.state;
-    if (!found || !(found.isMeasured || found.closures >= C.TRUSTED_CLOSURES)) return false;
-    return this.#pace < C.SLOWED_SHARE * found.provedPerSecond;
+    if (!found || this.#pace >= C.SLOWED_SHARE * found.provedPerSecond) return false;
+    if (waitMs > C.VAGUE_WAIT_MS) return waitMs > (1000 * C.PROBE_TURNS) / this.#pace;
+    return found.isMeasured || found.closures >= C.TRUSTED_CLOSURES;
   }
 
-  /** Whether a stated wait is about one call's turn, as it is under a real limit of a few calls a minute. */
-  explainsWait(waitMs: number): boolean {
-    return waitMs > C.VAGUE_WAIT_MS && waitMs <= (1000 * C.PROBE_TURNS) / this.#pace;
-  }
-
-  /** How many times slower the pace is than one at which a long run of calls last passed, or than a light load. */
+  /** How many times slower the pace is than the best rate so far, or than a light load unless the limit is a slow one. */
   get slowdown(): number {
-    return Math.max(1, (this.state.found?.cleanPerSecond ?? 0) / this.#pace);
+    const { mostPerSecond = 0, windowMs = 0 } = this.state.found ?? {};
+    const isSlowLimit = windowMs > C.FRESH_MS || this.#stretch > 1;
+    return Math.max(mostPerSecond, isSlowLimit ? 0 : C.LIGHT_LOAD, this.#pace) / this.#pace;
+  }
+
+  /** How many times longer each step takes at a limit that keeps shutting and has never allowed a call a second. */
+  get #stretch(): number {
+    const { closures = 0, windowMs, mostPerSecond } = this.state.found ?? {};
+    return closures > C.TRUSTED_CLOSURES && windowMs && mostPerSecond ? Math.max(1, 1 / mostPerSecond) : 1;
   }
 
   get #growth(): number {
     const { found, perSecond } = this.state;
     if (!found) return 1;
-    const climbMs = Math.max(C.CLIMB_MS / (found.isMeasured ? 1 : 2), C.CLIMB_WINDOWS * found.windowMs);
+    const climbMs = Math.max(
+      (this.#stretch * C.CLIMB_MS) / (found.isMeasured ? 1 : 2),
+      C.CLIMB_WINDOWS * found.windowMs,
+    );
     // If the store has lost its count the difference is below zero, and the rate is found anew.
     const beyond = Math.abs(this.#callsBetween(found.resumed.before, this.#latest.before)) - found.holdCalls;
     return Math.hypot(1, (1000 * Math.max(0, beyond)) / (perSecond * climbMs));
@@ -165,8 +178,19 @@ export class RateProbe {
     if (!this.#newest || this.#isLevelShown) return false;
     const { sent, tookMs } = this.#newest;
     const silentMs = this.#latest.atMs - sent.atMs;
-    const isMany = this.#serial - sent.serial > C.MAX_UNANSWERED;
+    const isMany = this.#latest.before.calls - sent.before.calls > C.MAX_UNANSWERED;
     return isMany && silentMs > C.OVERDUE_RATIO * tookMs + C.TICK_MS && silentMs < C.LATEST_REFUSAL_MS;
+  }
+
+  /** Whether far more calls are unanswered than were sent in an answer's usual time, as when sockets are slow to open. */
+  get #areManyLate(): boolean {
+    const { answerMs, unansweredCalls } = this.#sendLog;
+    if (this.#isLevelShown || unansweredCalls <= C.MAX_UNANSWERED) return false;
+    const { atMs, before } = this.#latest;
+    // Calls that hang must not stop the search for good.
+    if (atMs - (this.state.grewAtMs ?? atMs) > C.LONGEST_LAG_MS) return false;
+    const start = this.#log.findLast((point) => point.atMs <= atMs - answerMs - C.TICK_MS)?.before ?? NO_LOAD;
+    return unansweredCalls > C.OVERDUE_RATIO * (before.calls - start.calls);
   }
 
   /** An answer can take minutes. A probe that has not been refused after this long was let in. */
@@ -183,7 +207,10 @@ export class RateProbe {
       if (!probe) return reserved > 0 ? C.TICK_MS : Math.max(0, nextProbeAtMs - nowMs);
       if (!trustsWait && nowMs < probe.atMs + this.#probeMs) return probe.atMs + this.#probeMs - nowMs;
       this.#reopen(found, found.closure, probe);
-    } else if (found && (this.#growth > C.FORGET_GROWTH || nowMs - (state.refusedAtMs ?? 0) > C.FORGET_MS)) {
+    } else if (
+      found &&
+      (this.#growth > C.FORGET_GROWTH || nowMs - (state.refusedAtMs ?? 0) > this.#stretch * C.FORGET_MS)
+    ) {
       state.perSecond = Math.max(C.LIGHT_LOAD, Math.min(this.#pace, C.FORGET_GROWTH * state.perSecond));
       state.found = undefined;
     }
@@ -225,8 +252,7 @@ export class RateProbe {
     this.#spacer.restart(1, atMs);
   }
 
-  send({ atMs, before, serial }: Sent): void {
-    this.#serial = serial;
+  send({ atMs, before }: Sent): void {
     const point = { atMs, before };
     const log = this.#log;
     this.#latest = point;
@@ -263,8 +289,7 @@ export class RateProbe {
       state.perSecond = Math.max(this.#isLevelShown ? state.perSecond : 0, 2 * statedPerSecond);
   }
 
-  /** `answerMs` is the mean time that recent answers have taken. */
-  hearAnswer(sent: Sent, answerMs: number, nowMs: number): void {
+  hearAnswer(sent: Sent, nowMs: number): void {
     const { state } = this;
     const { found } = state;
     if (found?.closure?.probe && !this.isStale(sent)) this.#reopen(found, found.closure, found.closure.probe);
@@ -273,7 +298,8 @@ export class RateProbe {
     if (!newest || sent.atMs >= newest.sent.atMs)
       this.#newest = { sent, tookMs: 0.8 * (newest?.tookMs ?? tookMs) + 0.2 * tookMs };
     // A pace that holds nobody back has not been tried, and must not grow.
-    if (!found && this.#heldAtMs >= nowMs - 1000 && !this.#mayBeRefused) this.#grow(answerMs, nowMs);
+    if (!found && this.#heldAtMs >= nowMs - 1000 && !this.#mayBeRefused && !this.#areManyLate)
+      this.#grow(this.#sendLog.answerMs, nowMs);
   }
 
   /** Raises the search's pace by what the time since the last step allows. */
@@ -281,20 +307,21 @@ export class RateProbe {
     const { state } = this;
     const sinceMs = nowMs - (state.grewAtMs ?? -Infinity);
     state.grewAtMs = nowMs;
-    const blindMs = C.SLOWEST_RAMP_MS * Math.min(1, C.SMALL_PER_SECOND / state.perSecond);
+    const blindMs =
+      (C.SLOWEST_RAMP_MS + C.RAMP_ANSWER_TIMES * this.#sendLog.delayMs) *
+      Math.min(1, C.SMALL_PER_SECOND / state.perSecond);
     const slowestMs = Math.max(C.STATED_RAMP_MS, this.#isLevelShown ? 0 : blindMs);
     const rampMs = clamp(C.RAMP_ANSWER_TIMES * answerMs, C.TICK_MS, slowestMs);
     state.perSecond += Math.max(1000 / rampMs, state.perSecond * Math.min(0.25, sinceMs / rampMs));
     if (nowMs < this.#cap.untilMs) state.perSecond = Math.min(state.perSecond, this.#cap.perSecond);
   }
 
-  /** Takes a refusal that may be noise. The next call goes at once in its place, which puts it to the test. */
-  hearDoubtful(sent: Sent, isNoise: boolean): void {
+  /** Takes a refusal that may be part of so much `noise`. The next call goes at once in its place, which puts it to the test. */
+  hearDoubtful(sent: Sent, noise: number): void {
     this.#weighSize(sent);
     this.#extraTurns++;
-    // The first closures came before the noise was known, and may have been its doing.
-    if (isNoise && (this.state.found?.closures ?? 0) <= C.TRUSTED_CLOSURES && this.#growth === 1)
-      this.endHold();
+    // A closure that came before so much noise was known may have been its doing.
+    if (noise > Math.max(C.SHOWN_NOISE, C.MORE_NOISE_RATIO * (this.state.found?.noise ?? 1))) this.endHold();
   }
 
   /** A closed limit is tried now, however long the provider said to wait. */
@@ -312,15 +339,18 @@ export class RateProbe {
       Object.assign(found, { closure: undefined, windowMs: 0, resumed: this.#latest, holdCalls: 0 });
   }
 
-  /** Takes a refusal that is the limit's doing. `waitMs` is the wait that it stated, or 0. */
-  hearRefusal(sent: Sent, waitMs: number, wasDoubted: boolean, nowMs: number): void {
+  /**
+   * Takes a refusal that is the limit's doing. `waitMs` is the wait that it stated, or 0. `noise` is the share that was
+   * allowed for in proving that, or 0 if there was no doubt.
+   */
+  hearRefusal(sent: Sent, waitMs: number, noise: number, nowMs: number): void {
     const { state } = this;
     state.refusalDelayMs = Math.max(nowMs - sent.atMs, 0.8 * state.refusalDelayMs);
     const isStale = this.isStale(sent);
     let closure = state.found?.closure;
     if (closure && !isStale) closure.failedProbes++;
     if (!closure && isStale) return;
-    closure ??= this.#close(sent, wasDoubted);
+    closure ??= this.#close(sent, noise);
     closure.closedUntilMs = Math.max(
       closure.closedUntilMs,
       sent.atMs + (waitMs > C.VAGUE_WAIT_MS ? waitMs : 0),
@@ -332,8 +362,7 @@ export class RateProbe {
       C.TICK_MS,
       // Some limits count refused calls too, and never open to probes that come at their own rate.
       (1000 * C.PROBE_TURNS) / state.perSecond,
-      Math.min(C.LONGEST_PROBE_GAP_MS, C.PROBE_BACKOFF * (sent.atMs - closure.first.atMs)),
-      C.PROBE_WINDOW_SHARE * (state.found as Found).windowMs,
+      Math.min(this.#stretch * C.LONGEST_PROBE_GAP_MS, C.PROBE_BACKOFF * (sent.atMs - closure.first.atMs)),
     );
     closure.nextProbeAtMs = Math.max(nowMs + Math.max(1, waitMs), sent.atMs + gapMs);
   }
@@ -362,7 +391,7 @@ export class RateProbe {
     return (1000 * this.#callsBetween(start.before, end.before)) / Math.max(1, end.atMs - start.atMs);
   }
 
-  #close(sent: Sent, wasDoubted: boolean): Closure {
+  #close(sent: Sent, noise: number): Closure {
     const { state } = this;
     const { atMs, before } = sent;
     const first = { atMs, before };
@@ -370,7 +399,7 @@ export class RateProbe {
       first,
       pace: state.found ? this.#pace : state.perSecond,
       hadClimbed: this.#growth >= C.CLIMBED_RATIO,
-      wasDoubted: wasDoubted && state.found !== undefined,
+      wasDoubted: noise > 0 && state.found !== undefined,
       failedProbes: 0,
       trustsWait: false,
       closedUntilMs: atMs,
@@ -382,6 +411,7 @@ export class RateProbe {
     state.found ??= this.#firstFinding(first);
     state.found.closure = closure;
     state.found.closures++;
+    state.found.noise = noise;
     return closure;
   }
 
@@ -393,12 +423,13 @@ export class RateProbe {
     return {
       closure: undefined,
       closures: 0,
-      burst: Math.max(1, this.#callsBetween(oldest.before, first.before)),
+      burst: this.#callsBetween(oldest.before, first.before),
       mark: undefined,
       low: 0,
       isMeasured: false,
       provedPerSecond: Infinity,
-      cleanPerSecond: C.LIGHT_LOAD,
+      noise: 0,
+      mostPerSecond: 0,
       windowMs: 0,
       resumed: first,
       holdCalls: 0,
@@ -409,6 +440,13 @@ export class RateProbe {
   #reopen(found: Found, closure: Closure, probe: Point): void {
     const { state } = this;
     const { first } = closure;
+    this.#spacer.restart(0, probe.atMs);
+    // A limit that was spent before the first call came has shown nothing of itself, so the search begins anew.
+    if (found.burst === 0) {
+      state.found = undefined;
+      this.#log.splice(0, Infinity, probe);
+      return;
+    }
     const closedForMs = closure.closedUntilMs - first.atMs;
     const wasWindow = closedForMs > C.SHORTEST_WINDOW_MS + (1000 * C.WINDOW_TURNS) / state.perSecond;
     const mark = { ...(wasWindow ? probe : first), wasWindow };
@@ -427,7 +465,6 @@ export class RateProbe {
     found.mark ??= mark;
     found.closure = undefined;
     found.resumed = this.#latest = probe;
-    this.#spacer.restart(0, probe.atMs);
   }
 
   /**
@@ -443,11 +480,11 @@ export class RateProbe {
     found.windowMs = 0;
     // So few calls say nothing about a window's size. It may have been spent before they came.
     if (closedForMs >= C.LONGEST_WINDOW_MS || found.holdCalls <= C.NO_BURST_CALLS) return;
-    found.windowMs = isFresh
-      ? closedUntilMs + C.OPENING_SHARE * (probe.atMs - closedUntilMs) - oldest.atMs
-      : closedForMs;
+    found.windowMs = isFresh ? closedUntilMs - oldest.atMs : closedForMs;
     // Some windows count refused calls too.
-    this.state.perSecond = Math.min(pace, (1000 * (found.holdCalls + 1 + failedProbes)) / found.windowMs);
+    const guess = (1000 * (found.holdCalls + 1 + failedProbes)) / found.windowMs;
+    // Where waits are stated, a closure costs a light load only a call or two, and a guess that is too low costs more.
+    this.state.perSecond = Math.min(pace, Math.max(guess, failedProbes === 0 ? C.LIGHT_LOAD : 0));
   }
 
   /** Sets the rate from two marks, and for how long to hold it. */
@@ -456,11 +493,13 @@ export class RateProbe {
     const held = state.perSecond;
     const calls = this.#callsBetween(from.before, to.before);
     const spanMs = Math.max(1, to.atMs - from.atMs);
-    const isLong = calls >= C.CALLS_TO_MEASURE;
+    const isWholeWindow = from.wasWindow && to.wasWindow && spanMs < C.LONGEST_WINDOW_MS;
+    // A small window holds too few calls to measure by, but one that is seen from end to end needs no more.
+    const isLong = calls >= C.CALLS_TO_MEASURE || (isWholeWindow && found.burst <= 2 * C.CALLS_TO_MEASURE);
     const mean = isLong ? (1000 * calls) / spanMs : Math.min(held, (1000 * (calls + 1)) / spanMs);
     // A bucket cannot have run over in less than its burst, so the mean is then the rate itself.
     const isExact = calls < found.burst && found.windowMs === 0;
-    found.low = Math.max(mean, this.#peak(found, closure.first), this.#passed(found, closure, mean));
+    found.low = Math.max(mean, this.#passed(found, closure, mean));
     const high = isExact ? mean : this.#high(found, closure, to);
     const rate = Math.sqrt(found.low * Math.max(found.low, high));
     const deepestCut = isExact && !found.isMeasured ? C.LEAST_KEPT_SHARE ** 2 : C.LEAST_KEPT_SHARE;
@@ -468,13 +507,11 @@ export class RateProbe {
 
     found.isMeasured = isLong;
     if (isLong) found.mark = to;
-    if (calls >= C.CLEAN_CALLS) found.cleanPerSecond = state.perSecond;
+    if (isLong) found.mostPerSecond = Math.max(found.mostPerSecond, rate, found.burst / 60);
     if (to.wasWindow && !closure.hadClimbed) found.windowMs = Math.min(C.LONGEST_WINDOW_MS, spanMs);
     const isSettled = Math.abs(state.perSecond / held - 1) <= C.UNSETTLED_SHARE;
-    const longest = (state.perSecond * C.LONGEST_HOLD_MS) / 1000;
+    const longest = (state.perSecond * this.#stretch * C.LONGEST_HOLD_MS) / 1000;
     found.holdCalls = isSettled ? Math.min(longest, C.HOLD_PER_MEASURED_CALL * calls) : 0;
-    // What looked like a window may have been an outage.
-    if (!isSettled && isLong && !to.wasWindow) found.windowMs /= 2;
   }
 
   /** A pace that is known to pass: one that has just lasted a whole hold, or else the low bound from before. */
@@ -483,17 +520,6 @@ export class RateProbe {
     if (hadClimbed && holdCalls >= C.CALLS_TO_MEASURE) return C.HOLD_SHARE * held;
     // A refusal at that bound itself, or a mean far under it, shows that the limit has fallen.
     return held > C.CLIMBED_RATIO * low && mean > low / 2 ? low : 0;
-  }
-
-  /** The highest pace, beyond the burst, of any stretch that ends in this refusal. */
-  #peak({ resumed, burst }: Found, end: Point): number {
-    // The burst was counted in calls, which says too little of how many tokens it held.
-    if (this.state.countsTokens) return 0;
-    const starts = this.#log.filter(({ atMs }) => atMs >= resumed.atMs && atMs < end.atMs);
-    const paces = starts.map(
-      ({ atMs, before }) => (1000 * (this.#callsBetween(before, end.before) - burst)) / (end.atMs - atMs),
-    );
-    return Math.max(0, ...paces);
   }
 
   /**

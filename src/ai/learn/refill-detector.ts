@@ -36,14 +36,14 @@ export class RefillDetector {
   isSeenToReset = false;
   /** Whether a reset has been longer than the stated period, as in a window that blends two. */
   outlastsPeriod = false;
-  /** Until when a backlog's last call should be kept back, to see by its reading whether the window has ended. */
-  trialAtMs = 0;
   #statedPeriodMs: number | undefined;
   #longestResetMs: number | undefined;
   /** The reset as the latest window's first call arrived. It rests on a delay, which may be ours, so it is not kept. */
   #openingResetMs = 0;
   #said: Reading['refill'] = 'unknown';
   #votes = 0;
+  /** The last reading that could vote. */
+  #previous = { used: Infinity, resetMs: 0 };
   /** The share of recent readings whose reset was the time for a bucket to fill. */
   #likeBucket = 0;
   /** With no period stated, the one that an earlier reading would imply for a bucket. */
@@ -53,7 +53,7 @@ export class RefillDetector {
   #nowMs = 0;
   #window: Window | undefined;
   /** The call that opened a window which is being tried for a second less, and what its reading stated. */
-  #trial: { entry: Entry; endsAtMs: number } | undefined;
+  #trial: { entry: Entry; arrivedByMs: number; endsAtMs: number } | undefined;
   #trials = 0;
   /** The longest that trials have shown the period can be. */
   #triedPeriodMs = Infinity;
@@ -70,9 +70,15 @@ export class RefillDetector {
     return this.#statedPeriodMs ?? impliedMs ?? MINUTE_MS;
   }
 
-  /** The period, less what rounding may have added to it. */
+  /** The period, less what a call's transit or rounding may have added to it. */
   get leastPeriodMs(): number {
+    if (this.#statedPeriodMs !== undefined) return this.#statedPeriodMs - TRANSIT_MS;
     return this.periodMs / C.PERIOD_TOLERANCE - (this.#isCoarse ? SECOND_MS : 0);
+  }
+
+  /** Until when a backlog's last call should be kept back, to see by its reading whether the window has ended. */
+  get trialAtMs(): number {
+    return this.#trial ? this.#trial.arrivedByMs + this.periodMs - SECOND_MS : 0;
   }
 
   /** Whether the rate of refill rests on an assumed size or period. */
@@ -189,9 +195,7 @@ export class RefillDetector {
       resetMs <= C.LONGEST_TRIED_MS &&
       this.#trials++ < C.EARLY_TRIALS
     ) {
-      this.#trial = { entry, endsAtMs };
-      const openedByMs = Math.min(heardAtMs, entry.sentAtMs + TRANSIT_MS);
-      this.trialAtMs = openedByMs + resetAtArrivalMs(reading, heardAtMs - entry.sentAtMs) - SECOND_MS;
+      this.#trial = { entry, arrivedByMs: Math.min(heardAtMs, entry.sentAtMs + TRANSIT_MS), endsAtMs };
     }
   }
 
@@ -285,6 +289,9 @@ export class RefillDetector {
     if (limit === undefined || remaining === undefined || resetMs === undefined) return;
     const used = limit - remaining;
     if (used === 0 || used > C.MAX_USED_TO_VOTE * limit) return;
+    // With more in use, a bucket takes longer to fill. Among a few calls, that shows more than the ratio does.
+    const isSooner = used > this.#previous.used && resetMs + resetRoundingMs < this.#previous.resetMs;
+    this.#previous = { used, resetMs };
     let agrees = refill === 'continuous';
     if (!agrees) {
       const shortestMs = ((resetMs - resetRoundingMs) * limit) / used / C.PERIOD_TOLERANCE;
@@ -296,7 +303,7 @@ export class RefillDetector {
       agrees = periodMs >= shortestMs && periodMs <= longestMs;
     }
     this.#votes = Math.min(C.VOTES_REMEMBERED, this.#votes + 1);
-    this.#likeBucket += (Number(agrees) - this.#likeBucket) / this.#votes;
+    this.#likeBucket += (Number(agrees && !isSooner) - this.#likeBucket) / this.#votes;
   }
 
   /** Readings at about the same level agree under any scheme, so only ones far apart are compared. */

@@ -118,7 +118,7 @@ export class SendLog {
   /** When this process sent its first call. */
   startedAtMs = Infinity;
   /** The longest recent delay, as it had faded by `#delayAtMs`. */
-  #delayMs = 0;
+  delayMs = 0;
   #delayAtMs = -Infinity;
   #excluded = NO_LOAD;
   #others = NO_LOAD;
@@ -132,12 +132,16 @@ export class SendLog {
 
   /** The longest that a call now needs to reach the provider, and so to be overtaken by another. */
   get transitMs(): number {
-    return Math.min(C.SLOW_TRANSIT_MS, TRANSIT_MS + this.#delayMs);
+    return Math.min(C.SLOW_TRANSIT_MS, TRANSIT_MS + this.delayMs);
   }
 
   /** The least time from a call's arrival to its answer. The first calls open connections, and say nothing of that. */
   get answeringMs(): number {
     return this.#answers > C.LIGHT_LOAD ? Math.min(TRANSIT_MS, C.ANSWER_SHARE * this.#quickestMs) : 0;
+  }
+
+  get unansweredCalls(): number {
+    return this.#unanswered.calls;
   }
 
   /** The average call so far. */
@@ -220,8 +224,8 @@ export class SendLog {
   }
 
   noteDelay(delayMs: number, nowMs: number): void {
-    const faded = this.#delayMs * Math.exp((this.#delayAtMs - nowMs) / C.LONGEST_LAG_MS);
-    this.#delayMs = Math.max(Math.min(delayMs, C.SLOW_TRANSIT_MS), faded);
+    const faded = this.delayMs * Math.exp((this.#delayAtMs - nowMs) / C.LONGEST_LAG_MS);
+    this.delayMs = Math.max(Math.min(delayMs, C.SLOW_TRANSIT_MS), faded);
     this.#delayAtMs = nowMs;
   }
 

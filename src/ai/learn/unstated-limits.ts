@@ -1,16 +1,24 @@
 import { ConcurrencyProbe } from './concurrency-probe.js';
 import * as C from './constants.js';
 import { QueueDetector } from './queue-detector.js';
-import { RateProbe, type Sent } from './rate-probe.js';
+import { type Answering, RateProbe, type Sent } from './rate-probe.js';
 import { RefusalNoise } from './refusal-noise.js';
-import { type Load, minus, NO_LOAD, plus } from './send-log.js';
+import { type Load, minus } from './send-log.js';
 import type { LearnedLimit, Wait } from './types.js';
 
 /** A call from its sending until its end. */
 export interface OpenCall extends Sent {
-  readonly othersOpen: number;
-  /** What had been turned away when it was sent. */
-  readonly turnedAway: Load;
+  /** How many calls this process had sent before it. */
+  readonly serial: number;
+  /** The calls that were open as it was sent, less those that have been turned away since. */
+  othersOpen: number;
+  readonly burst: Burst;
+}
+
+/** Calls that left together, and how many were open as the last of them did. */
+interface Burst {
+  readonly atMs: number;
+  othersOpen: number;
 }
 
 export interface Throttled {
@@ -26,21 +34,27 @@ export interface Throttled {
  */
 export class UnstatedLimits {
   readonly #noise = new RefusalNoise();
-  readonly #rate = new RateProbe();
+  readonly #overloadNoise = new RefusalNoise();
+  readonly #rate: RateProbe;
   readonly #concurrency = new ConcurrencyProbe();
   readonly #queue = new QueueDetector();
   /** The estimators whose `state` a fleet shares. */
-  readonly trials = { rate: this.#rate, concurrency: this.#concurrency, queue: this.#queue };
+  readonly trials: { rate: RateProbe; concurrency: ConcurrencyProbe; queue: QueueDetector };
   #floodLimit = Infinity;
   /** In the order of sending. */
   readonly #open = new Set<OpenCall>();
   #sent = 0;
-  #turnedAway = NO_LOAD;
+  #burst: Burst = { atMs: -Infinity, othersOpen: 0 };
   #statesRates = false;
   /** A provider that states rates, or works on `MAX_SLOTS` calls at once, is not suspected of queueing. */
   #isHosted = false;
-  #calmFromMs = -Infinity;
+  #lastThrottled = { atMs: -Infinity, waitMs: 0 };
   #firstAfterPause = 0;
+
+  constructor(sendLog: Answering) {
+    this.#rate = new RateProbe(sendLog);
+    this.trials = { rate: this.#rate, concurrency: this.#concurrency, queue: this.#queue };
+  }
 
   get open(): number {
     return this.#open.size;
@@ -112,13 +126,15 @@ export class UnstatedLimits {
 
   /** `before` is what the fleet had sent, and `othersOpen` how many of its calls are open. */
   send(load: Load, before: Load, othersOpen: number, nowMs: number): OpenCall {
+    if (nowMs - this.#burst.atMs > C.TICK_MS) this.#burst = { atMs: nowMs, othersOpen };
+    this.#burst.othersOpen = othersOpen;
     const call = {
       atMs: nowMs,
       before,
       load,
       serial: this.#sent++,
       othersOpen,
-      turnedAway: this.#turnedAway,
+      burst: this.#burst,
     };
     this.#rate.send(call);
     this.#open.add(call);
@@ -131,45 +147,67 @@ export class UnstatedLimits {
     this.spend(-1, call.load.promptTokens);
   }
 
-  hearAnswer(call: OpenCall, answerMs: number, nowMs: number): void {
-    this.#rate.hearAnswer(call, answerMs, nowMs);
+  hearAnswer(call: OpenCall, nowMs: number): void {
+    this.#rate.hearAnswer(call, nowMs);
     this.#concurrency.hearAnswer(call.othersOpen, nowMs);
   }
 
-  /** A 503 or 529 may depend on open calls. It is never taken for a rate, which would slow the end of an outage. */
+  /**
+   * A 503 or 529 may depend on open calls. It is never taken for a rate, which would slow the end of an outage.
+   * Nothing else would stop a flood of them, so one is enough to set a limit, until such a limit has proved wrong.
+   */
   hearOverload(call: OpenCall, nowMs: number): void {
-    this.#concurrency.hearRefusal(this.#turnAway(call), true, nowMs);
+    const [noise, concurrency] = [this.#overloadNoise, this.#concurrency];
+    const open = this.#turnAway(call);
+    if (concurrency.explains(open, call.atMs, nowMs)) noise.skip(call.serial);
+    else if (noise.hearRefusal(call.serial, concurrency.state.mistakes > 0 ? C.DOUBTED_NOISE : 0))
+      concurrency.limitTo(open, nowMs);
   }
 
   /** Returns whether every call should pause. With no wait stated, only a first refusal asks for that. */
-  hearThrottled(sent: OpenCall, { waitMs, isExplained }: Throttled, nowMs: number): boolean {
+  hearThrottled(call: OpenCall, { waitMs, isExplained }: Throttled, nowMs: number): boolean {
     const [rate, noise, concurrency] = [this.#rate, this.#noise, this.#concurrency];
-    const call = this.#turnAway(sent);
+    const open = this.#turnAway(call);
     const isSearching = rate.phase === 'searching';
-    const asksForPause = waitMs > 0 || (nowMs >= this.#calmFromMs && isSearching);
-    this.#calmFromMs = nowMs + C.CALM_MS;
+    const last = this.#lastThrottled;
+    this.#lastThrottled = { atMs: nowMs, waitMs };
+    const asksForPause = waitMs > 0 || (isSearching && nowMs - last.atMs >= C.CALM_MS);
     // Beside headers that show room, a first refusal only pauses. What follows a pause would pass any test for noise.
     if (asksForPause && waitMs === 0 && this.#statesRates) this.#firstAfterPause = this.#sent;
     if (isExplained || call.serial < this.#firstAfterPause) return asksForPause;
 
     const isNoisy = noise.isShown(call.serial);
     const isStale = rate.isStale(call);
-    const isExpected =
-      isStale || rate.phase === 'closed' || (!isNoisy && concurrency.explains(call.othersOpen));
-    // Headers that show room are grounds for doubt, and so is a refusal that slowing down did not prevent.
-    const isOdd = isSearching ? this.#statesRates : rate.isSlowed && !rate.explainsWait(waitMs);
-    const isDoubted = !isExpected && (isOdd || isNoisy);
-    // The further the pace has fallen with no end to refusals, the likelier it is that they are noise.
-    const assumed = isDoubted ? C.DOUBTED_NOISE * rate.slowdown : 0;
+    if (!isStale && concurrency.explains(open, call.atMs, nowMs)) {
+      noise.skip(call.serial);
+      if (concurrency.isConfirmed) rate.endHold();
+      return asksForPause && !isNoisy;
+    }
+    const isExpected = isStale || rate.phase === 'closed';
+    const assumed = isExpected ? 0 : this.#assumedNoise(waitMs, isNoisy);
     if (!isExpected && !noise.hearRefusal(call.serial, assumed)) {
-      rate.hearDoubtful(call, noise.isShown(call.serial));
+      rate.hearDoubtful(call, noise.share(call.serial));
       return asksForPause && isSearching && !noise.isShown(call.serial);
     }
     noise.skip(call.serial);
-    if (!isStale && concurrency.hearRefusal(call, false, nowMs)) rate.endHold();
-    else rate.hearRefusal(call, waitMs, isDoubted, nowMs);
+    if (!isStale) concurrency.suspect(call.othersOpen, call.before.calls, nowMs);
+    // Among a limit's refusals, one that states a far longer wait than the last is likely to be noise.
+    const isStray = isNoisy && waitMs > last.waitMs + C.VAGUE_WAIT_MS;
+    const allowedFor = assumed && Math.max(C.DOUBTED_NOISE, noise.share(call.serial));
+    rate.hearRefusal(call, isStray ? last.waitMs : waitMs, allowedFor, nowMs);
     // Calls that were on their way together draw one short pause, and not one after another.
-    return asksForPause && !(isStale && waitMs <= C.ROUNDED_WAIT_MS);
+    return asksForPause && !isStray && !(isStale && waitMs <= C.ROUNDED_WAIT_MS);
+  }
+
+  /**
+   * The least noise to assume for a refusal, or 0 if there is no reason to doubt it. Headers that show room are one,
+   * and so is a slower pace that did not prevent it. The further that pace has fallen, the likelier noise is.
+   */
+  #assumedNoise(waitMs: number, isNoisy: boolean): number {
+    const rate = this.#rate;
+    const isOdd = rate.phase === 'searching' ? this.#statesRates : rate.shouldHavePrevented(waitMs);
+    if (!isOdd && !isNoisy) return 0;
+    return Math.max(C.DOUBTED_NOISE * rate.slowdown, waitMs > C.VAGUE_WAIT_MS ? C.LONG_WAIT_NOISE : 0);
   }
 
   /** Returns how many of this process's earlier calls it overtook, or `undefined` if that is of no interest. */
@@ -184,8 +222,16 @@ export class UnstatedLimits {
   }
 
   /** A call was served to its end. */
-  hearServed({ atMs, othersOpen }: OpenCall, overtaken: number, outputTokens: number, nowMs: number): void {
-    this.#queue.hear({ sentAtMs: atMs, othersOpen, overtaken, outputTokens }, nowMs);
+  hearServed(
+    { atMs, othersOpen, burst }: OpenCall,
+    overtaken: number,
+    outputTokens: number,
+    nowMs: number,
+  ): void {
+    this.#queue.hear(
+      { sentAtMs: atMs, othersOpen, mostAhead: burst.othersOpen, overtaken, outputTokens },
+      nowMs,
+    );
     if (overtaken >= C.MAX_SLOTS) this.#noteHosted();
   }
 
@@ -227,15 +273,18 @@ export class UnstatedLimits {
     return { name, unit: 'concurrency', limit, perMs: undefined, remaining, source, estimates };
   }
 
-  /** Returns the call as the provider met it: without the calls that have since been heard to be turned away too. */
-  #turnAway(call: OpenCall): OpenCall {
-    const since = minus(this.#turnedAway, call.turnedAway);
-    this.#turnedAway = plus(this.#turnedAway, call.load);
+  /**
+   * Takes the call out of every count, and returns how many others the provider may have had open. Calls overtake each
+   * other, so those that were sent just after it count too.
+   */
+  #turnAway(call: OpenCall): number {
+    this.#open.delete(call);
     this.#rate.uncount(call);
-    return {
-      ...call,
-      before: minus(call.before, since),
-      othersOpen: Math.max(0, call.othersOpen - since.calls),
-    };
+    for (const later of this.#open) {
+      if (later.serial < call.serial) continue;
+      later.othersOpen = Math.max(0, later.othersOpen - 1);
+      later.before = minus(later.before, call.load);
+    }
+    return Math.max(call.othersOpen, this.open);
   }
 }

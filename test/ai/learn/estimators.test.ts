@@ -62,7 +62,7 @@ describe('RateProbe', () => {
       sent: 0,
       send(atMs, tokens = 100) {
         const load = { ...CALL, promptTokens: tokens };
-        const call = { atMs, before: sender.total, load, serial: sender.sent };
+        const call = { atMs, before: sender.total, load };
         sender.total = plus(sender.total, load);
         sender.sent++;
         probe.send(call);
@@ -71,7 +71,7 @@ describe('RateProbe', () => {
       refuse(call, waitMs = 0) {
         sender.total = call.before;
         probe.uncount(call);
-        probe.hearRefusal(call, waitMs, false, call.atMs);
+        probe.hearRefusal(call, waitMs, 0, call.atMs);
       },
     };
     return sender;
@@ -79,7 +79,7 @@ describe('RateProbe', () => {
 
   /** Sends a backlog to a limit that answers at once, and returns when calls were let in. */
   function drive(admits, untilMs, tokensOf = (_serial) => 100) {
-    const probe = new RateProbe();
+    const probe = new RateProbe(new SendLog());
     const sender = senderOf(probe);
     const admittedAtMs = [];
     for (let nowMs = 0; nowMs < untilMs; ) {
@@ -94,7 +94,7 @@ describe('RateProbe', () => {
       const call = sender.send(nowMs, tokens);
       if (admits(nowMs, tokens)) {
         admittedAtMs.push(nowMs);
-        probe.hearAnswer(call, 0, nowMs);
+        probe.hearAnswer(call, nowMs);
       } else {
         sender.refuse(call);
       }
@@ -164,7 +164,7 @@ describe('RateProbe', () => {
 
   /** A probe at 100 calls a second, with a way to send it a backlog of which no call is answered. */
   function fastProbe() {
-    const probe = new RateProbe();
+    const probe = new RateProbe(new SendLog());
     const sender = senderOf(probe);
     probe.state.perSecond = 100;
     function sentBetween(fromMs, untilMs) {
@@ -182,9 +182,9 @@ describe('RateProbe', () => {
   /** Its call after two seconds is refused with this wait. */
   function refusedOnce(waitMs) {
     const { probe, sender, sentBetween } = fastProbe();
-    for (let nowMs = 0; nowMs < 2000; nowMs += 10) probe.hearAnswer(sender.send(nowMs), 0, nowMs);
+    for (let nowMs = 0; nowMs < 2000; nowMs += 10) probe.hearAnswer(sender.send(nowMs), nowMs);
     sender.refuse(sender.send(2000), waitMs);
-    probe.hearAnswer(sender.send(2000 + waitMs), 0, 2000 + waitMs);
+    probe.hearAnswer(sender.send(2000 + waitMs), 2000 + waitMs);
     return { probe, sender, sentBetween };
   }
 
@@ -213,56 +213,64 @@ describe('RateProbe', () => {
 
   it('waits for refusals that may be late, but not for answers that are slow', () => {
     const { probe, sender, sentBetween } = fastProbe();
-    probe.hearAnswer(sender.send(0), 100, 100);
+    probe.hearAnswer(sender.send(0), 100);
     expect(sentBetween(100, 3000)).toBeLessThan(60);
     expect(sentBetween(3000, 6000)).toBeGreaterThan(280);
   });
 });
 
 describe('ConcurrencyProbe', () => {
-  /** A call that was sent beside `othersOpen` others, after `calls` had been let in. */
-  const sent = (othersOpen: number, calls: number, atMs = calls) => ({ atMs, othersOpen, before: { calls } });
+  function limitedTo(open) {
+    const probe = new ConcurrencyProbe();
+    probe.limitTo(open, 0);
+    return probe;
+  }
 
   it.each([
-    ['two 429s at one count', [10, 10], false, 10],
-    ['one 429', [10], false, Infinity],
-    ['429s at a few calls, but not the same few', [2, 3, 2], false, Infinity],
-    ['429s at different counts', [10, 20], false, Infinity],
-    ['one overload', [24], true, 24],
-    ['an overload at a lower count', [24, 9], true, 9],
-    ['an overload with no other call open', [24, 0], true, Infinity],
-    ['overloads at ever lower counts', [24, 20, 15, 9], true, Infinity],
-  ])('makes of %s', (_, counts, isOverload, expected) => {
+    ['two 429s at one count', [10, 10], 10],
+    ['one 429', [10], Infinity],
+    ['429s at a few calls, but not the same few', [2, 3, 2], Infinity],
+    ['429s at different counts', [10, 20], Infinity],
+    ['429s with no other call open', [0, 0], Infinity],
+  ])('makes of %s', (_, counts, expected) => {
     const probe = new ConcurrencyProbe();
-    for (const [index, open] of counts.entries())
-      probe.hearRefusal(sent(open, 100 * index), isOverload, 100 * index);
+    for (const [index, open] of counts.entries()) probe.suspect(open, 100 * index, 100 * index);
     expect(probe.state.limit).toBe(expected);
   });
 
-  it('keeps its limit through the refusals of calls that were already on their way', () => {
-    const probe = new ConcurrencyProbe();
-    for (const open of [24, 9, 30, 5, 2]) probe.hearRefusal(sent(open, 0), true, 100);
-    expect(probe.state.limit).toBe(24);
+  it.each([
+    ['a refusal just under it', [23], 23],
+    ['a refusal far under it', [9], Infinity],
+    ['a refusal with no other call open', [0], Infinity],
+    ['refusals at ever lower counts', [23, 22, 21], Infinity],
+  ])('makes of a limit of 24 and %s', (_, counts, expected) => {
+    const probe = limitedTo(24);
+    for (const [index, open] of counts.entries()) probe.explains(open, 100 * index + 50, 100 * index + 100);
+    expect(probe.state.limit).toBe(expected);
+  });
+
+  it('takes one off for each refusal of a call that was already on its way', () => {
+    const probe = limitedTo(24);
+    for (const open of [9, 30, 5, 2]) probe.explains(open, 0, 100);
+    expect(probe.state.limit).toBe(21);
   });
 
   it('takes no limit from refusals with fewer calls open than it has seen let in', () => {
     const probe = new ConcurrencyProbe();
     probe.hearAnswer(19, 0);
-    for (const admitted of [100, 200, 300]) probe.hearRefusal(sent(10, admitted), false, admitted);
+    for (const admitted of [100, 200, 300]) probe.suspect(10, admitted, admitted);
     expect(probe.state.limit).toBe(Infinity);
   });
 
   it('keeps what a probe has gained when the next is refused', () => {
-    const probe = new ConcurrencyProbe();
-    probe.hearRefusal(sent(10, 0), true, 0);
+    const probe = limitedTo(10);
     for (const nowMs of [1000, 2000]) probe.waitMs(probe.state.limit, nowMs);
-    probe.hearRefusal(sent(11, 100, 2000), true, 2000);
+    probe.explains(11, 2000, 2000);
     expect(probe.state.limit).toBe(11);
   });
 
   it('probes by the clock, and gives up a limit that gives way', () => {
-    const probe = new ConcurrencyProbe();
-    probe.hearRefusal(sent(10, 0), true, 0);
+    const probe = limitedTo(10);
     expect(probe.waitMs(10, 0)).toBe(1000);
     const limits = [1000, 2000, 3000, 4000].map(
       (nowMs) => probe.waitMs(probe.state.limit, nowMs) || probe.state.limit,
@@ -281,7 +289,10 @@ describe('QueueDetector', () => {
         const sentAtMs = nowMs;
         nowMs += durationMs;
         const limit = detector.state.limit;
-        detector.hear({ sentAtMs, othersOpen: open - 1, overtaken, outputTokens: 80 }, nowMs);
+        detector.hear(
+          { sentAtMs, othersOpen: open - 1, mostAhead: open - 1, overtaken, outputTokens: 80 },
+          nowMs,
+        );
         if (detector.state.limit !== limit) break;
       }
     }
@@ -325,7 +336,7 @@ describe('QueueDetector', () => {
         const othersOpen = Math.min(wanted, detector.state.limit) - 1;
         const sentAtMs = nowMs;
         nowMs += durationMs;
-        detector.hear({ sentAtMs, othersOpen, overtaken: 0, outputTokens: 80 }, nowMs);
+        detector.hear({ sentAtMs, othersOpen, mostAhead: othersOpen, overtaken: 0, outputTokens: 80 }, nowMs);
       }
     }
     serve(8, 1, 200);
@@ -341,7 +352,7 @@ describe('QueueDetector', () => {
     function serve(open, durationMs, overtaken) {
       for (let call = 0; call < 8; call++)
         detector.hear(
-          { sentAtMs: nowMs, othersOpen: open - 1, overtaken, outputTokens: 80 },
+          { sentAtMs: nowMs, othersOpen: open - 1, mostAhead: open - 1, overtaken, outputTokens: 80 },
           nowMs + durationMs,
         );
       nowMs += durationMs;
@@ -367,7 +378,7 @@ describe('QueueDetector', () => {
   it('lets a flood open more calls as the server shows that it works on them', () => {
     const detector = new QueueDetector();
     expect([detector.floodLimit(100, 0), detector.floodLimit(100, 10_000)]).toEqual([16, 36]);
-    detector.hear({ sentAtMs: 0, othersOpen: 30, overtaken: 29, outputTokens: 80 }, 11_000);
+    detector.hear({ sentAtMs: 0, othersOpen: 30, mostAhead: 30, overtaken: 29, outputTokens: 80 }, 11_000);
     expect([detector.floodLimit(100, 12_000), detector.floodLimit(100, 20_000)]).toEqual([Infinity, 124]);
   });
 
@@ -384,7 +395,7 @@ describe('QueueDetector', () => {
 });
 
 it('does not take a host that works on thousands of calls at once for a server that queues', () => {
-  const limits = new UnstatedLimits();
+  const limits = new UnstatedLimits(new SendLog());
   const send = (nowMs) => limits.send(CALL, NO_LOAD, limits.open, nowMs);
   function end(call, nowMs) {
     const overtaken = limits.end(call);

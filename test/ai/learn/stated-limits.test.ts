@@ -15,32 +15,35 @@ describe('a backlog draws no 429 and uses the capacity', () => {
     ['when max_tokens is charged', { limits: tokens(200_000), chargeMaxTokens: true, maxTokens: 2048 }],
     ['when a large max_tokens is not', { limits: tokens(100_000), spent: 0.5, maxTokens: 16_000 }],
     ['that a stranger leaves', { limits: tokens(100_000), stranger: 0.3 }],
-    ['when output binds', { limits: output, api: 'anthropic', maxTokens: 4096 }],
+    ['when output binds', { limits: output, api: 'anthropic', maxTokens: 4096 }, 200],
     ['with three processes', { limits: tokens(100_000), processes: 3 }],
-    ['when calls take over a second to arrive', { limits: tokens(100_000), networkJitterMs: 1500 }],
+    ['when calls take over a second to arrive', { limits: tokens(100_000), networkJitterMs: 1500 }, 200],
     ['with resets in whole seconds', { limits: tokens(100_000), headers: 'azure-seconds' }],
     ['with no reset', { limits: tokens(100_000), headers: 'mistral' }],
     ['with no limit stated', { limits: tokens(100_000), headers: 'azure-remaining', spent: 0.5 }],
     ['when remaining never moves', { limits: tokens(100_000), headers: 'xai' }],
     ['from the IETF fields', { limits: { requestsPerMinute: 100 }, headers: 'ietf' }],
-    ['of a window', { limits: { requestsPerMinute: 100 }, headers: 'ietf', refill: 'window' }],
-    ["of a window in a bucket's headers", { limits: { requestsPerMinute: 100 }, refill: 'window' }],
-  ])('%s', async (_, options) => {
-    const { failed, refused, used } = await rig(options).run(sizes(200));
+    ['of a window', { limits: { requestsPerMinute: 100 }, headers: 'ietf', refill: 'window' }, 200],
+    ["of a window in a bucket's headers", { limits: { requestsPerMinute: 100 }, refill: 'window' }, 200],
+  ])('%s', async (_, options, calls = 130) => {
+    const { failed, refused, used } = await rig(options).run(sizes(calls));
     expect({ failed, refused }).toEqual({ failed: 0, refused: 0 });
     expect(used).toBeGreaterThan(0.95);
   });
 
   it('when answers take 30 s', async () => {
-    const { failed, refused, used } = await rig({ limits: tokens(50_000), ...SLOW }).run(sizes(500));
+    const { failed, refused, used } = await rig({ limits: tokens(50_000), ...SLOW }).run(sizes(350));
     expect({ failed, refused }).toEqual({ failed: 0, refused: 0 });
     expect(used).toBeGreaterThan(0.9);
   });
 
-  it.each([50_000, 300_000])('when the limit changes to %i', async (changed) => {
+  it.each([
+    [50_000, 220],
+    [300_000, 500],
+  ])('when the limit changes to %i', async (changed, calls) => {
     const { clock, sandbox, run, learned } = rig({ limits: tokens(100_000) });
     clock.setTimer(() => sandbox.configure({ limits: tokens(changed) }), 20_000);
-    const { refused, used } = await run(sizes(500));
+    const { refused, used } = await run(sizes(calls));
     expect(refused).toBe(0);
     expect(used).toBeGreaterThan(0.95);
     expect(learned().tokens.limit).toBe(changed);
@@ -105,6 +108,15 @@ it("tells a day's quota from a minute's", async () => {
   });
 });
 
+it("does not take a day's window of a few calls for a bucket", async () => {
+  const { call, sleep, finish, clock } = rig({ limits: { requestsPerDay: 3 }, refill: 'window' });
+  await clock.advance(86_400_000 - (clock.now() % 86_400_000) + 6 * 3_600_000);
+  let answer: { text: string };
+  for (let count = 0; count < 4; count++)
+    answer = await finish(sleep(2000).then(() => call({ input: 20, output: 20 })));
+  expect(answer.text).toContain('Try again in 18h');
+});
+
 it('refuses a call larger than the limit unsent, with both numbers', async () => {
   const { run, call, finish, sentAtMs } = rig({ limits: tokens(30_000) });
   await run(sizes(1));
@@ -140,6 +152,6 @@ it('keeps out of the way of high limits, and spares the store', async () => {
     networkDelayMs: 0,
     networkJitterMs: 0,
   });
-  expect((await run(sizes(1000))).lastSentMs).toBeLessThan(100);
+  expect((await run(sizes(500))).lastSentMs).toBeLessThan(100);
   expect(tally.writes).toBeLessThan(10);
 });

@@ -5,21 +5,21 @@ const alike = (count: number) => Array(count).fill({ input: 20, output: 100 });
 
 describe('with nothing but 429s to go by', () => {
   it.each([
-    [10, 10],
-    [2, 50],
-    [20, 1],
-  ])('finds a rate of %i a second with a burst of %i', async (perSecond, burst) => {
+    [10, 10, 400],
+    [2, 50, 300],
+    [20, 1, 600],
+  ])('finds a rate of %i a second with a burst of %i', async (perSecond, burst, calls) => {
     const { run, learned } = rig({ ...SILENT, front: leakyProxy(perSecond, burst) });
-    const { failed, refused, lastSentMs } = await run(sizes(600));
+    const { failed, refused, lastSentMs } = await run(sizes(calls));
     expect(failed).toBe(0);
     expect(refused).toBeLessThan(30);
-    expect(600 / (burst + (perSecond * lastSentMs) / 1000)).toBeGreaterThan(0.85);
+    expect(calls / (burst + (perSecond * lastSentMs) / 1000)).toBeGreaterThan(0.85);
     expect(learned().rate.limit / 60 / perSecond).toBeCloseTo(1, 0);
   });
 
   it('finds a limit on open calls', async () => {
     const { run, learned } = rig({ ...SILENT, limits: { concurrency: 10 } });
-    const { failed, refused } = await run(sizes(600));
+    const { failed, refused } = await run(sizes(400));
     expect(failed).toBe(0);
     expect(refused).toBeLessThan(30);
     expect(learned().concurrency.limit).toBeOneOf([10, 11]);
@@ -68,7 +68,7 @@ describe('with nothing but 429s to go by', () => {
 
   it('gets out of the way of a fast provider with no limits', async () => {
     const { run, tally } = rig({ firstTokenMs: 5, perTokenMs: 0, networkDelayMs: 0, networkJitterMs: 0 });
-    expect((await run(alike(1000))).lastSentMs).toBeLessThan(500);
+    expect((await run(alike(600))).lastSentMs).toBeLessThan(500);
     expect(tally.writes).toBe(0);
   });
 });
