@@ -39,9 +39,9 @@ const common = {
 };
 const undoMocks = { restoreMocks: true, unstubEnvs: true };
 
-/** With no earlier run to go by, vitest starts the largest files first. These are small but slow, and would end alone. */
+/** With no earlier run to go by, vitest starts the largest files first. These are slow for their size, and would end alone. */
 const START_FIRST =
-  /\.isolated\.|\/(conformance|dashboard)\/|\/(cli|counting|credit|examples|fleet|redis-cluster|unseen-providers|workerd)\.test/;
+  /\.isolated\.|\/(conformance|dashboard|learn|stores)\/|\/(backlog|cli|counting|examples|fleet|job|map|workerd)\.test/;
 
 class SlowFirst extends BaseSequencer {
   override async sort(files: TestSpecification[]) {

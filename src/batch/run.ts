@@ -103,7 +103,7 @@ async function sendRows(prepared: PreparedJob): Promise<number> {
   const { table } = checked;
   const startedAtMs = clock.steadyNow();
   const warn = (message: string): void => progress.note(`tokenweir: ${message}`);
-  const store = await openStore(config.store, config.folder, warn);
+  const store = await openStore(config.store, config.folder, { onWarning: warn });
   const ownDispatcher = new UpstreamDispatcher(() => config.upstreams);
   const sender = new Sender({
     config,

@@ -37,6 +37,8 @@ export interface GatewayOptions {
   port?: number | undefined;
   host?: string | undefined;
   store?: string | undefined;
+  /** For tests, which a busy machine must not fail. */
+  storeTimeoutMs?: number | undefined;
   /** Gets one JSON line a call; stdout by default. */
   log?: LogOutput | undefined;
   /** Hears what the operator should know, in words. */
@@ -60,9 +62,10 @@ export async function startGateway(options: GatewayOptions): Promise<Gateway> {
   if (host === '') throw invalid('The host', 'an address such as 127.0.0.1', host);
   checkExposure(config, host);
   const traces = await startTraces((message) => options.warn?.(message));
+  const storeOptions = { onWarning: options.warn, timeout: options.storeTimeoutMs };
   const store = await (options.store === undefined
-    ? openStore(config.store, config.folder, options.warn)
-    : openStore(options.store, '.', options.warn));
+    ? openStore(config.store, config.folder, storeOptions)
+    : openStore(options.store, '.', storeOptions));
   const gateway = new Gateway(options, host, store, traces);
   await gateway.listen(port);
   return gateway;

@@ -5,6 +5,7 @@ import { sqliteStore } from 'tokenweir/sqlite';
 import { startSandbox } from 'tokenweir/testing';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { chatInit } from '../ai/paced/rig.js';
+import { closedAfterTest, PATIENT, withLastingPosts } from '../stores/support.js';
 import { CLI_PATH } from '../support/cli.js';
 import { csvOf, scratchFolder } from './rig.js';
 
@@ -105,13 +106,17 @@ test('goes on after a file could not grow', async () => {
 
 test('lets live calls on its store go first', async () => {
   const job = await setUp({ limits: { requestsPerMinute: 600 }, spent: 0.99 }, 'sqlite:usage.db');
-  const store = sqliteStore({ path: job.path('usage.db') });
-  onTestFinished(() => store.close());
+  const store = closedAfterTest(
+    withLastingPosts(sqliteStore({ path: job.path('usage.db'), timeout: PATIENT })),
+  );
   const live = pacedFetch({ store });
-  const call = async () => (await live(`${job.sandbox.url}/v1/chat/completions`, chatInit())).text();
+  const call = async (text) =>
+    (await live(`${job.sandbox.url}/v1/chat/completions`, chatInit({ text }))).text();
   job.start();
   await vi.waitUntil(() => job.sandbox.stats().admitted >= 12, { timeout: 50_000, interval: 5 });
-  await Promise.all(Array.from({ length: 15 }, call));
+  // A process that has yet to learn the limits waits for that, and holds nobody back meanwhile.
+  await call('First');
+  await Promise.all(Array.from({ length: 15 }, () => call('Hello')));
   const isLive = job.sandbox.requests.map(({ body }) => body.includes('Hello'));
   // Taking turns would put about 14 of the job's calls between the first live one and the last.
   expect(isLive.lastIndexOf(true) - isLive.indexOf(true) - 14).toBeLessThan(5);

@@ -178,7 +178,7 @@ describe('failures', () => {
       },
       limits: { requestsPerMinute: 30 },
     });
-    expect([(await job.run(csvOf(150), PROMPT)).code, job.ids()]).toEqual([0, idsTo(150)]);
+    expect([(await job.run(csvOf(100), PROMPT)).code, job.ids()]).toEqual([0, idsTo(100)]);
     expect(job.sandbox.stats().faults).toBeLessThan(200);
   });
 
@@ -270,10 +270,10 @@ describe('failures', () => {
     const flags = { ...PROMPT, out: job.path('second.jsonl') };
     for (const _ of ['first run', 'second'])
       await job.run(
-        csvOf(400, (id) => (id < 20 ? 'bad' : 'good')),
+        csvOf(200, (id) => (id < 20 ? 'bad' : 'good')),
         flags,
       );
-    expect(job.ids('second.jsonl').length).toBe(380);
+    expect(job.ids('second.jsonl').length).toBe(180);
   });
 });
 

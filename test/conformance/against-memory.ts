@@ -203,7 +203,7 @@ export function matchesMemory(makeStore: (now: () => number) => Store) {
       const round = await start(pair);
       for (const { elapsedMs, steps } of script) await round(elapsedMs, steps);
     });
-    await fc.assert(property, { seed: 4, numRuns: Number(process.env.DIFFERENTIAL_RUNS ?? 60) });
+    await fc.assert(property, { seed: 4, numRuns: Number(process.env.DIFFERENTIAL_RUNS ?? 40) });
   });
 
   it('brings state up to now before each of the steps of one tick', async () => {

@@ -44,7 +44,11 @@ describeRedis('/healthz, but not /livez, fails while Redis answers only reads', 
       redis.client.call(...(line.replace('PORT', `${unusedPort}`).split(' ') as [string]));
     const warnings: string[] = [];
     const file = teamFile((await mockFor()).url, { store: redis.url });
-    const { send } = await gatewayFor(file, { warn: (message) => warnings.push(message) });
+    // A replica is waited for until the timeout, as it may be about to take over.
+    const { send } = await gatewayFor(file, {
+      storeTimeoutMs: 3000,
+      warn: (message) => warnings.push(message),
+    });
     const statuses = async () => [(await send('/healthz')).status, (await send('/livez')).status];
 
     expect(await statuses()).toEqual([200, 200]);

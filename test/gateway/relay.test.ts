@@ -6,6 +6,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { brotliCompressSync, gzipSync } from 'node:zlib';
 import OpenAI from 'openai';
 import { expect, test } from 'vitest';
+import { freePort } from '../support/port.js';
 import { until } from '../support/until.js';
 import {
   ANSWER,
@@ -201,9 +202,8 @@ test('a redirect goes back to the caller', async () => {
 });
 
 test("an upstream that is down gives a 502 in the caller's error shape", async () => {
-  const upstream = await mockFor();
-  const { chat } = await gatewayFor({ retries: 0, upstreams: { main: { url: upstream.url } } });
-  upstream.close();
+  const url = `http://127.0.0.1:${await freePort()}`;
+  const { chat } = await gatewayFor({ retries: 0, upstreams: { main: { url } } });
   expect(await chat()).toMatchObject({ status: 502, json: { error: { type: 'server_error' } } });
   expect(await chat({}, {}, '/v1/messages')).toMatchObject({ status: 502, json: { type: 'error' } });
 });

@@ -1,7 +1,6 @@
 import { subscribe, unsubscribe } from 'node:diagnostics_channel';
 import type { Socket } from 'node:net';
 import { parse } from 'csv-parse/sync';
-import { Redis } from 'ioredis';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { Histogram } from '../../src/gateway/report/exposition.js';
 import { SqliteBackend } from '../../src/stores/sqlite/backend.js';
@@ -210,8 +209,9 @@ describeRedis('a Redis that answers with an error', () => {
       team: { limits: [{ requests: 9, per: '1h' }] },
     });
     const { chat } = await gatewayFor(file, { store: redis.url, warn: (text) => warnings.push(text) });
-    const client = new Redis(redis.url);
-    await client.call('ACL', 'SETUSER', 'default', '-@scripting').finally(() => client.disconnect());
+    await redis.client.call('ACL', 'SETUSER', 'default', '-@scripting');
+    // The gateway would wait for its counts to be written before it closed.
+    onTestFinished(async () => void (await redis.client.call('ACL', 'SETUSER', 'default', '+@all')));
     const replies = [await chat(), await chat()];
     expect(replies.map((reply) => reply.status)).toEqual([status, status]);
     expect(replies[0].text).not.toContain('NOPERM');

@@ -65,6 +65,7 @@ export async function gatewayFor(source: object | string, options: Partial<Gatew
   const gateway = await startGateway({
     config,
     port: 0,
+    storeTimeoutMs: 20_000,
     log: { write: (line) => lines.push(line) },
     ...options,
   });

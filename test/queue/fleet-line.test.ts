@@ -69,7 +69,7 @@ describe.each([
     const { load, measure } = fleetOf(10, limit);
     load('heavy', [0], { weight: 3, callers: 60 });
     load('flood', [1, 2, 3, 4, 5, 6, 7, 8, 9]);
-    const { percent, used } = await measure(8);
+    const { percent, used } = await measure();
     expectWithinThree(percent('heavy'), 75);
     expect(used).toBeGreaterThanOrEqual(0.97);
   });

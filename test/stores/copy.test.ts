@@ -27,9 +27,7 @@ describeRedis('copying a store', () => {
   beforeEach(() => redis.client.flushall());
 
   async function opened(address: string) {
-    const store = closedAfterTest(
-      address === redis.url ? redisStore({ url: address, timeout: PATIENT }) : await openStore(address),
-    );
+    const store = closedAfterTest(await openStore(address, '.', { timeout: PATIENT }));
     return {
       store,
       limiter: createLimiter({ name: 'a', store, limits }),

@@ -6,20 +6,9 @@ import { expect, it } from 'vitest';
 import { Plan } from '../../src/limits/plan.js';
 import { systemClock } from '../../src/time/system-clock.js';
 import { until } from '../support/until.js';
-import { closedAfterTest, freshName } from './support.js';
+import { closedAfterTest, freshName, withLastingPosts } from './support.js';
 
 const ONE_AT_A_TIME = { slots: concurrency({ limit: 1 }) };
-
-/** A post expires within a second, so a busy machine would make a process that waits look dead, and change the order. */
-function withLastingPosts(store: Store): Store {
-  function ledger(...given: Parameters<Store['ledger']>) {
-    const own = store.ledger(...given);
-    const send = own.post.bind(own);
-    own.post = (key, post, advances) => send(key, { ...post, keepMs: post.keepMs && 60_000 }, advances);
-    return own;
-  }
-  return { ledger, close: () => store.close() };
-}
 
 /** The order of calls that wait in several processes. Each store opened on an address stands for one. */
 export function fleetOrder(newAddress: () => string, openAt: (address: string) => Store) {

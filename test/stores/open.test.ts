@@ -8,24 +8,17 @@ import { selfSigned } from '../support/certificate.js';
 import { freePort } from '../support/port.js';
 import { describeRedis, startClusterNode, startRedis } from '../support/redis.js';
 import { until } from '../support/until.js';
-import { closedAfterTest, tempPaths } from './support.js';
+import { closedAfterTest, PATIENT, tempPaths } from './support.js';
 
 const newPath = tempPaths();
 
 async function limiterAt(address: string, directory?: string) {
-  const store = closedAfterTest(await openStore(address, directory));
+  const store = closedAfterTest(await openStore(address, directory, { timeout: PATIENT }));
   return createLimiter({ name: 'test', store, limits: { rate: tokenBucket({ limit: 1, per: '1h' }) } });
 }
 
-/** A store that is opened by its address has the default timeout, and a busy machine can take longer to connect. */
-async function connectedTo(address: string, directory?: string) {
-  const limiter = await limiterAt(address, directory);
-  await until(() => limiter.peek('key'));
-  return limiter;
-}
-
 async function tryOn(address: string, directory?: string) {
-  return (await connectedTo(address, directory)).tryAcquire('key');
+  return (await limiterAt(address, directory)).tryAcquire('key');
 }
 
 it('opens memory, and a file by a path from the given directory', async () => {
@@ -38,7 +31,7 @@ it('opens memory, and a file by a path from the given directory', async () => {
 
 it.each(['redis', 'rediss'])('opens %s://', async (scheme) => {
   const host = `127.0.0.1:${await freePort()}`;
-  await expect((await limiterAt(`${scheme}://${host}`)).peek('key')).rejects.toThrow(`Redis at ${host}`);
+  await expect(tryOn(`${scheme}://${host}`)).rejects.toThrow(`Redis at ${host}`);
 });
 
 it.each(['', 'sqlite:', 'rediz://:s3cret@127.0.0.1'])('refuses %j without repeating it', async (address) => {
@@ -84,8 +77,7 @@ describeRedis('on real servers', () => {
     const port = await freePort();
     const tls = `--tls-port ${port} --tls-cert-file ${certPath} --tls-key-file ${keyPath} --tls-auth-clients no`;
     stoppedAfterTest(await startRedis(tls.split(' ')));
-    const untrusting = await limiterAt(`rediss://127.0.0.1:${port}`);
-    await until(() => expect(untrusting.peek('key')).rejects.toThrow('certificate'));
+    await expect(tryOn(`rediss://127.0.0.1:${port}`)).rejects.toThrow('certificate');
     expect((await tryOn(`rediss://127.0.0.1:${port}?ca=ca.pem`, folder)).allowed).toBe(true);
   });
 
@@ -106,7 +98,7 @@ describeRedis('on real servers', () => {
     const settings = `requirepass watch\nsentinel monitor main 127.0.0.1 ${master.port} 1\n`;
     const sentinel = stoppedAfterTest(await startRedis(['--sentinel'], settings));
     const hosts = `127.0.0.1:${await freePort()},127.0.0.1:${sentinel.port}`;
-    const limiter = await connectedTo(`redis+sentinel://${hosts}/main/2?sentinelPassword=watch`);
+    const limiter = await limiterAt(`redis+sentinel://${hosts}/main/2?sentinelPassword=watch`);
     expect((await limiter.tryAcquire('key')).allowed).toBe(true);
 
     await until(async () => expect(await replica.client.info('keyspace')).toContain('db2'));

@@ -22,3 +22,14 @@ export function closedAfterTest(store: Store) {
 export const UNAVAILABLE = { code: 'STORE_UNAVAILABLE' };
 /** For tests that are not about deadlines, which a loaded machine must not trip. */
 export const PATIENT = '30s';
+
+/** A post expires within a second, so a busy machine would make a process that waits look dead, and change the order. */
+export function withLastingPosts(store: Store): Store {
+  function ledger(...given: Parameters<Store['ledger']>) {
+    const own = store.ledger(...given);
+    const send = own.post.bind(own);
+    own.post = (key, post, advances) => send(key, { ...post, keepMs: post.keepMs && 60_000 }, advances);
+    return own;
+  }
+  return { ledger, close: () => store.close() };
+}
