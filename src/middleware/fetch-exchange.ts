@@ -1,7 +1,6 @@
 // A request that is answered with a `Response`, on any host.
 import type { Client, GuardResult } from './guard.js';
-import type { SetHeader } from './headers.js';
-import { writeRetryAfter } from './headers.js';
+import { type HeaderTarget, writeRetryAfter } from './headers.js';
 import { PROBLEM_CONTENT_TYPE, type Problem } from './problem.js';
 import { outcomeOf, type RequestState } from './request-state.js';
 
@@ -81,9 +80,9 @@ export function withHeaders(
   // An upgrade or a network error cannot be copied.
   if (response.status < 200) return response;
   const copy = new Response(response.body, response);
-  const set: SetHeader = (name, value) => copy.headers.set(name, value);
-  requestState.headers.write(set);
-  if (result !== 'pass') writeRetryAfter(result, set);
+  const target: HeaderTarget = { setHeader: (name, value) => copy.headers.set(name, value) };
+  requestState.headers.write(target);
+  if (result !== 'pass') writeRetryAfter(result, target);
   return copy;
 }
 

@@ -5,7 +5,10 @@ import { type Problem, type RefusalCause, seconds } from './problem.js';
 /** `'ietf'` is `RateLimit` and `RateLimit-Policy`; `'legacy'` is `X-RateLimit-Limit`, `-Remaining` and `-Reset`. */
 export type HeaderChoice = boolean | 'ietf' | 'legacy';
 
-export type SetHeader = (name: string, value: string) => void;
+/** Node's response, or what stands in for one. */
+export interface HeaderTarget {
+  setHeader(name: string, value: string): unknown;
+}
 
 interface Entry {
   readonly policy: Policy;
@@ -47,7 +50,7 @@ export class LimitHeaders {
     }
   }
 
-  write(set: SetHeader): void {
+  write(target: HeaderTarget): void {
     let policies = '';
     let states = '';
     let legacy: Entry | undefined;
@@ -60,10 +63,10 @@ export class LimitHeaders {
       states += comma + policy.state(label, status, refusal?.retryAfterMs);
     }
     if (policies) {
-      set('ratelimit-policy', policies);
-      set('ratelimit', states);
+      target.setHeader('ratelimit-policy', policies);
+      target.setHeader('ratelimit', states);
     }
-    if (legacy) writeLegacy(legacy, set);
+    if (legacy) writeLegacy(legacy, target);
   }
 
   /** Stacked limiters may each call a limit `rpm`, and a client matches state to policy by name. */
@@ -76,13 +79,13 @@ export class LimitHeaders {
   }
 }
 
-function writeLegacy({ policy, status }: Entry, set: SetHeader): void {
-  set('x-ratelimit-limit', `${Math.max(1, policy.count(status.limit))}`);
-  set('x-ratelimit-remaining', `${policy.remaining(status)}`);
+function writeLegacy({ policy, status }: Entry, target: HeaderTarget): void {
+  target.setHeader('x-ratelimit-limit', `${Math.max(1, policy.count(status.limit))}`);
+  target.setHeader('x-ratelimit-remaining', `${policy.remaining(status)}`);
   if (status.resetMs < Infinity)
-    set('x-ratelimit-reset', `${Math.ceil((Date.now() + status.resetMs) / 1000)}`);
+    target.setHeader('x-ratelimit-reset', `${Math.ceil((Date.now() + status.resetMs) / 1000)}`);
 }
 
-export function writeRetryAfter({ retryAfterMs }: Problem, set: SetHeader): void {
-  if (retryAfterMs !== undefined) set('retry-after', `${seconds(retryAfterMs)}`);
+export function writeRetryAfter({ retryAfterMs }: Problem, target: HeaderTarget): void {
+  if (retryAfterMs !== undefined) target.setHeader('retry-after', `${seconds(retryAfterMs)}`);
 }

@@ -50,25 +50,25 @@ export class NodeExchange implements Client {
     next: (error?: Error) => void,
     refuse: (problem: Problem) => unknown,
   ): void {
-    const act = (known: GuardResult): unknown => {
-      if (known === 'left') return;
-      this.apply(known, requestState);
-      return known === 'pass' ? next() : refuse(known);
-    };
     // To `next`, an error that is falsy means that the request may go on.
-    if (result === 'pass') act(result);
+    if (result === 'pass') this.act(result, requestState, next, refuse);
     else
       Promise.resolve(result)
-        .then(act)
+        .then((known) => this.act(known, requestState, next, refuse))
         .catch((error) => next(error || new Error('An option of rateLimit threw')));
+  }
+
+  private act(result: GuardResult, requestState: RequestState, next: () => void, refuse: (problem: Problem) => unknown): unknown {
+    if (result === 'left') return;
+    this.apply(result, requestState);
+    return result === 'pass' ? next() : refuse(result);
   }
 
   /** Sets the headers, and for a request that passed, releases its leases with the response. */
   apply(result: Exclude<GuardResult, 'left'>, requestState: RequestState): void {
     const response = this.response;
-    const set = (name: string, value: string): unknown => response.setHeader(name, value);
-    if (!response.headersSent) requestState.headers.write(set);
-    if (result !== 'pass') writeRetryAfter(result, set);
+    if (!response.headersSent) requestState.headers.write(response);
+    if (result !== 'pass') writeRetryAfter(result, response);
     else if (requestState.startWatching()) this.onClose(() => requestState.end(this.outcome()));
   }
 
