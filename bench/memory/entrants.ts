@@ -60,8 +60,22 @@ export const peers = {
   },
 };
 
+/** The least that any keyed limiter does: it finds the key, and notes the time. */
+function floor(isAwaited: boolean): Decide {
+  const clock = performance;
+  const rows = new Map<string, number>();
+  const seenMs: number[] = [];
+  const decide = (key: string) => {
+    const row = rows.get(key) ?? rows.set(key, rows.size).size - 1;
+    seenMs[row] = clock.now();
+    return { allowed: true };
+  };
+  return isAwaited ? async (key) => decide(key) : (key) => decide(key).allowed;
+}
+
 function entrant(name: string, size: Size, isAwaited: boolean): Decide {
   if (name in peers) return peers[name](size);
+  if (name === 'floor') return floor(isAwaited);
   const limiter = limiterOf(name, size);
   return isAwaited ? (key) => limiter.tryAcquire(key) : (key) => limiter.tryAcquireSync(key).allowed;
 }

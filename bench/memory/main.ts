@@ -29,8 +29,8 @@ async function againstPeers() {
     const isAwaited = peer === 'rate-limiter-flexible';
     const call = isAwaited ? 'await tryAcquire' : 'tryAcquireSync';
     if (!isWanted(`Peers: ${call}`)) continue;
-    const [ours, theirs] = await speeds(
-      ['tokenBucket', peer].map((name) => ({ name, isAwaited, keyCount: 10_000 })),
+    const [ours, theirs, floor] = await speeds(
+      ['tokenBucket', peer, 'floor'].map((name) => ({ name, isAwaited, keyCount: 10_000 })),
       { roundCount: 5 * rounds },
     );
     rows.push({
@@ -39,6 +39,7 @@ async function againstPeers() {
       Peer: peer,
       Theirs: millions(median(theirs)),
       Ratio: times(medianRatio(ours, theirs)),
+      "The floor's ratio": times(medianRatio(floor, theirs)),
     });
   }
   return rows;
@@ -94,8 +95,8 @@ async function waiters() {
   for (const { title, isAlone, isSlow, ...shape } of WAITERS.filter(({ title }) =>
     isWanted(`Waiters: ${title}`),
   )) {
-    const names = isAlone ? ['tokenweir'] : ['tokenweir', 'p-queue'];
-    const [ours, theirs] = await takeTurns(names, isSlow ? Math.ceil(rounds / 2) : rounds, (name) =>
+    const names = isAlone ? ['tokenweir'] : ['tokenweir', 'p-queue', ...(shape.priorities || shape.halfAbort ? [] : ['floor'])];
+    const [ours, theirs, floor] = await takeTurns(names, isSlow ? Math.ceil(rounds / 2) : rounds, (name) =>
       run('waiters', { name, ...shape }),
     );
     rows.push({
@@ -103,6 +104,7 @@ async function waiters() {
       tokenweir: Math.round(median(ours)),
       'p-queue': theirs ? Math.round(median(theirs)) : '',
       Faster: theirs ? times(medianRatio(theirs, ours)) : '',
+      "The floor's ratio": floor ? times(medianRatio(theirs, floor)) : '',
     });
   }
   return rows;

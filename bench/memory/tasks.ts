@@ -12,6 +12,16 @@ function bytesInUse() {
   return heapUsed + arrayBuffers;
 }
 
+/** The least that any queue does: one slot, and a promise for each waiter, in order of arrival. */
+function floorQueue() {
+  const waiting: ((lease: unknown) => void)[] = [];
+  let served = 0;
+  const lease = { settle: () => waiting[++served]?.(lease) };
+  return {
+    acquire: () => new Promise((resolve) => waiting.push(resolve) === served + 1 && resolve(lease)),
+  };
+}
+
 const tasks = {
   /** Bytes a key after a number of calls on each, and then the median speed of one more pass, in fifths. */
   async manyKeys({ name, keyCount, calls = 1 }) {
@@ -28,7 +38,7 @@ const tasks = {
   /** Waiters join behind one slot and go through it one at a time. Returns milliseconds. */
   async waiters({ name, count, priorities = 1, halfAbort = false }) {
     const queue = new PQueue({ concurrency: 1 });
-    const limiter = createLimiter({ limits: { open: concurrency({ limit: 1 }) }, maxQueue: Infinity });
+    const limiter = name === 'floor' ? floorQueue() : createLimiter({ limits: { open: concurrency({ limit: 1 }) }, maxQueue: Infinity });
     const controllers = Array.from({ length: halfAbort ? count / 2 : 0 }, () => new AbortController());
     const terms = Array.from({ length: count }, (_, index) => {
       if (halfAbort && index % 2) return { signal: controllers[index >> 1].signal };

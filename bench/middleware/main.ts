@@ -1,5 +1,6 @@
 // npm run bench:middleware -- [--only fastify] [--rounds 7] [--seconds 1]
 // Each framework bare, with its usual rate limiter, and with tokenweir sending the same headers as that limiter.
+// The floor only sends those headers, and so shows the most that any limiter could reach.
 // The load comes from wrk, since a generator in Node is slower than these servers. It takes whole seconds.
 import { deepStrictEqual, ok } from 'node:assert';
 import { execFile } from 'node:child_process';
@@ -19,8 +20,8 @@ const WARM_UP_REQUESTS = 20_000;
 const { rounds, seconds, isWanted } = readFlags({ rounds: 7, seconds: 1 });
 const script = compile(new URL('server.ts', import.meta.url));
 
-async function start(framework: string, entrant: string) {
-  const server = await startEntrant(script, { framework, entrant });
+async function start(framework: string, entrant: string, fixedHeaders?: [string, string][]) {
+  const server = await startEntrant(script, { framework, entrant, fixedHeaders });
   const url = `http://127.0.0.1:${(await server.ask({})).port}`;
   const { headers } = await fetch(url);
 
@@ -39,7 +40,7 @@ async function start(framework: string, entrant: string) {
   return {
     load,
     stop: server.stop,
-    limitHeaders: [...headers.keys()].filter((name) => name.includes('ratelimit')),
+    limitHeaders: [...headers].filter(([name]) => name.includes('ratelimit')),
   };
 }
 
@@ -47,7 +48,9 @@ printMachine();
 for (const framework of Object.keys(PEERS).filter(isWanted)) {
   const entrants = await Promise.all(['bare', 'peer', 'tokenweir'].map((name) => start(framework, name)));
   const [, peer, ours] = entrants;
-  deepStrictEqual(ours.limitHeaders, peer.limitHeaders);
+  const [ourNames, peerNames] = [ours, peer].map(({ limitHeaders }) => limitHeaders.map(([name]) => name));
+  deepStrictEqual(ourNames, peerNames);
+  entrants.push(await start(framework, 'floor', ours.limitHeaders));
   for (const { load } of entrants) {
     for (let served = 0; served < WARM_UP_REQUESTS; ) served += (await load()).requests;
   }
@@ -55,9 +58,9 @@ for (const framework of Object.keys(PEERS).filter(isWanted)) {
   await Promise.all(entrants.map(({ stop }) => stop()));
   const rates = results.map((each) => each.map(({ perSecond }) => perSecond));
   printTable(
-    `${framework}, sending ${peer.limitHeaders.join(', ')}`,
+    `${framework}, sending ${peerNames.join(', ')}`,
     results.map((each, index) => ({
-      Limiter: ['none', PEERS[framework], 'tokenweir'][index],
+      Limiter: ['none', PEERS[framework], 'tokenweir', 'the headers alone'][index],
       'Requests a second': Math.round(median(rates[index])),
       'To the peer': times(medianRatio(rates[index], rates[1])),
       'Server user CPU, µs a request': median(each.map(({ cpuMicros }) => cpuMicros)).toFixed(1),

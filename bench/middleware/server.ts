@@ -1,4 +1,5 @@
 // One entrant's server. Whenever it is asked, it gives its port and the processor time that it has used.
+import type { ServerResponse } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import fastifyRateLimit from '@fastify/rate-limit';
 import { serve } from '@hono/node-server';
@@ -13,12 +14,18 @@ import { rateLimit as onFastify } from '../../src/middleware/fastify.js';
 import { rateLimit as onHono } from '../../src/middleware/hono.js';
 import { answerWith } from '../support/rounds.js';
 
-const { framework, entrant } = JSON.parse(process.argv[2]);
+const { framework, entrant, fixedHeaders } = JSON.parse(process.argv[2]);
 const [limit, windowMs] = [1e9, 60_000];
 // Each peer counts in a fixed window, by the client's address.
 const limiter = createLimiter({ limits: { rpm: fixedWindow({ limit, per: windowMs }) } });
 const body = { hello: 'world' };
 const host = '127.0.0.1';
+
+/** All that the floor does: it counts nothing, and sends the same headers every time. */
+function setFixedHeaders<Result>(response: ServerResponse, next: () => Result) {
+  for (const [name, value] of fixedHeaders) response.setHeader(name, value);
+  return next();
+}
 
 const servers: Record<string, (ready: (port: number) => void) => unknown> = {
   express(ready) {
@@ -26,6 +33,7 @@ const servers: Record<string, (ready: (port: number) => void) => unknown> = {
     if (entrant === 'peer')
       app.use(expressRateLimit({ limit, windowMs, standardHeaders: 'draft-8', legacyHeaders: true }));
     if (entrant === 'tokenweir') app.use(onExpress({ limiter }));
+    if (entrant === 'floor') app.use((_req, res, next) => setFixedHeaders(res, next));
     app.get('/', (_req, res) => res.json(body));
     const server = app.listen(0, host, () => ready((server.address() as AddressInfo).port));
   },
@@ -33,6 +41,7 @@ const servers: Record<string, (ready: (port: number) => void) => unknown> = {
     const app = fastify();
     if (entrant === 'peer') await app.register(fastifyRateLimit, { max: limit, timeWindow: windowMs });
     if (entrant === 'tokenweir') await app.register(onFastify, { limiter, headers: 'legacy' });
+    if (entrant === 'floor') app.addHook('onRequest', (_request, reply, done) => setFixedHeaders(reply.raw, done));
     app.get('/', async () => body);
     await app.listen({ port: 0, host });
     ready((app.server.address() as AddressInfo).port);
@@ -43,6 +52,7 @@ const servers: Record<string, (ready: (port: number) => void) => unknown> = {
     if (entrant === 'peer')
       app.use(honoRateLimiter({ limit, windowMs, standardHeaders: 'draft-7', keyGenerator }));
     if (entrant === 'tokenweir') app.use(onHono({ limiter, headers: 'ietf' }));
+    if (entrant === 'floor') app.use((c: Context, next) => setFixedHeaders(c.env.outgoing, next));
     app.get('/', (c) => c.json(body));
     serve({ fetch: app.fetch, port: 0, hostname: host }, ({ port }) => ready(port));
   },

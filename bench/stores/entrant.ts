@@ -52,6 +52,43 @@ const peerOf = (storeClient: Redis, duration: number) =>
     keyPrefix: `peer-${process.pid}-${duration}`,
   });
 
+/** The least that a store of this design does in Redis. It reads the time, and rewrites a record of numbers for each key. */
+const FLOOR_LUA = `#!lua name=floor
+redis.register_function('floor', function(keys, arguments)
+  local format, time = arguments[1], redis.call('TIME')
+  for _, key in ipairs(keys) do
+    local record = redis.call('HGET', key, 'record') or string.rep(' ', struct.size(format))
+    local numbers = { struct.unpack(format, record) }
+    numbers[1] = time[2]
+    redis.call('HSET', key, 'record', struct.pack(format, unpack(numbers)))
+  end
+  return 1
+end)`;
+
+/** Its records are as long as the store's for this many fixed windows, and it sends as many keys in a call. */
+async function floor(windows: number): Promise<Decide> {
+  const client = new Redis(address);
+  await client.call('function', 'load', 'replace', FLOOR_LUA);
+  const format = `<${'d'.repeat(6 + 6 * windows)}`;
+  const keysPerCall = Math.min(inFlight, 128);
+  let batch: { keys: string[]; answer: Promise<unknown>; resolve(reply: unknown): void } | undefined;
+  function send() {
+    batch?.resolve(client.call('fcall', 'floor', batch.keys.length, ...batch.keys, format));
+    batch = undefined;
+  }
+  return (key) => {
+    if (!batch) {
+      let resolve = (_reply: unknown) => {};
+      const answer = new Promise((given) => (resolve = given));
+      batch = { keys: [], answer, resolve };
+      if (keysPerCall > 1) setImmediate(send);
+    }
+    const { keys, answer } = batch;
+    if (keys.push(`floor-${windows}:${key}`) === keysPerCall) send();
+    return answer;
+  };
+}
+
 const ENTRANTS: Record<string, () => Decide | Promise<Decide>> = {
   /** The peer's own algorithm. */
   fixedWindow: () => deciding({ minute: fixedWindow({ limit, per: '1m' }) }),
@@ -81,6 +118,8 @@ const ENTRANTS: Record<string, () => Decide | Promise<Decide>> = {
     const union = new RateLimiterUnion(...PERIODS_S.map((periodS) => peerOf(client, periodS)));
     return (key) => union.consume(key);
   },
+  floorOfOne: () => floor(1),
+  floorOfThree: () => floor(3),
   ping() {
     const client = new Redis(address);
     return () => client.ping();

@@ -16,6 +16,8 @@ const TITLES: Record<string, string> = {
   single: 'rate-limiter-flexible, RateLimiterRedis',
   union: 'rate-limiter-flexible, RateLimiterUnion',
   ping: 'a bare PING',
+  floorOfOne: 'a function that only rewrites a record',
+  floorOfThree: 'a function that only rewrites a record',
   bareUpdates: 'bare libsql updates',
   fixedWindow: 'one fixed window',
   fixedWindows: 'three fixed windows',
@@ -26,11 +28,11 @@ const TITLES: Record<string, string> = {
 
 /** The first entrant of each is the peer. */
 const COMPARISONS = [
-  { title: 'Redis, one limit, one at a time', inFlight: 1, names: ['single', 'fixedWindow', 'ping'] },
+  { title: 'Redis, one limit, one at a time', inFlight: 1, names: ['single', 'fixedWindow', 'floorOfOne', 'ping'] },
   { title: 'Redis, three limits, one at a time', inFlight: 1, names: ['union', 'fixedWindows', 'leases'] },
   {
     title: 'Redis, three limits, 256 in flight',
-    names: ['union', 'fixedWindows', 'tokenBuckets', 'mixed', 'leases'],
+    names: ['union', 'fixedWindows', 'tokenBuckets', 'mixed', 'leases', 'floorOfThree'],
   },
   { title: 'Redis, one hot key, 256 in flight', keyCount: 1, names: ['union', 'fixedWindows'] },
   { title: 'SQLite, one at a time', inFlight: 1, names: ['bareUpdates', 'fixedWindows', 'leases'] },
