@@ -95,7 +95,9 @@ async function waiters() {
   for (const { title, isAlone, isSlow, ...shape } of WAITERS.filter(({ title }) =>
     isWanted(`Waiters: ${title}`),
   )) {
-    const names = isAlone ? ['tokenweir'] : ['tokenweir', 'p-queue', ...(shape.priorities || shape.halfAbort ? [] : ['floor'])];
+    const names = isAlone
+      ? ['tokenweir']
+      : ['tokenweir', 'p-queue', ...(shape.priorities || shape.halfAbort ? [] : ['floor'])];
     const [ours, theirs, floor] = await takeTurns(names, isSlow ? Math.ceil(rounds / 2) : rounds, (name) =>
       run('waiters', { name, ...shape }),
     );

@@ -38,7 +38,10 @@ const tasks = {
   /** Waiters join behind one slot and go through it one at a time. Returns milliseconds. */
   async waiters({ name, count, priorities = 1, halfAbort = false }) {
     const queue = new PQueue({ concurrency: 1 });
-    const limiter = name === 'floor' ? floorQueue() : createLimiter({ limits: { open: concurrency({ limit: 1 }) }, maxQueue: Infinity });
+    const limiter =
+      name === 'floor'
+        ? floorQueue()
+        : createLimiter({ limits: { open: concurrency({ limit: 1 }) }, maxQueue: Infinity });
     const controllers = Array.from({ length: halfAbort ? count / 2 : 0 }, () => new AbortController());
     const terms = Array.from({ length: count }, (_, index) => {
       if (halfAbort && index % 2) return { signal: controllers[index >> 1].signal };

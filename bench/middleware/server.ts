@@ -41,7 +41,8 @@ const servers: Record<string, (ready: (port: number) => void) => unknown> = {
     const app = fastify();
     if (entrant === 'peer') await app.register(fastifyRateLimit, { max: limit, timeWindow: windowMs });
     if (entrant === 'tokenweir') await app.register(onFastify, { limiter, headers: 'legacy' });
-    if (entrant === 'floor') app.addHook('onRequest', (_request, reply, done) => setFixedHeaders(reply.raw, done));
+    if (entrant === 'floor')
+      app.addHook('onRequest', (_request, reply, done) => setFixedHeaders(reply.raw, done));
     app.get('/', async () => body);
     await app.listen({ port: 0, host });
     ready((app.server.address() as AddressInfo).port);

@@ -28,7 +28,11 @@ const TITLES: Record<string, string> = {
 
 /** The first entrant of each is the peer. */
 const COMPARISONS = [
-  { title: 'Redis, one limit, one at a time', inFlight: 1, names: ['single', 'fixedWindow', 'floorOfOne', 'ping'] },
+  {
+    title: 'Redis, one limit, one at a time',
+    inFlight: 1,
+    names: ['single', 'fixedWindow', 'floorOfOne', 'ping'],
+  },
   { title: 'Redis, three limits, one at a time', inFlight: 1, names: ['union', 'fixedWindows', 'leases'] },
   {
     title: 'Redis, three limits, 256 in flight',

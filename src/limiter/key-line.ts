@@ -49,12 +49,34 @@ class QueuedAcquire extends Waiter implements Ask {
 
 /** All of one limiter's waiting calls. */
 export class Waiting {
-  readonly lines = new Map<string, KeyLine>();
   readonly quota = new QueueQuota<QueuedAcquire>();
   readonly waits = new WaitStats();
+  /**
+   * Not a `Map`, whose outgrown tables keep their members until a full garbage collection. On a shared store nearly
+   * every call makes a line.
+   */
+  private readonly byKey: Record<string, KeyLine> = Object.create(null);
+  private lineCount = 0;
+
+  get lines(): KeyLine[] {
+    return Object.values(this.byKey);
+  }
 
   lineOf(key: string): KeyLine | undefined {
-    return this.lines.size === 0 ? undefined : this.lines.get(key);
+    return this.lineCount === 0 ? undefined : this.byKey[key];
+  }
+
+  /** The key must have no line. */
+  add(key: string, line: KeyLine): void {
+    this.byKey[key] = line;
+    this.lineCount++;
+  }
+
+  /** Does nothing for a line that has gone already. */
+  remove(key: string, line: KeyLine): void {
+    if (this.byKey[key] !== line) return;
+    delete this.byKey[key];
+    this.lineCount--;
   }
 }
 
@@ -85,7 +107,7 @@ export class KeyLine implements Gate<QueuedAcquire, Charge> {
     const { ledger } = state;
     this.shared = ledger.post && { ledger, key, line: () => state.planOf(key).line };
     this.line = new Line(state.clock, this);
-    this.waiting.lines.set(key, this);
+    this.waiting.add(key, this);
   }
 
   wait(request: AcquireRequest): void {
@@ -224,7 +246,7 @@ export class KeyLine implements Gate<QueuedAcquire, Charge> {
 
   onEmpty(): void {
     this.stopWatching?.();
-    if (this.waiting.lines.get(this.key) === this) this.waiting.lines.delete(this.key);
+    this.waiting.remove(this.key, this);
   }
 }
 

@@ -200,7 +200,7 @@ export class Limiter<Named extends Limits = Limits> {
     if (key === undefined) {
       state.plan = plan as Plan;
       state.ledger.advanceAll?.((each) => state.planOf(each));
-      for (const { line } of [...this.waiting.lines.values()]) line.wake();
+      for (const { line } of this.waiting.lines) line.wake();
       return;
     }
     checkKey(key);

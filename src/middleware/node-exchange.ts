@@ -58,7 +58,12 @@ export class NodeExchange implements Client {
         .catch((error) => next(error || new Error('An option of rateLimit threw')));
   }
 
-  private act(result: GuardResult, requestState: RequestState, next: () => void, refuse: (problem: Problem) => unknown): unknown {
+  private act(
+    result: GuardResult,
+    requestState: RequestState,
+    next: () => void,
+    refuse: (problem: Problem) => unknown,
+  ): unknown {
     if (result === 'left') return;
     this.apply(result, requestState);
     return result === 'pass' ? next() : refuse(result);

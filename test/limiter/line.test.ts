@@ -35,6 +35,27 @@ const oneASecond = { rate: leakyBucket({ limit: 1, per: '1s' }) };
 const tokensASecond = { rate: tokenBucket({ limit: 100, per: '1s', unit: 'tokens' }) };
 
 describe('order', () => {
+  it.each(['__proto__', 'constructor', '0', ''])('keeps a line for the key %j', async (key) => {
+    const { clock, limiter, call, labels } = setUp(oneASecond);
+    for (const each of ['other', 'other', key, key]) call(each, undefined, 1, each);
+    expect(limiter.stats(key).waiting).toBe(1);
+    await clock.advance(1000);
+    expect(labels()).toEqual(['other', key, 'other', key]);
+    expect(limiter.stats(key).admitted).toBe(0);
+  });
+
+  it.each([concurrency({ limit: 1 }), fixedWindow({ limit: 1, per: '1h' })])(
+    'waits out a pause under a lone $kind',
+    async (only) => {
+      const { clock, limiter, call, went } = setUp({ only });
+      const startMs = clock.now();
+      await limiter.pause('k', '1s');
+      call('first');
+      await clock.advance(2000);
+      expect(went).toEqual([['first', startMs + 1000]]);
+    },
+  );
+
   it('makes a light tenant wait for at most one call of a flood, whenever it comes', async () => {
     const { clock, flood, call, labels } = setUp(oneASecond);
     flood('flood', 1000);
