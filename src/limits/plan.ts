@@ -69,6 +69,7 @@ export class Plan {
   readonly loneRule: Rule | undefined;
   readonly hasBudget: boolean;
   readonly usesWallClock: boolean;
+  /** Slots alone go by neither clock. */
   readonly usesSteadyClock: boolean;
   private readonly units: readonly string[];
   private readonly sharePerUnit: readonly number[];

@@ -93,7 +93,7 @@ export class RedisBackend implements Backend {
       const isFirstBudget = !this.#hasRunBudget && request.hasBudget;
       if (this.#script?.client !== client) this.#script = new Script(client);
       const reply = new ScriptReply(
-        await this.#script.run(request.toArguments(this.#context, isFirstBudget)),
+        await this.#script.run(request.toArguments(this.#context, isFirstBudget), request.isBasic),
       );
       const results = batches.map((batch) => this.#result(client, batch, reply));
       this.#sparedUntilSweep -= reply.number();

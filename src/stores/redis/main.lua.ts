@@ -133,7 +133,7 @@ function steps.touch() end
 
 local keys, keyIndex, endsAt, sizeBefore, fault
 
--- Gives a step's name, its serial, its plan's place and its two arguments.
+-- A step's code, its serial, its plan's place and its two arguments.
 local STEP_HEAD = '<ddddd'
 
 local function applyToNote()

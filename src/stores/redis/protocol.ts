@@ -2,7 +2,8 @@
 import type { Outcome } from '../../limits/rule.js';
 import type { StoreStep } from '../shared/backend.js';
 
-export const OPS: readonly StoreStep['op'][] = [
+/** The steps that have nothing to do with money, counters or notes, unless their plan has a budget. */
+export const BASIC_OPS: readonly StoreStep['op'][] = [
   'take',
   'settle',
   'abandon',
@@ -12,11 +13,15 @@ export const OPS: readonly StoreStep['op'][] = [
   'pause',
   'resume',
   'post',
+  'touch',
+];
+
+export const OPS: readonly StoreStep['op'][] = [
+  ...BASIC_OPS,
   'grant',
   'reset',
   'restore',
   'backUp',
-  'touch',
   'count',
   'counterPage',
   'namedCounters',

@@ -2,7 +2,7 @@ import type { Amounts, Plan } from '../../limits/plan.js';
 import { type BackendContext, type Batch, type NumberedStep, reclaimRefundsOf } from '../shared/backend.js';
 import { creditTag } from '../shared/format.js';
 import { planJson } from './plan-json.js';
-import { KEY_PREFIX, OPS, OUTCOMES } from './protocol.js';
+import { BASIC_OPS, KEY_PREFIX, OPS, OUTCOMES } from './protocol.js';
 
 /** The settings come before the first batch: `leaseMs`, a test's time or NaN, and whether to check the eviction policy. */
 const SETTINGS_LENGTH = 3;
@@ -10,6 +10,7 @@ const SETTINGS_LENGTH = 3;
 /** The arguments of one script call: the keys, all the numbers as one string of bytes, the owner, and the other texts. */
 export class ScriptRequest {
   hasBudget = false;
+  #highestCode = 0;
   readonly #keys: string[] = [];
   readonly #numbers: number[] = new Array(SETTINGS_LENGTH).fill(0);
   /** Among the numbers, a text is given by its place here, counted from 1. */
@@ -31,6 +32,10 @@ export class ScriptRequest {
     }
   }
 
+  get isBasic(): boolean {
+    return !this.hasBudget && this.#highestCode <= BASIC_OPS.length;
+  }
+
   #placeOf(plan: Plan): number {
     const json = planJson(plan, this.#periodsAtMs);
     let place = this.#planPlaces.get(json);
@@ -45,7 +50,9 @@ export class ScriptRequest {
   /** Every step starts with its code, its serial, its plan's place (0 for none) and two arguments, which may be 0. */
   #add({ step, serial }: NumberedStep): void {
     const numbers = this.#numbers;
-    numbers.push(OPS.indexOf(step.op) + 1, serial, 'plan' in step ? this.#placeOf(step.plan) : 0);
+    const code = OPS.indexOf(step.op) + 1;
+    this.#highestCode = Math.max(this.#highestCode, code);
+    numbers.push(code, serial, 'plan' in step ? this.#placeOf(step.plan) : 0);
     switch (step.op) {
       case 'take':
         numbers.push(step.asks.length, step.line);

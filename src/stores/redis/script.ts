@@ -52,15 +52,29 @@ const PARTS = [
   MAIN_LUA,
 ];
 
-const SET_UP = `local function setUp()${PARTS.join('\n')}\nend`;
-const SCRIPT = `${SET_UP}\nreturn setUp()(KEYS, ARGV)`;
-const SHA = createHash('sha1').update(SCRIPT).digest('hex');
+/** A call needs these only for a budget, or for a step that is not one of `BASIC_OPS`. */
+const EXTRA_PARTS = [CREDIT_LUA, BACKUP_LUA, COUNTERS_LUA, NOTES_LUA];
+
+interface Source {
+  readonly setUp: string;
+  readonly script: string;
+  readonly sha: string;
+}
+
+function sourceOf(parts: readonly string[]): Source {
+  const setUp = `local function setUp()${parts.join('\n')}\nend`;
+  const script = `${setUp}\nreturn setUp()(KEYS, ARGV)`;
+  return { setUp, script, sha: createHash('sha1').update(script).digest('hex') };
+}
+
+const WHOLE = sourceOf(PARTS);
+const BASIC = sourceOf(PARTS.filter((part) => !EXTRA_PARTS.includes(part)));
 /** Each release has its own, so that two can share a server during an upgrade. */
-const FUNCTION_NAME = `tokenweir_${SHA.slice(0, 16)}`;
+const FUNCTION_NAME = `tokenweir_${WHOLE.sha.slice(0, 16)}`;
 // Lua's own libraries are out of reach while Redis loads a function, so it is set up at its first call.
 // A call with no keys does nothing more.
 const LIBRARY = `#!lua name=${FUNCTION_NAME}
-${SET_UP}
+${WHOLE.setUp}
 local serve
 redis.register_function('${FUNCTION_NAME}', function(keys, arguments)
   serve = serve or setUp()
@@ -87,7 +101,8 @@ async function loadOn(master: Redis): Promise<boolean> {
 /**
  * Runs the store's Lua on one connection. Redis sets a script up anew at each call, which costs several times what a
  * decision does, whereas a function is set up once. So the Lua is loaded as a function where the server allows that,
- * and is run as a script until then, and everywhere else.
+ * and is run as a script until then, and everywhere else. A call with no budget, counter or note gets a
+ * shorter script.
  */
 export class Script {
   readonly client: Client;
@@ -103,7 +118,7 @@ export class Script {
     this.#isLoaded = (await Promise.all(mastersOf(this.client).map(loadOn))).includes(true);
   }
 
-  async run(args: (string | Buffer)[]): Promise<RawReply> {
+  async run(args: (string | Buffer)[], isBasic: boolean): Promise<RawReply> {
     try {
       if (this.#isLoaded) return await this.#send('fcall', FUNCTION_NAME, args);
     } catch (error) {
@@ -111,11 +126,12 @@ export class Script {
       this.#isLoaded = false;
     }
     if (performance.now() >= this.#nextLoadAtMs) void this.#load();
+    const { script, sha } = isBasic ? BASIC : WHOLE;
     try {
-      return await this.#send('evalsha', SHA, args);
+      return await this.#send('evalsha', sha, args);
     } catch (error) {
       if (!(error as Error).message.startsWith('NOSCRIPT')) throw error;
-      return this.#send('eval', SCRIPT, args);
+      return this.#send('eval', script, args);
     }
   }
 
