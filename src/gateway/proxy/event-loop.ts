@@ -2,7 +2,7 @@
 // large body, and a socket with megabytes to read, which Node drains before it turns to the next.
 import type { BodyHold } from './memory.js';
 
-/** A job that takes no longer than this is followed only by a turn of the event loop, and not by a rest. */
+/** Jobs follow each other for this long in one turn of the event loop. Only a longer job is followed by a rest. */
 const SHORT_JOB_MS = 10;
 /** A rest lasts half of the time by which its job was longer than that, but no more than this. */
 const LONGEST_REST_MS = 40;
@@ -16,6 +16,7 @@ const UNPAUSED_BYTES = 1024 * 1024;
 const STEP_BYTES = 64 * 1024;
 /** In one turn, this many of each tenant's paused transfers are resumed. */
 const RESUMED_AT_ONCE = 4;
+const ALL_TENANTS = '';
 
 /** An amount of work that each tenant may do in one turn of the event loop. */
 class TurnAllowance {
@@ -49,6 +50,7 @@ interface Line {
 export class BlockingJobs {
   readonly #lines = new Map<string, Line>();
   readonly #unqueued = new TurnAllowance(UNQUEUED_COST);
+  readonly #turnMs = new TurnAllowance(SHORT_JOB_MS);
   #readyAtMs = 0;
   #isRunning = false;
   #timer: NodeJS.Timeout | undefined;
@@ -73,11 +75,14 @@ export class BlockingJobs {
       const tenants = this.#lines.set(hold.tenant, line).size;
       line.readyAtMs = endMs + excessMs * tenants;
       this.#readyAtMs = endMs + Math.min(excessMs / 2, LONGEST_REST_MS);
-      setImmediate(() => {
-        this.#isRunning = false;
-        this.#next();
-      });
+      if (this.#turnMs.tryTake(ALL_TENANTS, endMs - startMs)) this.#goOn();
+      else setImmediate(() => this.#goOn());
     }
+  }
+
+  #goOn(): void {
+    this.#isRunning = false;
+    this.#next();
   }
 
   #waitIn(line: Line, hold: BodyHold): Promise<void> {
