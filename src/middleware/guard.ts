@@ -77,7 +77,7 @@ export class Guard<Args extends unknown[]> {
     if (resolved.skip) return 'pass';
     if (client.hasLeft) return turnAway(requestState, 'left');
     const limiter = checkLimiter(resolved.limiter);
-    const key = userKey(resolved.key) ?? addressKey(this.addressOf(...args) ?? '');
+    const key = userKey(resolved.key) ?? addressKey(this.addressOf(...args));
     const policies = policiesOf(limiter.limits(key));
     const answer = this.ask(limiter, key, resolved, policies, client);
     if (!(answer instanceof Promise)) return this.record(answer, policies, requestState);

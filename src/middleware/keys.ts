@@ -43,10 +43,14 @@ export function userKey(key: Key): string | undefined {
   return id.startsWith('ip:') ? `ip:not:${id}` : id || undefined;
 }
 
-/** The limiter's key for an address. One subscriber holds a whole IPv6 /56, so that is one client. */
-export const addressKey = memoized((address) => {
+/** The limiter's key for an address. */
+export function addressKey(address = ''): string {
   const ipv4 = IPV4.exec(address)?.[1];
-  if (ipv4) return `ip:${ipv4}`;
+  return ipv4 ? `ip:${ipv4}` : ipv6Key(address);
+}
+
+/** One subscriber holds a whole IPv6 /56, so that is one client. Parsing costs more than all the rest of a decision. */
+const ipv6Key = memoized((address) => {
   const [host = ''] = address.replace(BRACKETED, '$1').split('%');
   if (!ipaddr.IPv6.isValid(host)) return 'ip:unknown';
   const ipv6 = ipaddr.IPv6.parse(host);

@@ -22,7 +22,7 @@ test.each([
   ['::1', 'ip:::/56'],
   ['192.0.2.256', 'ip:unknown'],
   ['alice', 'ip:unknown'],
-  ['', 'ip:unknown'],
+  [undefined, 'ip:unknown'],
 ])('the address %s is counted as %s', (address, key) => {
   expect(addressKey(address)).toBe(key);
 });
