@@ -186,6 +186,8 @@ export const LONGEST_HOLD_MS = 20_000;
 /** After a hold the pace grows e-fold in this time, or in so many windows. Until it is measured, in half the time. */
 export const CLIMB_MS = 5000;
 export const CLIMB_WINDOWS = 3;
+/** The first calls may have met only what was left of a window, so the guess from them is left sooner. */
+export const FIRST_CLIMB_WINDOWS = 0.25;
 /** A pace that has grown by this ratio has left its hold. One that has grown by `FORGET_GROWTH` has no limit near. */
 export const CLIMBED_RATIO = 1.02;
 export const FORGET_GROWTH = 12;
@@ -204,9 +206,10 @@ export const LONGEST_WINDOW_MS = 65_000;
 export const ROUNDED_WAIT_MS = 1000;
 /** A window that closes this soon after the first call is measured from that call. */
 export const FRESH_MS = 15_000;
-/** The gap between probes is so many calls' turns, or this share of the closure so far. */
+/** The gap between probes is so many calls' turns, or this share of the closure so far, or of the window. */
 export const PROBE_TURNS = 1.5;
 export const PROBE_BACKOFF = 0.5;
+export const PROBE_WINDOW_SHARE = 0.03;
 export const LONGEST_PROBE_GAP_MS = 4000;
 /** Calls are paced by their tokens once the sizes of refused calls give these odds of a limit on tokens. */
 export const TOKEN_ODDS = 15;

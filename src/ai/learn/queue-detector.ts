@@ -91,12 +91,8 @@ export class QueueDetector {
       state.unqueuedMsPerToken = earlier + (1 - C.UNQUEUED_MEMORY) * (durationMs / tokens - earlier);
     }
     // Steady arrivals come in waves, and a server may slow down during a higher one than any before.
-    if (
-      limit === Infinity &&
-      state.freeUnder > 0 &&
-      mostAhead === othersOpen &&
-      servedShare > C.UNQUEUED_SHARE
-    )
+    const wasUnqueued = mostAhead === othersOpen && servedShare > C.UNQUEUED_SHARE;
+    if (wasUnqueued && limit === Infinity && state.freeUnder > 0)
       state.freeUnder = Math.max(state.freeUnder, Math.floor(othersOpen / C.UNQUEUED_SHARE));
     const shown = Math.max(overtaken + 1, (othersOpen + 1) * servedShare);
     if (shown > Math.max(state.mostSlotsSeen, C.LARGE_SERVER_SLOTS)) this.#grewAtMs = nowMs;

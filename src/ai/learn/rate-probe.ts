@@ -94,7 +94,8 @@ interface State {
  *
  *       pace = HOLD_SHARE × rate × √(1 + x²),     where x = calls since the hold / (rate × CLIMB_MS)
  *
- * A window shows itself by a long closure, and its length then stretches the climb.
+ * A window shows itself by a long closure, and its length then stretches the climb. At a limit of a few
+ * calls a minute, every step is stretched to take as many calls as it would at one a second.
  */
 export class RateProbe {
   state: State = {
@@ -160,7 +161,7 @@ export class RateProbe {
     if (!found) return 1;
     const climbMs = Math.max(
       (this.#stretch * C.CLIMB_MS) / (found.isMeasured ? 1 : 2),
-      C.CLIMB_WINDOWS * found.windowMs,
+      (found.closures > 1 ? C.CLIMB_WINDOWS : C.FIRST_CLIMB_WINDOWS) * found.windowMs,
     );
     // If the store has lost its count the difference is below zero, and the rate is found anew.
     const beyond = Math.abs(this.#callsBetween(found.resumed.before, this.#latest.before)) - found.holdCalls;
@@ -316,7 +317,7 @@ export class RateProbe {
     if (nowMs < this.#cap.untilMs) state.perSecond = Math.min(state.perSecond, this.#cap.perSecond);
   }
 
-  /** Takes a refusal that may be part of so much `noise`. The next call goes at once in its place, which puts it to the test. */
+  /** Takes a refusal that may be noise, of which `noise` is the share. The next call goes at once, as a test. */
   hearDoubtful(sent: Sent, noise: number): void {
     this.#weighSize(sent);
     this.#extraTurns++;
@@ -363,6 +364,7 @@ export class RateProbe {
       // Some limits count refused calls too, and never open to probes that come at their own rate.
       (1000 * C.PROBE_TURNS) / state.perSecond,
       Math.min(this.#stretch * C.LONGEST_PROBE_GAP_MS, C.PROBE_BACKOFF * (sent.atMs - closure.first.atMs)),
+      C.PROBE_WINDOW_SHARE * (state.found as Found).windowMs,
     );
     closure.nextProbeAtMs = Math.max(nowMs + Math.max(1, waitMs), sent.atMs + gapMs);
   }
@@ -506,8 +508,10 @@ export class RateProbe {
     state.perSecond = isLong ? rate : Math.max(rate, deepestCut * held);
 
     found.isMeasured = isLong;
-    if (isLong) found.mark = to;
-    if (isLong) found.mostPerSecond = Math.max(found.mostPerSecond, rate, found.burst / 60);
+    if (isLong) {
+      found.mark = to;
+      found.mostPerSecond = Math.max(found.mostPerSecond, rate, found.burst / 60);
+    }
     if (to.wasWindow && !closure.hadClimbed) found.windowMs = Math.min(C.LONGEST_WINDOW_MS, spanMs);
     const isSettled = Math.abs(state.perSecond / held - 1) <= C.UNSETTLED_SHARE;
     const longest = (state.perSecond * this.#stretch * C.LONGEST_HOLD_MS) / 1000;

@@ -2,7 +2,7 @@ import { Refill, TRANSIT_MS } from '../../limits/learned-bucket.js';
 import { MINUTE_MS } from '../../time/duration.js';
 import type { Reading } from '../protocol/types.js';
 import * as C from './constants.js';
-import { type Entry, isAfter, type Load, type Observation } from './send-log.js';
+import { type Entry, isAfter, type Observation } from './send-log.js';
 
 const SECOND_MS = 1000;
 
@@ -126,19 +126,6 @@ export class RefillDetector {
     if (source === 'body') return true;
     if (remaining === undefined) return false;
     return remaining !== limit || rounding > 1 || unit === 'outputTokens';
-  }
-
-  /** Whether the call surely counted in an earlier window than the latest. */
-  isOfPastWindow({ entry, transitMs }: Observation): boolean {
-    return this.isSeenToReset && entry.sentAtMs + transitMs < (this.#window?.first.sentAtMs ?? 0);
-  }
-
-  /** All that had been sent before the current window, if it is one that forgets all at once. */
-  get sentBeforeWindow(): Load | undefined {
-    const window = this.#window;
-    return window && this.isSeenToReset && this.#nowMs < window.statedEndMs
-      ? window.first.before.sent
-      : undefined;
   }
 
   /** Must see every reading that shows a level, however old. */

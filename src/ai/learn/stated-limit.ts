@@ -106,8 +106,6 @@ export class StatedLimit {
     const isAbsurd = !isRefusal && this.unit !== 'outputTokens' && ownCost > 10 * (reading.limit ?? Infinity);
     if (isAbsurd) return false;
     detector.noteReset(reading, this.#openForMs(observation));
-    // Such a reading shows nothing, but one call fewer is now in doubt.
-    if (detector.isOfPastWindow(observation)) return true;
     const showsLevel = detector.showsLevel(reading);
     if (estimator?.isOutdated(observation)) {
       // In a window even an old call's reading helps: the call is no longer in doubt, and may have come last.
@@ -168,6 +166,7 @@ export class StatedLimit {
     // A window loses its margin in each period, and its requests can be counted exactly.
     const isExact = this.unit === 'requests' && refill !== Refill.continuous;
     const lossDeviation = this.#chargeModel.lossDeviation(basis.heardAtMs - basis.entry.sentAtMs);
+    const counted = this.#counted(nowMs);
     const correction: Correction = {
       refill,
       size,
@@ -176,8 +175,10 @@ export class StatedLimit {
           ? size / ratePerMs
           : detector.periodMs + (refill === Refill.cautious ? basis.transitMs : 0),
       margin: this.#margin.amount(lossDeviation, isExact, nowMs),
-      level: detector.showsLevel(basis.reading) ? this.#level(estimator, ratePerMs, nowMs) : Number.NaN,
-      since: Math.min(estimator.uncounted, this.#counted(nowMs)),
+      level: detector.showsLevel(basis.reading)
+        ? Math.max(estimator.level(size, ratePerMs, nowMs), size - counted)
+        : Number.NaN,
+      since: Math.min(estimator.uncounted, counted),
       mark: this.replica.mark,
       ageMs: nowMs - basis.entry.sentAtMs,
       resetInMs: this.#resetAtMs(basis) - nowMs,
@@ -252,15 +253,6 @@ export class StatedLimit {
     const { detector } = this;
     const recent = this.recentSends.loadSince(entry.sentAtMs - detector.leastPeriodMs, entry.arrived);
     if (2 * (detector.size - remaining) < this.#chargeModel.cost(recent)) detector.isSeenToReset = true;
-  }
-
-  #level(estimator: LevelEstimator, ratePerMs: number, nowMs: number): number {
-    const { size, sentBeforeWindow } = this.detector;
-    let level = estimator.level(size, ratePerMs, nowMs);
-    // Requests can be counted exactly, whichever of them the readings have missed.
-    if (sentBeforeWindow && this.unit === 'requests')
-      level = Math.min(level, Math.max(0, size - minus(this.#sendLog.total, sentBeforeWindow).calls));
-    return Math.max(level, size - this.#counted(nowMs));
   }
 
   /** Whether it is a window whose last reading showed nothing but our own calls of the period before. */

@@ -105,6 +105,11 @@ it('does not hold back calls to a host whose even answers come to take four time
   expect((await runTrial({ ...plain, ...even, slowdown }, product)).addedWaitMs).toBeLessThan(100);
 });
 
+it('does not keep to what was left of a window that was mostly spent', async () => {
+  const scenario = scenarioOf(900452, 'spent window', { perSecond: 3 });
+  expect((await runTrial(scenario, product)).capacity).toBeGreaterThan(0.75);
+});
+
 it('keeps a server with three slots and uneven answers busy', async () => {
   const scenario = scenarioOf(1007, 'uneven server', { durationMs: 120_000 });
   expect((await runTrial(scenario, product)).capacity).toBeGreaterThan(0.97);
