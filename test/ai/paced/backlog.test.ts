@@ -23,14 +23,14 @@ async function startSpender(fixture: string, sandboxOptions: Parameters<typeof s
 }
 
 /** A minute later, a dead script's holds have become spend, and a call that is too dear is told what is left. */
-async function expectLeftMinuteLater(path: string, options: PacedOptions, left: string) {
+async function expectLeftMinuteLater(path: string, options: PacedOptions, left: RegExp) {
   const { now } = Date;
   vi.spyOn(Date, 'now').mockImplementation(() => now() + 60_000);
   const store = sqliteStore({ path, timeout: '30s' });
   const fetch = pacedFetch({ ...options, store, fetch: () => Promise.reject(new Error('sent')) });
   await until(async () => {
     const { error } = await (await fetch(CHAT_URL, chatInit({ max_tokens: 1e9 }))).json();
-    expect(error.message).toContain(`has ${left}`);
+    expect(error.message).toMatch(left);
   });
   await store.close();
 }
@@ -83,8 +83,9 @@ it('loses only the holds in flight from a SQLite budget, when killed with 2,000 
   await until(() => expect(sandbox.stats().received).toBe(5));
   await script.stop('SIGKILL');
 
+  // Each hold is a cent. The first call in line has one too for a moment, each time that it tries for a slot.
   const limits = { spend: budget({ limit: 1000 }) };
-  await expectLeftMinuteLater(path, { limits, prices: { '*': 1e6 } }, '$999.95 left');
+  await expectLeftMinuteLater(path, { limits, prices: { '*': 1e6 } }, /has \$999\.9[45] left/);
 });
 
 it('charges a typical answer, and not its hold, for each uncapped call that kill -9 leaves open', async () => {
@@ -97,7 +98,7 @@ it('charges a typical answer, and not its hold, for each uncapped call that kill
   await script.stop('SIGKILL');
 
   const limits = { spend: budget({ limit: 50 }) };
-  await expectLeftMinuteLater(path, { limits, provider: 'openai' }, '$49.68');
+  await expectLeftMinuteLater(path, { limits, provider: 'openai' }, /has \$49\.68/);
 });
 
 it('loads no server or database code', () => {
