@@ -173,6 +173,17 @@ describe('an id that a tenant made', () => {
   });
 });
 
+test("a field or a text that merely ends in file_id makes nothing a tenant's", async () => {
+  const { team, other } = await rig();
+  const output = [
+    { profile_id: 'file-a', 'my file_id': 'file-b', text: '{"file_id":"file-c"}' },
+    { file_id: 'file-d', error_file_id: 'file-e' },
+  ];
+  await team('POST /v1/responses', responses(), { id: 'resp_1', output });
+  for (const id of ['file-a', 'file-b', 'file-c']) expect(await other(`GET /v1/files/${id}`)).toBe(200);
+  for (const id of ['file-d', 'file-e']) expect(await other(`GET /v1/files/${id}`)).toBe('ID_NOT_ALLOWED');
+});
+
 describe('an id that was made before', () => {
   test("stays anyone's, however one tenant uses it or is shown it", async () => {
     const { team, other } = await rig();

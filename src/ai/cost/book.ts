@@ -1,4 +1,4 @@
-import { LRUCache } from 'lru-cache';
+import { boundedCache } from '../../bounded-cache.js';
 import { knownOptions, nonNegative } from '../../checks.js';
 import { invalid } from '../../errors.js';
 import { firstMatch, matchesPattern } from '../../pattern.js';
@@ -29,11 +29,12 @@ export interface PriceOfOptions extends PriceOptions {
 
 /** Bundled prices change with the date and the time of day, always on a whole minute. */
 const CACHE_PERIOD_MS = 60_000;
+const MAX_CACHED_PRICES = 1000;
 
 export function priceBook({ prices, provider: name }: PriceOptions = {}): PriceBook {
   const named = name === undefined || name === 'compatible' ? undefined : providerNamed(name);
   const { own, liteLlm } = readTables(prices);
-  const cache = new LRUCache<string, { price: Price | undefined; period: number }>({ max: 1000 });
+  const cache = boundedCache<{ price: Price | undefined; period: number }>(MAX_CACHED_PRICES);
 
   function listed(
     provider: string | undefined,

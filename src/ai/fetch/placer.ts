@@ -37,8 +37,6 @@ export class Placer {
   readonly #policy: Policy;
   readonly #prices: PriceBook;
   readonly #models: Record<string, ModelScope>;
-  // `max` would allocate the whole cache at once, which is costly if a fetch is made for each request. `maxSize` does
-  // not.
   readonly #tenants = boundedCache<Scope>(MAX_TENANTS_KEPT);
 
   constructor(engine: Engine, options: PacedOptions, policy: Policy) {

@@ -5,7 +5,7 @@ const LAST_ASCII = 0x7f;
 const decoder = new TextDecoder();
 const encoder = new TextEncoder();
 const scratch = new Uint8Array(32 * 1024);
-/** Calling the encoder costs as much as testing this many characters. */
+/** Up to this length, testing that a text is ASCII is quicker than encoding it. */
 const SHORT_TEXT_LENGTH = 128;
 const OUTSIDE_ASCII = /[^\0-\x7f]/;
 
@@ -30,8 +30,9 @@ export function decode(bytes: Uint8Array): string {
 }
 
 /**
- * Returns a function that decodes a body's chunks in turn, wherever they were cut. A chunk that ends in ASCII leaves no
- * character unfinished, and saying so keeps Node's decoder ten times faster.
+ * Returns a function that decodes a body's chunks in turn, wherever they were cut. Node's decoder is ten times slower
+ * once it has been asked to `stream`, so that is asked only for a chunk that may end inside a character. A byte order
+ * mark may thus be dropped from the start of any chunk: the text is for reading, and never for passing on.
  */
 export function chunkDecoder(): (chunk: Uint8Array) => string {
   const own = new TextDecoder();

@@ -3,7 +3,7 @@ const MAX_NUMBERS_LENGTH = 1024;
 const MAX_ARRAY_LENGTH = 128 * 1024;
 const MAX_OBJECT_LENGTH = 1024 * 1024;
 
-/** Everything up to the next quote or bracket. The first part is for lists of numbers, which it passes twice as fast. */
+/** Everything up to the next quote or bracket. `[,-9]*` matches nothing more, but passes a list of numbers twice as fast. */
 const UNTIL_STRUCTURE = /[,-9]*[^"{}[\]]*/y;
 const STRING_END = /["\\]/g;
 

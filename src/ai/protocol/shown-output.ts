@@ -1,7 +1,8 @@
 import { endOfString, parseJson } from './json.js';
-import { addText, type TextSize } from './text-size.js';
+import { addText, emptySize } from './text-size.js';
 import type { OutputSeen } from './types.js';
 
+// Each of the next three patterns is what follows an opening quote.
 /** The start of a field, in any of the APIs, that holds what the model wrote. */
 const TEXT =
   /(content|text|delta|arguments|partial_json|thinking|reasoning|reasoning_content|refusal|response|transcript)"\s*:\s*"(?!")/;
@@ -10,9 +11,9 @@ const FINISH =
   /(?:finish_?|stop_|done_)?[rR]eason"\s*:\s*"(\w+)"|message_(?:delta|stop)"|response\.output_text\.done"|(?:response|interaction|image_generation|image_edit)\.completed"/;
 /** A usage, an error, or something else that bears on the charge. */
 const REPORT =
-  /usage"\s*:\s*[{"]|error"(?!\s*:\s*[^{"\s])|(?:usageMetadata|eval_count|response\.failed|fallback)"/;
-/** Each of those three follows a quote. One search for them all takes a third of the time of three. */
-const SIGN = new RegExp(`"(?:${TEXT.source}|(${FINISH.source})|${REPORT.source})`, 'g');
+  /usage"\s*:\s*[{"]|error"(?!\s*:\s*[^{"\s])|(?:usageMetadata|finishReason|eval_count|response\.failed|fallback)"/;
+/** One search for all three is the quickest. Its groups are the text's field, the whole finish, and the finish's reason. */
+const NOTABLE = new RegExp(`"(?:${TEXT.source}|(${FINISH.source})|${REPORT.source})`, 'g');
 /** Output that is not text: a call of a tool, a picture or a recording; or else vectors or a ranking. */
 const OTHER_OUTPUT = /"(?:functionCall|function|inlineData|b64_json|audio|url|result|input)"\s*:/;
 const LIST_OF_RESULTS = /"(?:data|results|embeddings?|predictions|values)"\s*:\s*[[{]\s*[^\]\s]/;
@@ -23,7 +24,7 @@ const THINKING = /"type"\s*:\s*"(?:reasoning|(?:redacted_)?thinking|thought|serv
 const CAP_REACHED = /^(?:length|max_tokens|max_output_tokens)$/i;
 
 /** What a search of one event has found. */
-export interface EventSigns {
+export interface EventFindings {
   /** It has text that no earlier event had. */
   readonly hasText: boolean;
   /** It has a usage, an error or a reason for stopping, which only parsing reads in full. */
@@ -36,7 +37,7 @@ export class ShownOutput implements OutputSeen {
   reachedCap = false;
   #hasThought = false;
   #hasOtherOutput = false;
-  readonly #size: TextSize = { likelyTokens: 0, utf8Bytes: 0, maxTokens: 0 };
+  readonly #size = emptySize();
 
   get tokens(): number {
     return this.#size.likelyTokens;
@@ -63,21 +64,21 @@ export class ShownOutput implements OutputSeen {
     addText(this.#size, text.replace(/[\d:,.>-]{2,}\s*/g, ''));
   }
 
-  read(event: string): EventSigns {
+  read(event: string): EventFindings {
     let [hasText, hasFinish, isWorthParsing] = [false, false, false];
     let isRepeat: boolean | undefined;
-    SIGN.lastIndex = 0;
-    for (let sign = SIGN.exec(event); sign !== null; sign = SIGN.exec(event)) {
-      const { 1: field, 2: finish, 3: reason } = sign;
+    NOTABLE.lastIndex = 0;
+    for (let match = NOTABLE.exec(event); match !== null; match = NOTABLE.exec(event)) {
+      const { 1: field, 2: finish, 3: reason } = match;
       if (field === undefined) {
         isWorthParsing = true;
         hasFinish ||= finish !== undefined;
         this.reachedCap ||= reason !== undefined && CAP_REACHED.test(reason);
         continue;
       }
-      const start = SIGN.lastIndex;
+      const start = NOTABLE.lastIndex;
       const end = endOfString(event, start - 1);
-      SIGN.lastIndex = end + 1;
+      NOTABLE.lastIndex = end + 1;
       if (field === 'text' || field === 'arguments') isRepeat ??= this.any && REPEAT.test(event);
       if (isRepeat) continue;
       const text = event.slice(start, end);

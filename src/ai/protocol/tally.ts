@@ -1,7 +1,7 @@
 import { isText } from '../../checks.js';
 import { isObject, listOf, shortened, textOf } from './json.js';
 import { fileTokens, imageTokens, type Media } from './media.js';
-import { addText, type TextSize } from './text-size.js';
+import { addText, emptySize } from './text-size.js';
 import type { Dialect, Estimate, Extras, JsonObject, OtherModel, Usage } from './types.js';
 
 /** Says what attachment, if any, the field `key` of a content part holds. */
@@ -64,7 +64,7 @@ export class Tally {
     serviceTier: undefined,
     mayBeRegional: false,
   };
-  readonly #size: TextSize = { likelyTokens: 0, utf8Bytes: 0, maxTokens: 0 };
+  readonly #size = emptySize();
   readonly #dialect: Dialect;
   readonly #model: string;
   readonly #readMedia: MediaReader | undefined;

@@ -39,7 +39,7 @@ class Tap implements BodyTap {
   readonly #framing: Framing | undefined;
   readonly #streamed: boolean;
   readonly #isAudio: boolean;
-  /** It is a transcript that is not JSON. */
+  /** The body is a transcript in plain text or subtitles, and not JSON. */
   readonly #isTranscript: boolean;
   readonly #decode = chunkDecoder();
   /**

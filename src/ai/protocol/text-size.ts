@@ -5,6 +5,12 @@ export interface TextSize {
   likelyTokens: number;
   utf8Bytes: number;
   maxTokens: number;
+  /** How many stretches of text have been estimated from a sample. */
+  samples: number;
+}
+
+export function emptySize(): TextSize {
+  return { likelyTokens: 0, utf8Bytes: 0, maxTokens: 0, samples: 0 };
 }
 
 const [LOWER, UPPER, DIGIT, SPACE, BREAK, MARK, OTHER] = [0, 1, 2, 3, 4, 5, 6] as const;
@@ -58,12 +64,13 @@ function scriptCost(code: number): number {
   return 85; // Chinese, Japanese, Korean, symbols, half of an emoji
 }
 
-/** A request's text is all read until its bound reaches this many tokens. From then on, a shrinking share of it is. */
+/** Every character is read until `maxTokens` reaches this. From then on, a shrinking share of them is. */
 const UNSAMPLED_TOKENS = 8192;
-/** It is one in a prime number, so that the runs do not all meet the same part of a table's rows. */
-const SMALLEST_SHARE = 1 / 31;
-/** A sample is made of runs of this many characters. */
+const SMALLEST_SHARE = 1 / 32;
+/** A text is cut into stretches, and one run of this many characters is read in each. */
 const RUN_LENGTH = 128;
+/** The fractional parts of this number's multiples spread evenly between 0 and 1, and never repeat. */
+const GOLDEN_RATIO = (1 + Math.sqrt(5)) / 2;
 
 /**
  * Adds `text` to `size`. Its bytes are counted exactly, but once `size` is large its likely tokens come from a sample.
@@ -82,13 +89,14 @@ export function addText(size: TextSize, text: string): void {
 }
 
 /**
- * Estimates the text from `start` to `end` by the run in its middle. The loop uses only arguments and literals, because
- * in the bundled build a module's constants are loaded again at each use.
+ * Estimates the text from `start` to `end` by one run. Each run lies at another place in its stretch, or else all could
+ * meet the same column of a table, or the same part of messages that follow a template.
+ * The loop uses only arguments and literals, because in the bundled build a module's constants are loaded at each use.
  */
 function addStretch(size: TextSize, text: string, start: number, end: number, steps: Uint16Array): void {
-  const margin = Math.max(0, end - start - RUN_LENGTH) >> 1;
-  const from = start + margin;
-  const to = end - margin;
+  const unread = end - start - RUN_LENGTH;
+  const from = unread > 0 ? start + Math.floor(unread * ((++size.samples * GOLDEN_RATIO) % 1)) : start;
+  const to = Math.min(end, from + RUN_LENGTH);
   let previous = from === 0 ? LINE_FEED : Math.min(text.charCodeAt(from - 1), ASCII);
   /** How many lower-case letters in a row have followed another. */
   let letters = 0;

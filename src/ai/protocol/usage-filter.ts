@@ -72,12 +72,12 @@ export class UsageFilter {
   }
 }
 
-/** Where in `bytes` the first line with a usage starts, or else the last line. `text` has the same lines. */
+/** Where in `bytes` the first line with a usage starts, or else the last line. `text` is the same bytes, decoded. */
 function startOfUsageLine(bytes: Uint8Array, text: string): number {
   const usageAt = text.search(HAS_USAGE);
   let lineFeedAt = bytes.lastIndexOf(LF);
   if (usageAt < 0) return lineFeedAt + 1;
-  // The bytes are gone through backwards, by one line for each that follows the usage in the text.
+  // Positions in the two differ, but their line feeds are the same. So step back one for each that follows the usage.
   for (let at = text.indexOf('\n', usageAt); at >= 0; at = text.indexOf('\n', at + 1))
     lineFeedAt = bytes.subarray(0, lineFeedAt).lastIndexOf(LF);
   return lineFeedAt + 1;

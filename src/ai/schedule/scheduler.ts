@@ -168,7 +168,7 @@ export class Scheduler {
 
   async #run(): Promise<void> {
     do {
-      // A round that began with the first call of this turn would leave the others to wait for the next turn's.
+      // Waiting lets all the calls of this turn of the event loop join one round, and so share a trip to the store.
       if (this.#ledger.beforeSend) await this.#ledger.beforeSend();
       this.#updatePlaces();
       const tries = this.#pick();

@@ -88,7 +88,9 @@ export function conversationOf(
   // The owner stands outside the hash, so that nobody can craft a prompt that has another's hash.
   const ownerHash = shortHash(JSON.stringify(owner));
   const ownedHash = (hash: number): string => `${ownerHash} ${hash}`;
-  const [systemText, systemHash] = [longest, hashOf(longest)];
+  // The system prompt is often the longest text of all, and is then hashed only once.
+  const systemText = longest;
+  const systemHash = hashOf(systemText);
   let prefix = systemHash;
   const prefixes = turns.map((turn) => (prefix = hashOf(`${prefix} ${sample(turn)}`)));
   const firstAnswer = turns.findIndex((turn) =>

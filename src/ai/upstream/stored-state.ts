@@ -71,8 +71,11 @@ const ID_FIELD = [
   'container_id',
   'fine_tuned_model\\w{0,20}',
 ].join('|');
-/** The end of a name such as `output_file_id`. A search that began at the name's quote would be three times slower. */
-const FILE_ID_FIELD = 'file_id';
+/**
+ * A field such as `file_id` or `output_file_id`, but not `profile_id`. It is found by its end and checked backwards,
+ * because trying it at every quote is three times slower.
+ */
+const FILE_ID_FIELD = 'file_id(?<="(?:\\w{0,20}_)?file_id)';
 /** A string with no escapes, or the start of a long one. */
 const ID_VALUE = `[^"\\\\]{${ID_PREFIX_LENGTH}}|[^"\\\\]+(?=")`;
 /** The start of an object that only repeats the caller's or the model's words, whose ids are not the provider's. */
@@ -252,7 +255,8 @@ function idReader(onId: (id: string, field: string) => void): (chunk: Uint8Array
     const text = tail + decode(chunk);
     let tailFrom = text.length - LONGEST_FIELD;
     for (const match of text.matchAll(ID_IN_ANSWER)) {
-      const { 0: whole, 1: name, 2: field = name, 3: written = '', index } = match;
+      const { 0: whole, 1: idField, 2: fileIdField, 3: written = '', index } = match;
+      const field = idField ?? fileIdField;
       const end = index + whole.length;
       const isUnfinished = field === undefined && end === text.length;
       tailFrom = isUnfinished ? index : Math.max(tailFrom, end);

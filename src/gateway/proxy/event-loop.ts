@@ -2,9 +2,9 @@
 // large body, and a socket with megabytes to read, which Node drains before it turns to the next.
 import type { BodyHold } from './memory.js';
 
-/** Jobs follow each other for this long in one turn of the event loop. Only a longer job is followed by a rest. */
+/** Short jobs run back to back until they have taken this long in one turn of the event loop. */
 const SHORT_JOB_MS = 10;
-/** A rest lasts half of the time by which its job was longer than that, but no more than this. */
+/** After a longer job, the thread rests from jobs for half of the excess, but for no longer than this. */
 const LONGEST_REST_MS = 40;
 /** A job of this `parseCost` is no more work than the rest of its call, and never waits. */
 const NEGLIGIBLE_COST = 16 * 1024;
@@ -12,13 +12,14 @@ const NEGLIGIBLE_COST = 16 * 1024;
 export const UNQUEUED_COST: number = 1024 * 1024;
 /** In one turn, a tenant's uploads and answers need not pause until they add up to this, a few milliseconds of work. */
 const UNPAUSED_BYTES = 1024 * 1024;
-/** A transfer is counted, and may be paused, each time that it has brought this much. So a slow one seldom is. */
-const STEP_BYTES = 64 * 1024;
+/** A transfer's bytes are counted once this many have come, so a small or slow one is seldom paused. */
+const COUNTED_EVERY_BYTES = 64 * 1024;
 /** In one turn, this many of each tenant's paused transfers are resumed. */
 const RESUMED_AT_ONCE = 4;
+/** The name under which an allowance is taken if all tenants share it. */
 const ALL_TENANTS = '';
 
-/** An amount of work that each tenant may do in one turn of the event loop. */
+/** An amount of work, in any unit, that each tenant may do in one turn of the event loop. */
 class TurnAllowance {
   readonly #limit: number;
   readonly #used = new Map<string, number>();
@@ -45,19 +46,19 @@ interface Line {
 /**
  * Decompressing, parsing or rewriting a large body blocks the thread for up to a few tenths of a second, and takes
  * several times the body's memory. So such jobs run one at a time, with a rest after each long one for small calls.
- * A tenant's next job also waits in proportion to its last, which lets other tenants' jobs go first.
+ * A tenant's next job also waits in proportion to its last long one, which lets other tenants' jobs go first.
  */
 export class BlockingJobs {
   readonly #lines = new Map<string, Line>();
-  readonly #unqueued = new TurnAllowance(UNQUEUED_COST);
-  readonly #turnMs = new TurnAllowance(SHORT_JOB_MS);
+  readonly #costAllowance = new TurnAllowance(UNQUEUED_COST);
+  readonly #msAllowance = new TurnAllowance(SHORT_JOB_MS);
   #readyAtMs = 0;
   #isRunning = false;
   #timer: NodeJS.Timeout | undefined;
 
   /** Whether a job must go through `run`: because it is large, or because its tenant has sent many smaller ones at once. */
   mustWait(tenant: string, parseCost: number): boolean {
-    return parseCost > NEGLIGIBLE_COST && !this.#unqueued.tryTake(tenant, parseCost);
+    return parseCost > NEGLIGIBLE_COST && !this.#costAllowance.tryTake(tenant, parseCost);
   }
 
   /** Rejects, and forgets the job, if the hold ends before its turn. */
@@ -75,12 +76,12 @@ export class BlockingJobs {
       const tenants = this.#lines.set(hold.tenant, line).size;
       line.readyAtMs = endMs + excessMs * tenants;
       this.#readyAtMs = endMs + Math.min(excessMs / 2, LONGEST_REST_MS);
-      if (this.#turnMs.tryTake(ALL_TENANTS, endMs - startMs)) this.#goOn();
-      else setImmediate(() => this.#goOn());
+      if (this.#msAllowance.tryTake(ALL_TENANTS, endMs - startMs)) this.#endJob();
+      else setImmediate(() => this.#endJob());
     }
   }
 
-  #goOn(): void {
+  #endJob(): void {
     this.#isRunning = false;
     this.#next();
   }
@@ -127,7 +128,7 @@ interface Transfer {
   resume(): void;
 }
 
-const unpaused = new TurnAllowance(UNPAUSED_BYTES);
+const bytesAllowance = new TurnAllowance(UNPAUSED_BYTES);
 const pausedByTenant = new Map<string, Transfer[]>();
 
 /**
@@ -138,8 +139,8 @@ export function takingTurns(tenant: string, transfer: Transfer): (chunk: Buffer)
   let bytes = 0;
   return ({ length }) => {
     bytes += length;
-    if (bytes < STEP_BYTES) return;
-    if (!unpaused.tryTake(tenant, bytes)) pauseUntilLater(tenant, transfer);
+    if (bytes < COUNTED_EVERY_BYTES) return;
+    if (!bytesAllowance.tryTake(tenant, bytes)) pauseUntilLater(tenant, transfer);
     bytes = 0;
   };
 }

@@ -22,9 +22,10 @@ const MAX_FORM_PARTS = 1000;
 const COST_OF_A_VALUE = 100;
 const MODEL_FIELD = /^model$/i;
 const LONGEST_MODEL = 256;
-/** What is kept of a body whose `parseCost` is above `LARGE_COST` may be no longer than this, as JSON. */
-const LONGEST_KEPT = 64 * 1024;
+/** A body of a higher `parseCost` is large. */
 const LARGE_COST = 256 * 1024;
+/** The most that is kept of what was read from a large body, in characters of JSON. */
+const MAX_KEPT_LENGTH = 64 * 1024;
 
 /** A request as it came, but decompressed. */
 export interface Received {
@@ -121,6 +122,6 @@ function withNamedModel(request: AiRequest, fields: Fields | undefined): AiReque
 
 /** Refuses a large body if too much of what was read from it would outlive it, such as a megabyte of a user's name. */
 export function checkKeptSize({ parseCost }: Received, kept: unknown): void {
-  if (parseCost > LARGE_COST && JSON.stringify(kept).length > LONGEST_KEPT)
+  if (parseCost > LARGE_COST && JSON.stringify(kept).length > MAX_KEPT_LENGTH)
     throw new RefusalError(400, 'UNREADABLE_REQUEST', 'The names of its models, tier or user are too long');
 }

@@ -35,9 +35,9 @@ export interface Caller {
   readonly response: ServerResponse;
   readonly own: OwnHeaders;
   readonly hold: BodyHold;
-  /** Those that its request carries. */
+  /** The keys that the request carries. */
   readonly keys: readonly SentKey[];
-  /** Those of the caller's tenant, and none if the gateway has no tenants. */
+  /** The keys of the caller's tenant, and none if the gateway has no tenants. */
   readonly tenantKeys: readonly string[];
 }
 

@@ -43,7 +43,7 @@ const MAX_LOG_BYTES = 40_000_000;
 const COMMITS_PER_SIZE_CHECK = 32;
 
 type Value = string | number;
-/** It takes its values as one list, since libsql is slow to gather them from separate arguments. */
+/** A statement takes its values as one list, since libsql is slow to gather them from separate arguments. */
 type Statement = Database.Statement<[Value[]]>;
 
 /** libsql reports a file that it cannot open by a bare number, and opens a read-only one without a word. */

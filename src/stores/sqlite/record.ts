@@ -110,13 +110,15 @@ export function decodeRecord(text: string): KeyRecord {
   return record;
 }
 
-/** A key's row says when it may be swept within this many characters, which are its first three numbers. */
+/** The characters of base64 that hold a record's first three numbers, the last of which is `idleAtMs`. */
 export const HEAD_LENGTH = 32;
 
+/** Reads only the head of a record, which is all that a sweep needs. */
 export function decodeIdleAtMs(head: string): number {
   startOver(HEAD_LENGTH);
   bytes.write(head, 'base64');
-  return view.getFloat64(16, true);
+  const [_generation, _seenMs, idleAtMs] = [read(), read(), read()];
+  return idleAtMs;
 }
 
 export function encodeCharges(plan: Plan, { amounts, marks, reclaimRefunds }: SharedCharge): string {

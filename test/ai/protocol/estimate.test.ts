@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
 import { estimate } from '../../../src/ai/protocol/estimate.js';
-import { addText } from '../../../src/ai/protocol/text-size.js';
+import { addText, emptySize } from '../../../src/ai/protocol/text-size.js';
 import { chat, claude, GENERATE, HELLO, post, RESPONSES } from './support.js';
 import { SAMPLE_TEXTS } from './texts.js';
 
@@ -27,13 +27,13 @@ it("charges OpenAI's rate limit a quarter of the bytes and one a message, and no
 
 describe('a long text', () => {
   const sizeOf = (text) => {
-    const size = { likelyTokens: 0, utf8Bytes: 0, maxTokens: 0 };
+    const size = emptySize();
     addText(size, text);
     return size;
   };
   const texts = [...SAMPLE_TEXTS.map(({ text }) => `${text}\n`), 'A supercalifragilistic ไทย 😀 é, 12\n'];
 
-  it.each([30, 1000])('is within 3%% of the sum of its parts, with %d of each kind in a row', (times) => {
+  it.each([30, 1000])('is close to the sum of its parts, with %d of each kind in a row', (times) => {
     const size = sizeOf(texts.map((text) => text.repeat(times)).join(''));
     const sumOf = (field) => times * texts.reduce((sum, text) => sum + sizeOf(text)[field], 0);
     expect(Math.abs(size.likelyTokens / sumOf('likelyTokens') - 1)).toBeLessThan(0.03);
@@ -41,13 +41,30 @@ describe('a long text', () => {
     expect(size.maxTokens).toBeGreaterThanOrEqual(sumOf('maxTokens'));
   });
 
+  const words = (length) => 'some plain words '.repeat(length).slice(0, length);
+
+  it.each([496, 512, 1024, 1984, 3968, 4096])(
+    'is within a tenth for a table with rows of %d characters',
+    (width) => {
+      const row = `${'7f,'.repeat(width).slice(0, width / 2)}${words(width / 2 - 1)}\n`;
+      const { likelyTokens } = sizeOf(row.repeat(1000));
+      expect(Math.abs(likelyTokens / (1000 * sizeOf(row).likelyTokens) - 1)).toBeLessThan(0.1);
+    },
+  );
+
+  it.each(['中文', '  '])('is within a tenth for many messages with "%s" in the middle of each', (middle) => {
+    const message = words(1000) + middle.repeat(100) + words(1000);
+    const { inputTokens } = estimate({ model: 'text-embedding-3-small', input: Array(200).fill(message) });
+    expect(Math.abs(inputTokens / (200 * sizeOf(message).likelyTokens) - 1)).toBeLessThan(0.1);
+  });
+
   it('keeps its bound, whatever lies between the runs that are read', () => {
     const part = fc.tuple(fc.constantFrom(' a', '\x01', '😀', '\ud83d', 'ก'), fc.nat(9000));
     fc.assert(
       fc.property(fc.array(part), (parts) => {
         const text = parts.map(([unit, times]) => unit.repeat(times)).join('');
-        const words = text.split(' a').length - 1;
-        expect(sizeOf(text).maxTokens).toBeGreaterThanOrEqual(Buffer.byteLength(text) - words);
+        const wordCount = text.split(' a').length - 1;
+        expect(sizeOf(text).maxTokens).toBeGreaterThanOrEqual(Buffer.byteLength(text) - wordCount);
       }),
       { seed: 1, numRuns: 50 },
     );

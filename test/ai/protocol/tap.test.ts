@@ -2,7 +2,7 @@ import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
 import { JsonSkimmer } from '../../../src/ai/protocol/json-skimmer.js';
 import { tapBody } from '../../../src/ai/protocol/tap.js';
-import { addText } from '../../../src/ai/protocol/text-size.js';
+import { addText, emptySize } from '../../../src/ai/protocol/text-size.js';
 import { limitTokens, usageOf } from '../../../src/ai/protocol/usage.js';
 import { chat, claude, GENERATE, post, RESPONSES } from './support.js';
 
@@ -262,7 +262,7 @@ it.each([
   ],
 ])('sees the text of a stream and why it stopped, however it is split (%#)', (request, saying, finish) => {
   const texts = ['สวัสดี 😀', '"finish_reason":"stop"', 'a\\\n'];
-  const size = { likelyTokens: 0, utf8Bytes: 0, maxTokens: 0 };
+  const size = emptySize();
   for (const text of texts) addText(size, text);
   anySplit((sizes) => {
     const outputOf = (...more) =>
@@ -363,4 +363,10 @@ describe('large bodies', () => {
       { seed: 3, numRuns: 200 },
     );
   });
+});
+
+it('sees Gemini finish when the reason is a number, as it is with enum-encoding=int', () => {
+  const { usageMetadata } = geminiEvents[1];
+  const events = [geminiEvents[0], { candidates: [{ finishReason: 1 }] }, { usageMetadata }];
+  expect(run(streamedGemini, SSE, sse(events)).final).toBe(true);
 });

@@ -1,6 +1,6 @@
 import { amountOf, isGiven, isObject, listOf, objectOf, textOf } from '../json.js';
 import type { Tally } from '../tally.js';
-import { addText } from '../text-size.js';
+import { addText, emptySize } from '../text-size.js';
 import type { AiRequest, CapName, JsonObject } from '../types.js';
 import type { Api, EventSummary, OutputAsked } from './api.js';
 import { errorOf, MAX_TEMPLATE_TOKENS, readOpenAiMedia, readOpenAiUsage } from './openai-common.js';
@@ -70,7 +70,7 @@ export const completions: Api = {
 };
 
 function mostTokens(text: string): number {
-  const size = { likelyTokens: 0, utf8Bytes: 0, maxTokens: 0 };
+  const size = emptySize();
   addText(size, text);
   return size.maxTokens;
 }
