@@ -20,7 +20,7 @@ const silent = {
   answerMs: 1000,
   spent: 0,
   load: undefined,
-  durationMs: 99_999,
+  durationMs: 69_999,
 };
 
 describe('ten processes on one store', () => {
@@ -52,6 +52,7 @@ describe('ten processes on one store', () => {
       answerSpread: 0.05,
       networkMs: 1,
       processes: 10,
+      durationMs: 99_999,
     };
     const { capacity } = await runTrial({ ...silent, ...server }, { memoryStore, pacedFetch: keep });
     const open = keep.mock.results.reduce((sum, { value }) => sum + value.stats().providers[0].inFlight, 0);

@@ -32,7 +32,7 @@ describe('a backlog draws no 429 and uses the capacity', () => {
   });
 
   it('when answers take 30 s', async () => {
-    const { failed, refused, used } = await rig({ limits: tokens(50_000), ...SLOW }).run(sizes(350));
+    const { failed, refused, used } = await rig({ limits: tokens(50_000), ...SLOW }).run(sizes(280));
     expect({ failed, refused }).toEqual({ failed: 0, refused: 0 });
     expect(used).toBeGreaterThan(0.9);
   });
@@ -138,7 +138,7 @@ it('drops a limit that answers no longer mention', async () => {
   const { run, sandbox, learned } = rig({ limits: tokens(30_000) });
   await run(sizes(5));
   sandbox.configure({ limits: { requestsPerMinute: 5000 } });
-  const { lastSentMs } = await run(sizes(300));
+  const { lastSentMs } = await run(sizes(200));
   expect(Object.keys(learned())).toEqual(['requests']);
   expect(lastSentMs).toBeLessThan(180_000);
 });

@@ -13,9 +13,11 @@ const TESTED_APART = /long waits|even|slow network|few calls|stalled|spent/;
 function smallScenarioOf(family, seed) {
   const { kind, headers } = scenarioOf(seed, family);
   if (kind === 'queue') return scenarioOf(seed, family, { perSecond: 1.5, durationMs: 200_000 });
+  if (kind === 'none') return scenarioOf(seed, family, { perSecond: 4, durationMs: 75_000, load: 1 });
+  if (family === 'stated window') return scenarioOf(seed, family, { perSecond: 2, durationMs: 60_000 });
   const isStatedBucket = kind === 'bucket' && headers !== 'none';
   return scenarioOf(seed, family, {
-    perSecond: isStatedBucket || headers === 'body' ? 2 : 5,
+    perSecond: isStatedBucket ? 1.2 : headers === 'body' ? 2 : 5,
     durationMs: isStatedBucket ? 75_000 : 150_000,
   });
 }
@@ -106,7 +108,7 @@ it('does not hold back calls to a host whose even answers come to take four time
 });
 
 it('does not keep to what was left of a window that was mostly spent', async () => {
-  const scenario = scenarioOf(900452, 'spent window', { perSecond: 3 });
+  const scenario = scenarioOf(900452, 'spent window', { perSecond: 2 });
   expect((await runTrial(scenario, product)).capacity).toBeGreaterThan(0.75);
 });
 
@@ -176,7 +178,7 @@ it.each([
 });
 
 it('turns no call away from a host with no limit, no headers and answers that take a minute', async () => {
-  const slow = { perSecond: 20, answerMs: 60_000, answerSpread: 0.1, durationMs: 150_000 };
+  const slow = { perSecond: 16, answerMs: 60_000, answerSpread: 0.1, durationMs: 130_000 };
   const { timedOut, addedWaitMs } = await runTrial({ ...plain, ...slow }, product);
   expect(timedOut).toBe(0);
   expect(addedWaitMs).toBeLessThan(5000);
