@@ -69,8 +69,6 @@ export class Plan {
   readonly loneRule: Rule | undefined;
   readonly hasBudget: boolean;
   readonly usesWallClock: boolean;
-  /** Slots alone go by neither clock. */
-  readonly usesSteadyClock: boolean;
   private readonly units: readonly string[];
   private readonly sharePerUnit: readonly number[];
   private readonly drainMsPerUnit: readonly number[];
@@ -105,7 +103,6 @@ export class Plan {
     this.drainMsPerUnit = this.rules.map(({ holds, perMs = 0, limit }) => (holds ? 0 : perMs / limit));
     this.hasBudget = this.rules.some((rule) => rule.kind === 'budget');
     this.usesWallClock = this.rules.some((rule) => rule.onWallClock);
-    this.usesSteadyClock = this.rules.some((rule) => !rule.onWallClock && rule.kind !== 'concurrency');
   }
 
   /**

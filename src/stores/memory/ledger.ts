@@ -36,7 +36,7 @@ const UNMARKED = [0];
 /** Members on the path of a decision are `private`, not `#`: V8 makes a decision a fifth slower with the latter. */
 export class MemoryLedger implements Ledger {
   readonly clock: Clock;
-  private readonly table = new Table(() => this.readTime(true, true));
+  private readonly table = new Table(() => this.readTime(true));
   private readonly moment: Moment = { steady: new ForwardTime(), wall: new ForwardTime() };
   private readonly watchers = new Watchers();
   private readonly counterSets = new Map<string, Map<string, number>>();
@@ -49,9 +49,8 @@ export class MemoryLedger implements Ledger {
     this.notes = new MemoryNotes(clock);
   }
 
-  /** Reading a clock is a large part of a decision, so a step reads only those that it needs. */
-  private readTime(withSteady: boolean, withWall: boolean): Moment {
-    if (withSteady) this.moment.steady.observe(this.clock.steadyNow());
+  private readTime(withWall: boolean): Moment {
+    this.moment.steady.observe(this.clock.steadyNow());
     if (withWall) this.wallNow();
     return this.moment;
   }
@@ -71,10 +70,7 @@ export class MemoryLedger implements Ledger {
   }
 
   private currentStates(plan: Plan, row: number): readonly State[] {
-    // On workerd, reading the steady time is also what frees the slots of requests that were cut off.
-    const withSteady =
-      plan.usesSteadyClock || this.table.pauses.has(row) || this.clock.keepAlive !== undefined;
-    const moment = this.readTime(withSteady, plan.usesWallClock);
+    const moment = this.readTime(plan.usesWallClock);
     const states = this.table.states(plan, row);
     if (this.table.hasSiblings) this.table.inherit(plan, row);
     advance(plan, states, moment);
@@ -117,7 +113,7 @@ export class MemoryLedger implements Ledger {
     }
     const state = (this.table.columnsOf(plan)[0] as Column).at(row);
     if (this.table.hasSiblings) this.table.inherit(plan, row);
-    const nowMs = plan.usesSteadyClock ? this.clock.steadyNow() : plan.usesWallClock ? this.wallNow() : 0;
+    const nowMs = rule.onWallClock ? this.wallNow() : this.clock.steadyNow();
     const amount = amounts[0] as number;
     rule.advance(state, nowMs);
     const waitMs = amount > rule.capacity ? Infinity : rule.waitMs(state, amount, nowMs, false);
@@ -199,7 +195,7 @@ export class MemoryLedger implements Ledger {
 
   pause(key: string, durationMs: number): void {
     const pause = this.table.pauses.at(this.rowFor(key));
-    pause.set(0, Math.max(pause.get(0), this.readTime(true, false).steady.nowMs + durationMs));
+    pause.set(0, Math.max(pause.get(0), this.readTime(false).steady.nowMs + durationMs));
   }
 
   resume(key: string): void {
