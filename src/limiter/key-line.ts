@@ -52,8 +52,8 @@ export class Waiting {
   readonly quota = new QueueQuota<QueuedAcquire>();
   readonly waits = new WaitStats();
   /**
-   * Not a `Map`, whose outgrown tables keep their members until a full garbage collection. On a shared store nearly
-   * every call makes a line.
+   * On a shared store nearly every call makes a line and drops it. A `Map` would keep those alive until the next full
+   * garbage collection, which makes such calls about a quarter slower. With no prototype, any key is safe here.
    */
   private readonly byKey: Record<string, KeyLine> = Object.create(null);
   private lineCount = 0;

@@ -49,7 +49,10 @@ export function addressKey(address = ''): string {
   return ipv4 ? `ip:${ipv4}` : ipv6Key(address);
 }
 
-/** One subscriber holds a whole IPv6 /56, so that is one client. Parsing costs more than all the rest of a decision. */
+/**
+ * One subscriber holds a whole IPv6 /56, so that is one client. Keys are remembered because parsing an address costs
+ * more than all the rest of a decision.
+ */
 const ipv6Key = memoized((address) => {
   const [host = ''] = address.replace(BRACKETED, '$1').split('%');
   if (!ipaddr.IPv6.isValid(host)) return 'ip:unknown';

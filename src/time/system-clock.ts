@@ -7,8 +7,8 @@ const WALL_CHECK_EVERY_MS = 100;
 const SLEEP_THRESHOLD_MS = 1000;
 
 // Looking up the `performance` global would be a tenth of a decision, so it is kept here.
-const PERFORMANCE = performance;
-const monotonic = { source: PERFORMANCE, offsetMs: Date.now() - PERFORMANCE.now(), nextCheckMs: 0 };
+const REAL_PERFORMANCE = performance;
+const monotonic = { source: REAL_PERFORMANCE, offsetMs: Date.now() - REAL_PERFORMANCE.now(), nextCheckMs: 0 };
 
 /** The monotonic clock, which stops while a machine sleeps, plus the time lost that way. */
 function steadyNow(): number {
@@ -24,8 +24,8 @@ function checkedNow(): number {
     monotonic.source = performance;
     monotonic.offsetMs = wallOffsetMs;
   }
-  // A fake clock stands still once it is removed, and would never reach its next check.
-  monotonic.nextCheckMs = performance === PERFORMANCE ? uptimeMs + WALL_CHECK_EVERY_MS : -Infinity;
+  // A fake clock is checked at every reading: once a test removes it, it stands still and would never reach a check.
+  monotonic.nextCheckMs = performance === REAL_PERFORMANCE ? uptimeMs + WALL_CHECK_EVERY_MS : -Infinity;
   return uptimeMs + monotonic.offsetMs;
 }
 

@@ -6,10 +6,11 @@ import { PATIENT } from '../stores/support.js';
 import { describeRedis, startCluster } from '../support/redis.js';
 import { conformanceSuite } from './suite.js';
 
-describeRedis('on a cluster of three masters', () => {
+// Without functions the store sends scripts, and the shorter of those must have all that its calls need.
+describeRedis('on a cluster of three masters that refuse functions', () => {
   let cluster: Awaited<ReturnType<typeof startCluster>>;
   beforeAll(async () => {
-    cluster = await startCluster();
+    cluster = await startCluster(['--rename-command', 'fcall', '']);
   });
   afterAll(() => cluster.stop());
 

@@ -203,6 +203,17 @@ function adapterSuite(framework: string, store: () => Store) {
       expect(await remaining(limiter)).toEqual({ open: 1, spend: 9 });
     });
 
+    test.each([
+      ['settled for more', (lease: RequestLease) => lease.settle(5), 5],
+      ['settled for less', (lease: RequestLease) => lease.settle(1), 9],
+      ['cancelled', (lease: RequestLease) => lease.cancel(), 10],
+    ])('can be %s once, though it was released as it was granted', async (_, close, left) => {
+      const limiter = limiterOf({ rph: hourly(10) });
+      const handler = (lease: RequestLease) => Promise.all([close(lease), close(lease)]).then(() => ({}));
+      await (await (await start({ limiter, cost: 3 }, { handler })).get()).text();
+      expect(await remaining(limiter)).toEqual({ rph: left });
+    });
+
     test('is held until a stream ends', async () => {
       const [limiter, stream] = [metered(), openStream()];
       const { get } = await start({ limiter, cost }, { handler: () => stream });

@@ -138,6 +138,21 @@ describeRedis('when Redis fails', () => {
     expect(await ledger.counters('sheet')).toEqual(new Map([['calls', 11]]));
   });
 
+  it.each([
+    ['a recorded lease', ALL],
+    ['a lease that only a receipt records', RATE],
+  ])('releases and corrects %s once, though the reply to both is lost', async (_, limits) => {
+    const link = await lossyLink(redis.port);
+    const { limiter } = await connected({ url: link.url, limits });
+    const [lease] = await Promise.all([1, 2].map(() => limiter.acquire('key', { requests: 2, usd: 3 })));
+    link.loseNextReply();
+    await Promise.all([lease.release(), lease.settle({ requests: 3, usd: 4 })]);
+    expect(await limiter.peek('key')).toMatchObject({
+      rate: { remaining: 5 },
+      ...(limits === ALL && { slots: { remaining: 4 }, spend: { spent: 4, held: 3 } }),
+    });
+  });
+
   it('never resends a take whose reply is lost, and cancels it if it holds anything', async () => {
     const link = await lossyLink(redis.port);
     const { limiter } = await connected({ url: link.url });

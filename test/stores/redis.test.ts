@@ -1,6 +1,14 @@
 import { inspect } from 'node:util';
 import { Redis } from 'ioredis';
-import { budget, createLimiter, fixedWindow, type Limits, slidingWindow, tokenBucket } from 'tokenweir';
+import {
+  budget,
+  concurrency,
+  createLimiter,
+  fixedWindow,
+  type Limits,
+  slidingWindow,
+  tokenBucket,
+} from 'tokenweir';
 import { redisStore } from 'tokenweir/redis';
 import { afterAll, beforeAll, beforeEach, describe, expect, it, onTestFinished, vi } from 'vitest';
 import { describeRedis, type RedisServer, startRedis } from '../support/redis.js';
@@ -82,6 +90,20 @@ describeRedis('the Redis store', () => {
     const limiter = limiterOf(RATE, server.url);
     expect((await limiter.tryAcquire('key')).allowed).toBe(true);
     expect((await limiter.tryAcquire('key')).allowed).toBe(false);
+  });
+
+  it("reclaims another process's hold on a budget with the script that has no budgets", async () => {
+    await redis.client.acl('SETUSER', 'scripts', 'reset', 'on', '>secret', '~*', '&*', '+@all', '-fcall');
+    const slots = concurrency({ limit: 1 });
+    const limits = { slots, spend: budget({ limit: 10 }) };
+    const store = closedAfterTest(redisStore({ url: redis.url, timeout: PATIENT }, { leaseMs: 100 }));
+    const gone = createLimiter({ name: 'test', store, limits });
+    await gone.grant('key', { usd: 5 });
+    await gone.acquire('key', { usd: 4 });
+    await store.close();
+    const slotsOnly = limiterOf({ slots }, redis.url.replace('//', '//scripts:secret@'));
+    await until(async () => expect((await slotsOnly.peek('key')).slots.remaining).toBe(1));
+    expect((await limiterOf(limits).peek('key')).spend).toMatchObject({ spent: 4, held: 0, remaining: 11 });
   });
 
   it('decides by each of more plans than the server keeps set up', async () => {
@@ -174,7 +196,9 @@ describeRedis('the Redis store', () => {
   });
 
   it("refuses a key in a newer format or of another program's, and serves those beside it", async () => {
-    await redis.client.hset('tokenweir:key:test:newer', 'record', '\x03');
+    // Only its first byte may be read, since the rest is too long to unpack as today's format.
+    const record = '\x03'.padEnd(100_000);
+    await redis.client.hset('tokenweir:key:test:newer', 'record', record);
     await redis.client.set('tokenweir:key:test:foreign', 'text');
     const limiter = limiterOf(RATE);
     const results = await Promise.all(
@@ -188,7 +212,7 @@ describeRedis('the Redis store', () => {
       expect.stringMatching(/WRONGTYPE/),
       true,
     ]);
-    expect(await redis.client.hgetall('tokenweir:key:test:newer')).toEqual({ record: '\x03' });
+    expect(await redis.client.hgetall('tokenweir:key:test:newer')).toEqual({ record });
   });
 
   it("follows a client's database and prefix, and leaves the client open", async () => {

@@ -73,15 +73,16 @@ export async function startRedis(settings: string[] = [], fileText?: string) {
 export type RedisServer = Awaited<ReturnType<typeof startRedis>>;
 
 /** Starts a cluster node with no slots and no peers. */
-export async function startClusterNode() {
+export async function startClusterNode(moreSettings: string[] = []) {
   const busPort = await freePort();
   const settings = `--cluster-enabled yes --cluster-port ${busPort} --repl-diskless-sync-delay 0`;
-  return { ...(await startRedis(settings.split(' '))), busPort };
+  return { ...(await startRedis([...settings.split(' '), ...moreSettings])), busPort };
 }
 
 /** Starts three masters that share the slots. */
-export async function startCluster() {
-  const nodes = [await startClusterNode(), await startClusterNode(), await startClusterNode()];
+export async function startCluster(settings: string[] = []) {
+  const start = () => startClusterNode(settings);
+  const nodes = [await start(), await start(), await start()];
   for (const [index, { client }] of nodes.entries()) {
     const firstSlot = (third: number) => Math.ceil((16_384 * third) / 3);
     await client.call('CLUSTER', 'ADDSLOTSRANGE', firstSlot(index), firstSlot(index + 1) - 1);

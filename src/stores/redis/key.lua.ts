@@ -60,12 +60,12 @@ local recordFormats = setmetatable({}, {
 local function readRecord(record)
   exists, plan, knownFields, changedFields = record and true, nil, nil, nil
   if record then
-    local length = (#record + 7) / 8
-    state = { unpackBytes(recordFormats[length], record) }
-    if state[1] > FORMAT_VERSION then
+    local version, length = record:byte(), (#record + 7) / 8
+    if version > FORMAT_VERSION then
       local problem = 'a key is in format %d, from a newer tokenweir, and this one reads format %d'
-      error({ err = problem:format(state[1], FORMAT_VERSION) })
+      error({ err = problem:format(version, FORMAT_VERSION) })
     end
+    state = { unpackBytes(recordFormats[length], record) }
     state[1], state[length + 1] = FORMAT_VERSION, nil
   else
     state = { FORMAT_VERSION, 0, 0, 0, 0, 0, INFINITY }
@@ -78,7 +78,8 @@ local function keepUntil(atMs)
   if atMs > keptUntilMs then keptUntilMs = atMs end
 end
 
--- One command for many fields costs far less than one for each. Given items, it fills them with the replies' values.
+-- Sends the first 'size' entries of the list, since one command for many fields costs far less than one for each.
+-- Given items, it fills them with the replies' values.
 local function callWithFields(command, list, size, items)
   local MOST_ARGUMENTS = 4000
   for first = 1, size, MOST_ARGUMENTS do
@@ -91,17 +92,10 @@ end
 
 local fields = {}
 
--- Unlike get, it does not remember the value, which is quicker for a field that is read once.
-function fields.read(name)
-  local value = changedFields and changedFields[name]
-  if value == nil and knownFields then value = knownFields[name] end
-  if value == nil then value = not wasReset and call('HGET', key, name) end
-  return value
-end
-
 function fields.get(name)
+  if changedFields and changedFields[name] ~= nil then return changedFields[name] end
   knownFields = knownFields or {}
-  knownFields[name] = fields.read(name)
+  if knownFields[name] == nil then knownFields[name] = not wasReset and call('HGET', key, name) end
   return knownFields[name]
 end
 
@@ -276,7 +270,7 @@ local function usePlan(wanted)
   end
 end
 
--- These serve every key, since growing a new list costs more than filling one.
+-- The arguments of HSET and HDEL. Growing a list is slow, so these serve every key, and only their start is sent.
 local written, removed = { 'record' }, {}
 
 local function saveWithFields(record)

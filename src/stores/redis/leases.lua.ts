@@ -46,14 +46,14 @@ local function openLease(lease, amounts, reclaimRefunds)
 end
 
 local function renewLease(lease)
-  local stored = fields.read(leaseField(lease))
+  local stored = fields.get(leaseField(lease))
   if stored then fields.set(leaseField(lease), pack('<d', startTerm()) .. stored:sub(9)) end
 end
 
 -- Returns what was stored, if it was still open.
 local function closeLease(lease)
   local name = leaseField(lease)
-  local stored = fields.read(name)
+  local stored = fields.get(name)
   if stored then fields.set(name, false) end
   return stored
 end
@@ -83,7 +83,7 @@ local function writeReceipt(serial)
 end
 
 local function isRepeat(serial)
-  local receipt = fields.read('receipt:' .. owner)
+  local receipt = fields.get('receipt:' .. owner)
   return receipt and serial <= unpackBytes('<d', receipt, 9)
 end
 

@@ -64,8 +64,8 @@ function steps.settle(serial, lease, chargedIn)
   exists, wasFreed = true, true
   local refundable = chargedIn == generation
   local mustRelease = refundable and wasReleased == 0
-  -- A settle that finds its lease open cannot have been applied before.
   local wasOpen = mustRelease and lease > 0 and closeLease(lease)
+  -- A settle that finds its lease open cannot have been applied before, so it need not read the receipt.
   if not wasOpen and isRepeat(serial) then return end
   writeReceipt(serial)
   if wasOpen or (mustRelease and lease == 0) then

@@ -10,7 +10,7 @@ const SETTINGS_LENGTH = 3;
 /** The arguments of one script call: the keys, all the numbers as one string of bytes, the owner, and the other texts. */
 export class ScriptRequest {
   hasBudget = false;
-  #highestCode = 0;
+  #hasOnlyBasicOps = true;
   readonly #keys: string[] = [];
   readonly #numbers: number[] = new Array(SETTINGS_LENGTH).fill(0);
   /** Among the numbers, a text is given by its place here, counted from 1. */
@@ -32,8 +32,9 @@ export class ScriptRequest {
     }
   }
 
+  /** Whether the basic script of script.ts can serve it. */
   get isBasic(): boolean {
-    return !this.hasBudget && this.#highestCode <= BASIC_OPS.length;
+    return this.#hasOnlyBasicOps && !this.hasBudget;
   }
 
   #placeOf(plan: Plan): number {
@@ -50,9 +51,8 @@ export class ScriptRequest {
   /** Every step starts with its code, its serial, its plan's place (0 for none) and two arguments, which may be 0. */
   #add({ step, serial }: NumberedStep): void {
     const numbers = this.#numbers;
-    const code = OPS.indexOf(step.op) + 1;
-    this.#highestCode = Math.max(this.#highestCode, code);
-    numbers.push(code, serial, 'plan' in step ? this.#placeOf(step.plan) : 0);
+    this.#hasOnlyBasicOps &&= BASIC_OPS.includes(step.op);
+    numbers.push(OPS.indexOf(step.op) + 1, serial, 'plan' in step ? this.#placeOf(step.plan) : 0);
     switch (step.op) {
       case 'take':
         numbers.push(step.asks.length, step.line);

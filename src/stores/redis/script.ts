@@ -52,7 +52,7 @@ const PARTS = [
   MAIN_LUA,
 ];
 
-/** A call needs these only for a budget, or for a step that is not one of `BASIC_OPS`. */
+/** The basic script leaves these out. Other parts may use them only for a budget, or in a step outside `BASIC_OPS`. */
 const EXTRA_PARTS = [CREDIT_LUA, BACKUP_LUA, COUNTERS_LUA, NOTES_LUA];
 
 interface Source {
@@ -101,8 +101,8 @@ async function loadOn(master: Redis): Promise<boolean> {
 /**
  * Runs the store's Lua on one connection. Redis sets a script up anew at each call, which costs several times what a
  * decision does, whereas a function is set up once. So the Lua is loaded as a function where the server allows that,
- * and is run as a script until then, and everywhere else. A call with no budget, counter or note gets a
- * shorter script.
+ * and is run as a script until then, and everywhere else. A call with no budget, counter or note gets the basic
+ * script, which Redis sets up in about two thirds of the time.
  */
 export class Script {
   readonly client: Client;

@@ -4,8 +4,9 @@ local pack, unpackBytes, unpack, call = struct.pack, struct.unpack, unpack, redi
 -- The call in hand: its arguments, its numbers, and the byte of those that is read next.
 local arguments, input, cursor
 local owner, leaseMs, testNowMs, isFirstBudget
--- Its answer: numbers, and texts that they give by their place. One list serves every call, since growing one is slow.
-local output, outputSize, texts = {}
+-- Its answer: numbers, and texts that they give by their place. Growing a list is slow, so output serves every call,
+-- and whatever it holds past outputSize is left from an earlier one.
+local output, outputSize, texts = {}, 0, nil
 
 -- The format of this many doubles. Short ones are kept.
 local DOUBLES = setmetatable({}, {
@@ -55,7 +56,7 @@ local function writeText(text)
   write(#texts - 1)
 end
 
--- The numbers as one string, which heads a list if there are texts.
+-- Returns the numbers as one string. If there are texts, it returns a list of that string and the texts.
 local function reply()
   local NUMBERS_PER_PACK, numbers = 4000, ''
   for first = 1, outputSize, NUMBERS_PER_PACK do

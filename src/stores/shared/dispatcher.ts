@@ -71,6 +71,7 @@ export class Dispatcher {
     return job?.wasSent ? undefined : job;
   }
 
+  /** As in `Ledger`. */
   beforeSend(): Promise<void> {
     this.#flushSoon();
     return new Promise((resolve) => this.#awaitingSend.push(resolve));
@@ -83,7 +84,7 @@ export class Dispatcher {
       this.#isFlushSet = false;
       if (this.#awaitingSend.length > 0) {
         for (const resolve of this.#awaitingSend.splice(0)) resolve();
-        // Those that waited resume first, and add their steps.
+        // This lets the callers of `beforeSend` add their steps before the flush.
         await Promise.resolve();
       }
       this.#flush();
