@@ -7,7 +7,7 @@ import * as C from './constants.js';
  *
  * Some of those may be refused too, so each further refusal takes one off. A rate or chance can look like such a limit
  * for a while, so it is probed with one more call: after a second at first, and three times later whenever it holds.
- * One that gives way, or under which calls are still refused, is given up, and the next needs one more sign.
+ * One that gives way, or under which calls are still refused, is given up, and the next needs more evidence.
  */
 export class ConcurrencyProbe {
   /** What a fleet shares. */
@@ -16,14 +16,17 @@ export class ConcurrencyProbe {
     isStated: false,
     /** The limit, without what probes have added. */
     believed: 0,
+    /** Refusals of calls that kept just under the limit, since it last held. */
     surprises: 0,
     /** The last refusal: the calls that were open, and how many had ever been let in. */
     previous: undefined as { open: number; admitted: number } | undefined,
+    /** How many refusals in a row came at about the same count as the one before. */
     matches: 0,
     /** How many limits have lately been given up. */
     mistakes: 0,
     setAtMs: 0,
     probeAtMs: Infinity,
+    /** The time from setting the limit until it is probed. */
     restMs: C.SLOT_PROBE_MS,
   };
   /** The most calls that were lately let in together. */
@@ -67,6 +70,7 @@ export class ConcurrencyProbe {
     if (state.matches > state.mistakes) this.limitTo(open, nowMs);
   }
 
+  /** Keeps to this many open calls, and tries one more after `restMs`. */
   limitTo(open: number, nowMs: number, restMs = C.SLOT_PROBE_MS): void {
     // A call that was refused alone shows no limit on open calls, and a limit of 0 would stop them all.
     if (open > 0 && !this.state.isStated)

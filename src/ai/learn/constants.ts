@@ -156,7 +156,7 @@ export const CALM_MS = 60_000;
 export const LEAST_PER_SECOND = 1 / 30;
 /** The search grows e-fold in so many answer times. Quicker, and refusals that come late are many. */
 export const RAMP_ANSWER_TIMES = 4;
-/** The bounds on that time. Headers that show the level allow a quicker search, and a busy process needs a slower one. */
+/** The most for that time, without and with headers that show the level. A busy process's delays add to the first. */
 export const SLOWEST_RAMP_MS = 3000;
 export const STATED_RAMP_MS = 500;
 /** Limits that nobody states are mostly below this pace, so above it the first bound falls toward the second. */
@@ -168,10 +168,13 @@ export const MAX_UNANSWERED = 32;
 export const LATEST_REFUSAL_MS = 3000;
 /** A measurement is good to a call or so, so it should span this many. */
 export const CALLS_TO_MEASURE = 12;
-/** A measurement of fewer calls cuts the rate to no less than this share, or its square where a bucket's mean is exact. */
+/**
+ * A measurement of fewer calls cuts the rate to no less than this share. Where it is a bucket's first, and no refill
+ * can have been lost, the square of this applies.
+ */
 export const LEAST_KEPT_SHARE = 0.6;
 /** The pace that was refused is measured over at least this long, since the last few calls went faster than most. */
-export const LEAST_STRETCH_MS = 1500;
+export const LEAST_PACE_SPAN_MS = 1500;
 /** A limit that let in no more calls than this before its first refusal has no room for a burst. */
 export const NO_BURST_CALLS = 3;
 /** A closure that is over within this time costs only a few calls. */
@@ -232,10 +235,14 @@ export const QUEUED_RATIO = 2;
 export const LEAST_QUEUE_MS = 250;
 /** Calls beyond its slots, as a share of them, so that it is not idle while the next is on its way. */
 export const SPARE_SHARE = 0.125;
-/** The weight that earlier calls keep at each new one that did not queue, and earlier slots at each round. */
+/** In the mean time of calls that did not queue, the weight that earlier ones keep at each new one. */
 export const UNQUEUED_MEMORY = 0.7;
+/** The share of the most calls overtaken that is still believed after a round which shows fewer. */
 export const SLOT_MEMORY = 0.95;
-/** A call did not queue if the least time ever seen is this share of its own. It vouches for that many more slots. */
+/**
+ * A call did not queue if the least time ever seen is over this share of its own. The calls that were open beside it
+ * are then taken to fill no more than this share of the slots.
+ */
 export const UNQUEUED_SHARE = 0.75;
 /** How often one more call is opened. While it is, every call waits in the server's queue a little. */
 export const QUEUE_PROBE_MS = 30_000;

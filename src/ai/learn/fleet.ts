@@ -104,7 +104,7 @@ export class Fleet {
 }
 
 /** Processes' clocks differ, so a field with such a name is written as an offset from the time of writing. */
-const TIME_FIELD = /[aA]tMs$/;
+const TIME_FIELD = /(?:^at|At|Until)Ms$/;
 
 /** Keeps an estimator's state the same as a note in the store. If both have changed, the note's stands. */
 class SharedState {

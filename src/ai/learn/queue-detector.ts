@@ -46,10 +46,15 @@ export class QueueDetector {
     /** The latest estimate. */
     slots: 0,
     mostSlotsSeen: 0,
-    /** With fewer ahead, a call is taken to find a free slot. 0 in the first round, which may wait for a model to load. */
-    freeUnder: 0,
+    /**
+     * A call with fewer than this ahead of it is taken to find a free slot. It is 0 in the first round, whose calls may
+     * wait for a model to load.
+     */
+    assuredSlots: 0,
+    /** The most calls that one has lately overtaken. */
     overtaken: 0,
     leastMsPerToken: Infinity,
+    /** The mean of recent calls that found a free slot, or 0 until there is one. */
     unqueuedMsPerToken: 0,
     /** How things stood with more calls open, against which it is seen whether the limit helps. */
     before: undefined as { msPerToken: number; open: number } | undefined,
@@ -63,9 +68,9 @@ export class QueueDetector {
   #grewAtMs = -Infinity;
 
   /**
-   * The most that may be open of a flood of `calls`, so that little is queued unnoticed. With slow answers a large
-   * server would take minutes to be believed. So there is no most while one keeps showing more slots, nor while calls
-   * keep coming before any has ended, since a steady load is made for its server.
+   * How many of a flood of `calls` may be open, so that little is queued unnoticed. With slow answers, a large server
+   * would take minutes to show its size. So there is no limit while one keeps showing more slots. Nor is there while
+   * calls keep coming before any has ended, since such a steady load presumably suits its server.
    */
   floodLimit(calls: number, nowMs: number): number {
     const { mostSlotsSeen } = this.state;
@@ -82,18 +87,20 @@ export class QueueDetector {
   hear({ sentAtMs, othersOpen, mostAhead, overtaken, outputTokens }: Served, nowMs: number): void {
     const { state } = this;
     const { limit } = state;
-    const durationMs = nowMs - sentAtMs;
+    // An answer that takes no time, as a mock's can, would make the ratios below 0 / 0.
+    const durationMs = Math.max(1, nowMs - sentAtMs);
     const tokens = C.OVERHEAD_TOKENS + outputTokens;
     state.leastMsPerToken = Math.min(state.leastMsPerToken, durationMs / tokens);
     const servedShare = durationMs < C.LEAST_QUEUE_MS ? 1 : (state.leastMsPerToken * tokens) / durationMs;
-    if (mostAhead < state.freeUnder) {
+    if (mostAhead < state.assuredSlots) {
       const earlier = Math.max(state.leastMsPerToken, state.unqueuedMsPerToken);
       state.unqueuedMsPerToken = earlier + (1 - C.UNQUEUED_MEMORY) * (durationMs / tokens - earlier);
     }
-    // Steady arrivals come in waves, and a server may slow down during a higher one than any before.
+    // The number of open calls varies, and a server may slow down just as it is higher than ever. So a call that did
+    // not queue is taken to show some more slots than were in use.
     const wasUnqueued = mostAhead === othersOpen && servedShare > C.UNQUEUED_SHARE;
-    if (wasUnqueued && limit === Infinity && state.freeUnder > 0)
-      state.freeUnder = Math.max(state.freeUnder, Math.floor(othersOpen / C.UNQUEUED_SHARE));
+    if (wasUnqueued && limit === Infinity && state.assuredSlots > 0)
+      state.assuredSlots = Math.max(state.assuredSlots, Math.floor(othersOpen / C.UNQUEUED_SHARE));
     const shown = Math.max(overtaken + 1, (othersOpen + 1) * servedShare);
     if (shown > Math.max(state.mostSlotsSeen, C.LARGE_SERVER_SLOTS)) this.#grewAtMs = nowMs;
     state.mostSlotsSeen = Math.max(state.mostSlotsSeen, shown);
@@ -141,28 +148,28 @@ export class QueueDetector {
     const slotsAt = (unqueuedMsPerToken: number): number =>
       Math.round(Math.max(state.overtaken + 1, open * Math.min(1, unqueuedMsPerToken / msPerToken)));
     const unqueuedMsPerToken = Math.max(state.leastMsPerToken, state.unqueuedMsPerToken);
-    const sure = withSpare(slotsAt(state.leastMsPerToken));
+    const assuredSlots = withSpare(slotsAt(state.leastMsPerToken));
     state.slots = slotsAt(unqueuedMsPerToken);
-    state.freeUnder = Math.max(state.freeUnder, sure);
+    state.assuredSlots = Math.max(state.assuredSlots, assuredSlots);
     const unqueuedMs = round.tokens * unqueuedMsPerToken;
     // A short queue does no harm, and may be no queue at all, but this process's own delay.
-    const harmless = Math.floor(
+    const harmlessOpen = Math.floor(
       (open * (unqueuedMs + (round.calls * C.LEAST_QUEUE_MS) / 2)) / round.durationMs,
     );
-    const full = Math.max(withSpare(state.slots), harmless);
-    if (open >= C.QUEUED_RATIO * (full + 1)) {
+    const fullOpen = Math.max(withSpare(state.slots), harmlessOpen);
+    if (open >= C.QUEUED_RATIO * (fullOpen + 1)) {
       const queuedMs = (round.durationMs - unqueuedMs) / round.calls;
       if (queuedMs < C.LEAST_QUEUE_MS || state.slots >= C.MAX_SLOTS) return;
       state.before = { msPerToken, open };
-      state.limit = full + 1;
-      state.freeUnder = sure;
+      state.limit = fullOpen + 1;
+      state.assuredSlots = assuredSlots;
       state.unqueuedMsPerToken = 0;
     } else if (open >= state.limit - 1) {
-      // A probe can miss a slot while there is only the least time to judge by.
-      if (state.limit > full && state.unqueuedMsPerToken > 0) state.probedAtMs = nowMs;
-      const isMore = state.slots > slotsBefore && full >= state.limit;
-      const isProbeDue = state.limit <= full && nowMs - state.probedAtMs >= C.QUEUE_PROBE_MS;
-      state.limit = isMore || isProbeDue ? full + 1 + state.step : Math.max(full, state.limit - 1);
+      // A probe can miss a slot while only the least time is known, so it counts once the unqueued time is known too.
+      if (state.limit > fullOpen && state.unqueuedMsPerToken > 0) state.probedAtMs = nowMs;
+      const isMore = state.slots > slotsBefore && fullOpen >= state.limit;
+      const isProbeDue = state.limit <= fullOpen && nowMs - state.probedAtMs >= C.QUEUE_PROBE_MS;
+      state.limit = isMore || isProbeDue ? fullOpen + 1 + state.step : Math.max(fullOpen, state.limit - 1);
       state.step = isMore ? 2 * state.step + 1 : 0;
     }
   }

@@ -21,6 +21,7 @@ interface Closure {
   /** The first call that was refused, and the pace that it went at. */
   readonly first: Point;
   readonly pace: number;
+  /** Whether that pace had left its hold, and whether the refusals were first tested for being noise. */
   readonly hadClimbed: boolean;
   readonly wasDoubted: boolean;
   failedProbes: number;
@@ -29,11 +30,13 @@ interface Closure {
   /** The latest time at which there was surely no room. */
   closedUntilMs: number;
   nextProbeAtMs: number;
+  /** The call that is now trying whether there is room. */
   probe: Point | undefined;
 }
 
-/** A moment at which the limit was used up. */
+/** A moment at which the limit was used up. The rate is measured from one mark to the next. */
 interface Mark extends Point {
+  /** Whether its closure was as long as a window's. The mark is then at the closure's end, and otherwise at its start. */
   readonly wasWindow: boolean;
 }
 
@@ -42,19 +45,20 @@ interface Found {
   closure: Closure | undefined;
   closures: number;
   /** The calls that were let in before the first refusal, which are about the most that can go at once. */
-  burst: number;
+  burstCalls: number;
   /** The rate is known to be at least this. */
-  low: number;
+  lowPerSecond: number;
   /** Where the next measurement starts. */
   mark: Mark | undefined;
-  /** Whether the last measurement was long enough. */
+  /** Whether the last measurement spanned enough calls to be trusted. */
   isMeasured: boolean;
-  /** The rate at which a doubted refusal last proved to be the limit's. */
+  /** The rate at which refusals that might have been noise last proved to be the limit's. */
   provedPerSecond: number;
   /** The noise that was allowed for when the last closure began. */
   noise: number;
-  /** The highest rate that has been measured or, over a minute, let in at the start. 0 until a measurement. */
+  /** The highest rate that has been measured, or `burstCalls` a minute if that is more. 0 until a measurement. */
   mostPerSecond: number;
+  /** About how long the limit's window is, or 0 if it has shown none. */
   windowMs: number;
   /** The end of the last closure. The pace holds for `holdCalls` from there. */
   resumed: Point;
@@ -68,6 +72,7 @@ interface State {
   found: Found | undefined;
   /** When a refusal last changed the estimate. Refusals of calls that had been sent by then tell nothing more. */
   refusedAtMs: number | undefined;
+  /** The longest that refusals have lately taken to come back. */
   refusalDelayMs: number;
   /** When the search last raised the pace. */
   grewAtMs: number | undefined;
@@ -94,8 +99,8 @@ interface State {
  *
  *       pace = HOLD_SHARE × rate × √(1 + x²),     where x = calls since the hold / (rate × CLIMB_MS)
  *
- * A window shows itself by a long closure, and its length then stretches the climb. At a limit of a few
- * calls a minute, every step is stretched to take as many calls as it would at one a second.
+ * A window shows itself by a long closure, and the longer it is, the slower the climb. At a limit of a few calls a
+ * minute, holds and climbs last for as many calls as they would at one a second.
  */
 export class RateProbe {
   state: State = {
@@ -120,6 +125,7 @@ export class RateProbe {
   #heldAtMs = -Infinity;
   /** The newest call that has been answered, and how long such calls have lately taken. */
   #newest: { readonly sent: Point; readonly tookMs: number } | undefined;
+  /** Whether headers say how much of a stated limit remains. */
   #isLevelShown = false;
   /** The search stays under this for a while, since a window that only refusals tell of may slide. */
   #cap = { perSecond: Infinity, untilMs: 0 };
@@ -135,7 +141,10 @@ export class RateProbe {
     return this.#growth > 1 ? 'climbing' : 'holding';
   }
 
-  /** Whether slowing down should have put an end to refusals by now, or to ones that state so long a wait. */
+  /**
+   * Whether a real limit would be unlikely to cause a refusal that states this wait, now that the pace is lower. A limit
+   * has room again within a turn or so, so a much longer wait is unlikely too.
+   */
   shouldHavePrevented(waitMs: number): boolean {
     const { found } = this.state;
     if (!found || this.#pace >= C.SLOWED_SHARE * found.provedPerSecond) return false;
@@ -143,24 +152,25 @@ export class RateProbe {
     return found.isMeasured || found.closures >= C.TRUSTED_CLOSURES;
   }
 
-  /** How many times slower the pace is than the best rate so far, or than a light load unless the limit is a slow one. */
+  /** How many times the pace has fallen from the best rate so far. A light load counts as one, unless the limit is slow. */
   get slowdown(): number {
     const { mostPerSecond = 0, windowMs = 0 } = this.state.found ?? {};
-    const isSlowLimit = windowMs > C.FRESH_MS || this.#stretch > 1;
+    const isSlowLimit = windowMs > C.FRESH_MS || this.#timeScale > 1;
     return Math.max(mostPerSecond, isSlowLimit ? 0 : C.LIGHT_LOAD, this.#pace) / this.#pace;
   }
 
-  /** How many times longer each step takes at a limit that keeps shutting and has never allowed a call a second. */
-  get #stretch(): number {
+  /** How many times longer holds and climbs last at a limit that keeps closing and has never allowed a call a second. */
+  get #timeScale(): number {
     const { closures = 0, windowMs, mostPerSecond } = this.state.found ?? {};
     return closures > C.TRUSTED_CLOSURES && windowMs && mostPerSecond ? Math.max(1, 1 / mostPerSecond) : 1;
   }
 
+  /** The ratio by which the pace has climbed since its hold. */
   get #growth(): number {
     const { found, perSecond } = this.state;
     if (!found) return 1;
     const climbMs = Math.max(
-      (this.#stretch * C.CLIMB_MS) / (found.isMeasured ? 1 : 2),
+      (this.#timeScale * C.CLIMB_MS) / (found.isMeasured ? 1 : 2),
       (found.closures > 1 ? C.CLIMB_WINDOWS : C.FIRST_CLIMB_WINDOWS) * found.windowMs,
     );
     // If the store has lost its count the difference is below zero, and the rate is found anew.
@@ -168,6 +178,7 @@ export class RateProbe {
     return Math.hypot(1, (1000 * Math.max(0, beyond)) / (perSecond * climbMs));
   }
 
+  /** The calls a second that may go now. */
   get #pace(): number {
     const { found, perSecond } = this.state;
     if (found) return C.HOLD_SHARE * perSecond * this.#growth;
@@ -210,14 +221,14 @@ export class RateProbe {
       this.#reopen(found, found.closure, probe);
     } else if (
       found &&
-      (this.#growth > C.FORGET_GROWTH || nowMs - (state.refusedAtMs ?? 0) > this.#stretch * C.FORGET_MS)
+      (this.#growth > C.FORGET_GROWTH || nowMs - (state.refusedAtMs ?? 0) > this.#timeScale * C.FORGET_MS)
     ) {
       state.perSecond = Math.max(C.LIGHT_LOAD, Math.min(this.#pace, C.FORGET_GROWTH * state.perSecond));
       state.found = undefined;
     }
     if (this.#extraTurns > 0) return 0;
     // A second turn makes up for a late timer, if the limit has room for two calls close together.
-    this.#spacer.burst = state.found ? clamp(state.found.burst - 1, C.CLIMBED_RATIO, 2) : C.LIGHT_LOAD;
+    this.#spacer.burst = state.found ? clamp(state.found.burstCalls - 1, C.CLIMBED_RATIO, 2) : C.LIGHT_LOAD;
     // A small bucket would run over while a large call waited for all its turns, so it goes after two, and owes the rest.
     return this.#spacer.waitMs(1000 / this.#pace, nowMs, Math.min(this.#weightOf(tokens), 2));
   }
@@ -235,6 +246,7 @@ export class RateProbe {
     return { lengthMs: gapMs * this.#weightOf(tokens), earlierMs };
   }
 
+  /** A call had to wait for its turn. */
   noteHeld(nowMs: number): void {
     this.#heldAtMs = nowMs;
     // The first answer can take a minute, but calls that have gone this long without a refusal were let in.
@@ -308,10 +320,10 @@ export class RateProbe {
     const { state } = this;
     const sinceMs = nowMs - (state.grewAtMs ?? -Infinity);
     state.grewAtMs = nowMs;
-    const blindMs =
+    const unstatedRampMs =
       (C.SLOWEST_RAMP_MS + C.RAMP_ANSWER_TIMES * this.#sendLog.delayMs) *
       Math.min(1, C.SMALL_PER_SECOND / state.perSecond);
-    const slowestMs = Math.max(C.STATED_RAMP_MS, this.#isLevelShown ? 0 : blindMs);
+    const slowestMs = Math.max(C.STATED_RAMP_MS, this.#isLevelShown ? 0 : unstatedRampMs);
     const rampMs = clamp(C.RAMP_ANSWER_TIMES * answerMs, C.TICK_MS, slowestMs);
     state.perSecond += Math.max(1000 / rampMs, state.perSecond * Math.min(0.25, sinceMs / rampMs));
     if (nowMs < this.#cap.untilMs) state.perSecond = Math.min(state.perSecond, this.#cap.perSecond);
@@ -363,7 +375,7 @@ export class RateProbe {
       C.TICK_MS,
       // Some limits count refused calls too, and never open to probes that come at their own rate.
       (1000 * C.PROBE_TURNS) / state.perSecond,
-      Math.min(this.#stretch * C.LONGEST_PROBE_GAP_MS, C.PROBE_BACKOFF * (sent.atMs - closure.first.atMs)),
+      Math.min(this.#timeScale * C.LONGEST_PROBE_GAP_MS, C.PROBE_BACKOFF * (sent.atMs - closure.first.atMs)),
       C.PROBE_WINDOW_SHARE * (state.found as Found).windowMs,
     );
     closure.nextProbeAtMs = Math.max(nowMs + Math.max(1, waitMs), sent.atMs + gapMs);
@@ -378,6 +390,7 @@ export class RateProbe {
     state.countsTokens = state.tokenOdds > (state.countsTokens ? 1 : C.TOKEN_ODDS);
   }
 
+  /** How many turns a call of this size takes. */
   #weightOf(tokens: number): number {
     return this.state.countsTokens ? Math.max(1, tokens) / this.state.meanTokens : 1;
   }
@@ -425,9 +438,9 @@ export class RateProbe {
     return {
       closure: undefined,
       closures: 0,
-      burst: this.#callsBetween(oldest.before, first.before),
+      burstCalls: this.#callsBetween(oldest.before, first.before),
       mark: undefined,
-      low: 0,
+      lowPerSecond: 0,
       isMeasured: false,
       provedPerSecond: Infinity,
       noise: 0,
@@ -444,7 +457,7 @@ export class RateProbe {
     const { first } = closure;
     this.#spacer.restart(0, probe.atMs);
     // A limit that was spent before the first call came has shown nothing of itself, so the search begins anew.
-    if (found.burst === 0) {
+    if (found.burstCalls === 0) {
       state.found = undefined;
       this.#log.splice(0, Infinity, probe);
       return;
@@ -471,7 +484,7 @@ export class RateProbe {
 
   /**
    * An outage looks like a window's first long closure, so nothing is measured from that. But a window is at least as
-   * long as it was shut. If calls had only just begun, it is as long as the time since then, or they met only its end.
+   * long as it was closed. If calls had only just begun, it is as long as the time since then, or they met only its end.
    */
   #guessWindow(found: Found, { first, pace, closedUntilMs, failedProbes }: Closure, probe: Point): void {
     const oldest = this.#log[0] ?? first;
@@ -485,7 +498,8 @@ export class RateProbe {
     found.windowMs = isFresh ? closedUntilMs - oldest.atMs : closedForMs;
     // Some windows count refused calls too.
     const guess = (1000 * (found.holdCalls + 1 + failedProbes)) / found.windowMs;
-    // Where waits are stated, a closure costs a light load only a call or two, and a guess that is too low costs more.
+    // With no failed probe, the wait was stated. Another closure then costs only a refusal or two, which is less than a
+    // guess that is too low would cost, so the pace stays at a light load or more.
     this.state.perSecond = Math.min(pace, Math.max(guess, failedProbes === 0 ? C.LIGHT_LOAD : 0));
   }
 
@@ -497,50 +511,53 @@ export class RateProbe {
     const spanMs = Math.max(1, to.atMs - from.atMs);
     const isWholeWindow = from.wasWindow && to.wasWindow && spanMs < C.LONGEST_WINDOW_MS;
     // A small window holds too few calls to measure by, but one that is seen from end to end needs no more.
-    const isLong = calls >= C.CALLS_TO_MEASURE || (isWholeWindow && found.burst <= 2 * C.CALLS_TO_MEASURE);
+    const isLong =
+      calls >= C.CALLS_TO_MEASURE || (isWholeWindow && found.burstCalls <= 2 * C.CALLS_TO_MEASURE);
     const mean = isLong ? (1000 * calls) / spanMs : Math.min(held, (1000 * (calls + 1)) / spanMs);
     // A bucket cannot have run over in less than its burst, so the mean is then the rate itself.
-    const isExact = calls < found.burst && found.windowMs === 0;
-    found.low = Math.max(mean, this.#passed(found, closure, mean));
-    const high = isExact ? mean : this.#high(found, closure, to);
-    const rate = Math.sqrt(found.low * Math.max(found.low, high));
+    const isExact = calls < found.burstCalls && found.windowMs === 0;
+    found.lowPerSecond = Math.max(mean, this.#passingPace(found, closure, mean));
+    const high = isExact ? mean : this.#highPerSecond(found, closure, to);
+    const rate = Math.sqrt(found.lowPerSecond * Math.max(found.lowPerSecond, high));
     const deepestCut = isExact && !found.isMeasured ? C.LEAST_KEPT_SHARE ** 2 : C.LEAST_KEPT_SHARE;
     state.perSecond = isLong ? rate : Math.max(rate, deepestCut * held);
 
     found.isMeasured = isLong;
     if (isLong) {
       found.mark = to;
-      found.mostPerSecond = Math.max(found.mostPerSecond, rate, found.burst / 60);
+      found.mostPerSecond = Math.max(found.mostPerSecond, rate, found.burstCalls / 60);
     }
     if (to.wasWindow && !closure.hadClimbed) found.windowMs = Math.min(C.LONGEST_WINDOW_MS, spanMs);
     const isSettled = Math.abs(state.perSecond / held - 1) <= C.UNSETTLED_SHARE;
-    const longest = (state.perSecond * this.#stretch * C.LONGEST_HOLD_MS) / 1000;
+    const longest = (state.perSecond * this.#timeScale * C.LONGEST_HOLD_MS) / 1000;
     found.holdCalls = isSettled ? Math.min(longest, C.HOLD_PER_MEASURED_CALL * calls) : 0;
   }
 
   /** A pace that is known to pass: one that has just lasted a whole hold, or else the low bound from before. */
-  #passed({ low, holdCalls }: Found, { hadClimbed }: Closure, mean: number): number {
+  #passingPace({ lowPerSecond, holdCalls }: Found, { hadClimbed }: Closure, mean: number): number {
     const held = this.state.perSecond;
     if (hadClimbed && holdCalls >= C.CALLS_TO_MEASURE) return C.HOLD_SHARE * held;
     // A refusal at that bound itself, or a mean far under it, shows that the limit has fallen.
-    return held > C.CLIMBED_RATIO * low && mean > low / 2 ? low : 0;
+    return held > C.CLIMBED_RATIO * lowPerSecond && mean > lowPerSecond / 2 ? lowPerSecond : 0;
   }
 
   /**
    * The upper bound on the rate: the pace of the last burst's worth of calls. For a window, the time that it was
    * closed counts too.
    */
-  #high(
-    { resumed, burst }: Found,
+  #highPerSecond(
+    { resumed, burstCalls }: Found,
     { first, pace, closedUntilMs, probe }: Closure,
     { before, wasWindow }: Mark,
   ): number {
     // With no room for a burst, one late call draws a refusal. If that costs little, a pace that draws a few is best.
-    if (burst <= C.NO_BURST_CALLS && (probe as Point).atMs - first.atMs < C.CHEAP_CLOSURE_MS) return pace;
+    if (burstCalls <= C.NO_BURST_CALLS && (probe as Point).atMs - first.atMs < C.CHEAP_CLOSURE_MS)
+      return pace;
     const end = { atMs: wasWindow ? closedUntilMs : first.atMs, before };
     const isEarlyEnough = (start: Point): boolean =>
       start.atMs <= resumed.atMs ||
-      (start.atMs <= first.atMs - C.LEAST_STRETCH_MS && this.#callsBetween(start.before, before) >= burst);
+      (start.atMs <= first.atMs - C.LEAST_PACE_SPAN_MS &&
+        this.#callsBetween(start.before, before) >= burstCalls);
     return Math.min(pace, this.#paceUpTo(end, isEarlyEnough));
   }
 }

@@ -40,6 +40,13 @@ export class RefillDetector {
   #longestResetMs: number | undefined;
   /** The reset as the latest window's first call arrived. It rests on a delay, which may be ours, so it is not kept. */
   #openingResetMs = 0;
+  /**
+   * A reading with one call in use may be of a bucket that has all but refilled, so its reset can be far short of the
+   * period. Until one shows more in use, the period is taken to be at least as long as that call took, so that
+   * the next answers come before the limit is believed to have refilled again.
+   */
+  #loneCallTookMs = 0;
+  #hasSeenMoreInUse = false;
   #said: Reading['refill'] = 'unknown';
   #votes = 0;
   /** The last reading that could vote. */
@@ -64,7 +71,8 @@ export class RefillDetector {
   #isQuickerThanSaid = false;
 
   get periodMs(): number {
-    const resetMs = this.#longestResetMs && Math.max(this.#longestResetMs, this.#openingResetMs);
+    const leastMs = Math.max(this.#openingResetMs, this.#hasSeenMoreInUse ? 0 : this.#loneCallTookMs);
+    const resetMs = this.#longestResetMs && Math.max(this.#longestResetMs, leastMs);
     const windowMs = resetMs && !this.#wasWrong ? Math.min(resetMs, this.#triedPeriodMs) : resetMs;
     const impliedMs = this.#isBucket ? this.#implied?.periodMs : windowMs;
     return this.#statedPeriodMs ?? impliedMs ?? MINUTE_MS;
@@ -221,6 +229,8 @@ export class RefillDetector {
     const { limit, remaining = 0, resetMs, resetRoundingMs } = reading;
     if (resetMs === undefined || remaining === limit) return;
     this.#longestResetMs = Math.max(this.#longestResetMs ?? 0, resetMs, resetRoundingMs);
+    if (remaining > 0 && remaining + 1 === limit) this.#loneCallTookMs = openForMs ?? 0;
+    else this.#hasSeenMoreInUse = true;
     // A first call's reset is a whole period, which rounding up can make a second more.
     if (remaining + 1 !== limit) this.outlastsPeriod ||= resetMs > (this.#statedPeriodMs ?? Infinity);
     if (openForMs !== undefined && resetMs > 0) this.#openingResetMs = resetAtArrivalMs(reading, openForMs);
@@ -276,8 +286,8 @@ export class RefillDetector {
     if (limit === undefined || remaining === undefined || resetMs === undefined) return;
     const used = limit - remaining;
     if (used === 0 || used > C.MAX_USED_TO_VOTE * limit) return;
-    // With more in use, a bucket takes longer to fill. Among a few calls, that shows more than the ratio does.
-    const isSooner = used > this.#previous.used && resetMs + resetRoundingMs < this.#previous.resetMs;
+    // A bucket's reset grows as more is used, and a window's falls. With few calls, that is surer than the ratio below.
+    const hasResetFallen = used > this.#previous.used && resetMs + resetRoundingMs < this.#previous.resetMs;
     this.#previous = { used, resetMs };
     let agrees = refill === 'continuous';
     if (!agrees) {
@@ -290,7 +300,7 @@ export class RefillDetector {
       agrees = periodMs >= shortestMs && periodMs <= longestMs;
     }
     this.#votes = Math.min(C.VOTES_REMEMBERED, this.#votes + 1);
-    this.#likeBucket += (Number(agrees && !isSooner) - this.#likeBucket) / this.#votes;
+    this.#likeBucket += (Number(agrees && !hasResetFallen) - this.#likeBucket) / this.#votes;
   }
 
   /** Readings at about the same level agree under any scheme, so only ones far apart are compared. */

@@ -49,7 +49,8 @@ export class UnstatedLimits {
   /** A provider that states rates, or works on `MAX_SLOTS` calls at once, is not suspected of queueing. */
   #isHosted = false;
   #lastThrottled = { atMs: -Infinity, waitMs: 0 };
-  #firstAfterPause = 0;
+  /** Calls with a lower serial went before a first refusal's pause, and their own refusals are no evidence. */
+  #firstSerialAfterPause = 0;
 
   constructor(sendLog: Answering) {
     this.#rate = new RateProbe(sendLog);
@@ -172,9 +173,10 @@ export class UnstatedLimits {
     const last = this.#lastThrottled;
     this.#lastThrottled = { atMs: nowMs, waitMs };
     const asksForPause = waitMs > 0 || (isSearching && nowMs - last.atMs >= C.CALM_MS);
-    // Beside headers that show room, a first refusal only pauses. What follows a pause would pass any test for noise.
-    if (asksForPause && waitMs === 0 && this.#statesRates) this.#firstAfterPause = this.#sent;
-    if (isExplained || call.serial < this.#firstAfterPause) return asksForPause;
+    // Beside headers that show room, a first refusal pauses and is no evidence. It cannot be tested for noise, since
+    // even a real limit lets in the call that follows a pause.
+    if (asksForPause && waitMs === 0 && this.#statesRates) this.#firstSerialAfterPause = this.#sent;
+    if (isExplained || call.serial < this.#firstSerialAfterPause) return asksForPause;
 
     const isNoisy = noise.isShown(call.serial);
     const isStale = rate.isStale(call);
@@ -183,20 +185,20 @@ export class UnstatedLimits {
       if (concurrency.isConfirmed) rate.endHold();
       return asksForPause && !isNoisy;
     }
-    const isExpected = isStale || rate.phase === 'closed';
-    const assumed = isExpected ? 0 : this.#assumedNoise(waitMs, isNoisy);
-    if (!isExpected && !noise.hearRefusal(call.serial, assumed)) {
+    const needsNoProof = isStale || rate.phase === 'closed';
+    const assumedNoise = needsNoProof ? 0 : this.#assumedNoise(waitMs, isNoisy);
+    if (!needsNoProof && !noise.hearRefusal(call.serial, assumedNoise)) {
       rate.hearDoubtful(call, noise.share(call.serial));
       return asksForPause && isSearching && !noise.isShown(call.serial);
     }
     noise.skip(call.serial);
     if (!isStale) concurrency.suspect(call.othersOpen, call.before.calls, nowMs);
     // Among a limit's refusals, one that states a far longer wait than the last is likely to be noise.
-    const isStray = isNoisy && waitMs > last.waitMs + C.VAGUE_WAIT_MS;
-    const allowedFor = assumed && Math.max(C.DOUBTED_NOISE, noise.share(call.serial));
-    rate.hearRefusal(call, isStray ? last.waitMs : waitMs, allowedFor, nowMs);
+    const isWaitNoise = isNoisy && waitMs > last.waitMs + C.VAGUE_WAIT_MS;
+    const allowedNoise = assumedNoise && Math.max(C.DOUBTED_NOISE, noise.share(call.serial));
+    rate.hearRefusal(call, isWaitNoise ? last.waitMs : waitMs, allowedNoise, nowMs);
     // Calls that were on their way together draw one short pause, and not one after another.
-    return asksForPause && !isStray && !(isStale && waitMs <= C.ROUNDED_WAIT_MS);
+    return asksForPause && !isWaitNoise && !(isStale && waitMs <= C.ROUNDED_WAIT_MS);
   }
 
   /**
@@ -205,8 +207,8 @@ export class UnstatedLimits {
    */
   #assumedNoise(waitMs: number, isNoisy: boolean): number {
     const rate = this.#rate;
-    const isOdd = rate.phase === 'searching' ? this.#statesRates : rate.shouldHavePrevented(waitMs);
-    if (!isOdd && !isNoisy) return 0;
+    const isUnexpected = rate.phase === 'searching' ? this.#statesRates : rate.shouldHavePrevented(waitMs);
+    if (!isUnexpected && !isNoisy) return 0;
     return Math.max(C.DOUBTED_NOISE * rate.slowdown, waitMs > C.VAGUE_WAIT_MS ? C.LONG_WAIT_NOISE : 0);
   }
 

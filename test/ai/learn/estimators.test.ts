@@ -324,6 +324,13 @@ describe('QueueDetector', () => {
     expect(limitAfter(...rounds)).toBe(expected);
   });
 
+  it('keeps its figures numbers when answers take no time', () => {
+    const detector = new QueueDetector();
+    const served = { sentAtMs: 0, othersOpen: 0, mostAhead: 0, overtaken: 0, outputTokens: 80 };
+    for (let call = 0; call < 20; call++) detector.hear(served, 0);
+    expect(detector.state).toMatchObject({ slots: 1, assuredSlots: 1, limit: Infinity });
+  });
+
   it.each([
     ['a stall', 0],
     ['a stall and a short delay for ever', 60],

@@ -43,6 +43,18 @@ describe('ten processes on one store', () => {
     expect(caused.ten).toBeLessThan(2 * caused.one);
   });
 
+  it('find a rate in just the same way when their clocks are a minute apart', async () => {
+    let processes = 0;
+    function withOwnClock({ clock, ...options }) {
+      const offsetMs = 60_000 * processes++;
+      return pacedFetch({ ...options, clock: { ...clock, steadyNow: () => clock.steadyNow() + offsetMs } });
+    }
+    const bucket = { ...silent, kind: 'bucket', periodMs: 2000, processes: 10, durationMs: 40_000 };
+    const apart = await runTrial(bucket, { memoryStore, pacedFetch: withOwnClock });
+    const together = await runTrial(bucket, { memoryStore, pacedFetch });
+    expect(apart).toEqual(together);
+  });
+
   it('together keep a server that queues just full', async () => {
     const keep = vi.fn(pacedFetch);
     const server = {

@@ -248,6 +248,11 @@ it('tries a second less than the longest reset, although the first call stated a
   expect(capacity).toBeGreaterThan(0.88);
 });
 
+it('does not take the reset of a bucket that has all but refilled for its period', async () => {
+  const { caused } = await runTrial(scenarioOf(900435, 'stale headers', { durationMs: 10_000 }), product);
+  expect(caused).toBe(0);
+});
+
 it('is not slowed because the call that drew a named limit was a large one', async () => {
   expect((await runTrial(scenarioOf(801658, 'named in a 429'), product)).capacity).toBeGreaterThan(0.95);
 });
