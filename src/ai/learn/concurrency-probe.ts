@@ -92,12 +92,18 @@ export class ConcurrencyProbe {
     } else if (open >= state.believed) {
       state.surprises = 0;
       this.limitTo(Math.min(open, state.limit), nowMs, Math.min(C.LONGEST_HOLD_MS, 3 * state.restMs));
-    } else if (open > 0 && areAlike(open + 1, state.believed) && ++state.surprises <= C.MAX_SURPRISES) {
+    } else if (this.#mayBeMiscounted(open) && ++state.surprises <= C.MAX_SURPRISES) {
       this.limitTo(open, nowMs);
     } else {
       this.#giveUp();
     }
     return state.limit < Infinity;
+  }
+
+  /** Whether the provider may have had the limit's worth of calls open, although we counted only `open`. */
+  #mayBeMiscounted(open: number): boolean {
+    const isNearPeak = open + 1 >= C.LEAST_PEAK_SHARE * this.#peak.open;
+    return open > 0 && isNearPeak && areAlike(open + 1, this.state.believed);
   }
 
   /** Each probe that passes doubles the excess, and a limit that gives way by half was never there. */

@@ -177,6 +177,8 @@ export const LEAST_KEPT_SHARE = 0.6;
 export const LEAST_PACE_SPAN_MS = 1500;
 /** A limit that let in no more calls than this before its first refusal has no room for a burst. */
 export const NO_BURST_CALLS = 3;
+/** After a stall, no more than this share of those calls go together. The limit refilled while they were counted. */
+export const CATCH_UP_SHARE = 0.25;
 /** A closure that is over within this time costs only a few calls. */
 export const CHEAP_CLOSURE_MS = 200;
 /** A rate that has changed by more than this share has not been found yet, and is not held. */
@@ -226,6 +228,8 @@ export const TOKEN_ODDS = 15;
 export const MAX_SURPRISES = 2;
 /** For how long the most calls that were let in together rule out a lower limit. */
 export const PEAK_MEMORY_MS = 60_000;
+/** A limit that keeps falling, to under this share of those calls, is a rate that only looked like one. */
+export const LEAST_PEAK_SHARE = 0.8;
 /** Long enough for a probe's refusal to come back. */
 export const SLOT_PROBE_MS = 1000;
 /** A server is judged on at least so many calls. */

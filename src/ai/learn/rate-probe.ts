@@ -185,6 +185,18 @@ export class RateProbe {
     return this.#mayBeRefused ? C.LIGHT_LOAD : perSecond;
   }
 
+  /**
+   * How many unused turns are kept, to make up for late timers. That is two, or as many as pass while this process
+   * stalls, provided that the limit has room for them together.
+   */
+  get #mostSavedTurns(): number {
+    const { found } = this.state;
+    if (!found) return C.LIGHT_LOAD;
+    const missedTurns = (this.#pace * this.#sendLog.delayMs) / 1000;
+    const most = clamp(Math.min(missedTurns, C.CATCH_UP_SHARE * found.burstCalls), 2, C.LIGHT_LOAD);
+    return clamp(found.burstCalls - 1, C.CLIMBED_RATIO, most);
+  }
+
   /** Whether many calls in a row are overdue, as they would be if their refusals were on their way. */
   get #mayBeRefused(): boolean {
     if (!this.#newest || this.#isLevelShown) return false;
@@ -227,8 +239,7 @@ export class RateProbe {
       state.found = undefined;
     }
     if (this.#extraTurns > 0) return 0;
-    // A second turn makes up for a late timer, if the limit has room for two calls close together.
-    this.#spacer.burst = state.found ? clamp(state.found.burstCalls - 1, C.CLIMBED_RATIO, 2) : C.LIGHT_LOAD;
+    this.#spacer.burst = this.#mostSavedTurns;
     // A small bucket would run over while a large call waited for all its turns, so it goes after two, and owes the rest.
     return this.#spacer.waitMs(1000 / this.#pace, nowMs, Math.min(this.#weightOf(tokens), 2));
   }
@@ -321,8 +332,8 @@ export class RateProbe {
     const sinceMs = nowMs - (state.grewAtMs ?? -Infinity);
     state.grewAtMs = nowMs;
     const unstatedRampMs =
-      (C.SLOWEST_RAMP_MS + C.RAMP_ANSWER_TIMES * this.#sendLog.delayMs) *
-      Math.min(1, C.SMALL_PER_SECOND / state.perSecond);
+      C.SLOWEST_RAMP_MS * Math.min(1, C.SMALL_PER_SECOND / state.perSecond) +
+      C.RAMP_ANSWER_TIMES * this.#sendLog.delayMs;
     const slowestMs = Math.max(C.STATED_RAMP_MS, this.#isLevelShown ? 0 : unstatedRampMs);
     const rampMs = clamp(C.RAMP_ANSWER_TIMES * answerMs, C.TICK_MS, slowestMs);
     state.perSecond += Math.max(1000 / rampMs, state.perSecond * Math.min(0.25, sinceMs / rampMs));

@@ -112,6 +112,14 @@ it('does not keep to what was left of a window that was mostly spent', async () 
   expect((await runTrial(scenario, product)).capacity).toBeGreaterThan(0.75);
 });
 
+it('does not keep lowering a limit on open calls that is really a rate', async () => {
+  expect((await runTrial(scenarioOf(900020, 'spent window'), product)).capacity).toBeGreaterThan(0.86);
+});
+
+it('makes up for the turns that a stalled process misses, where the limit has room for that', async () => {
+  expect((await runTrial(scenarioOf(900503, 'stalled process'), product)).capacity).toBeGreaterThan(0.9);
+});
+
 it('keeps a server with three slots and uneven answers busy', async () => {
   const scenario = scenarioOf(1007, 'uneven server', { durationMs: 120_000 });
   expect((await runTrial(scenario, product)).capacity).toBeGreaterThan(0.97);
@@ -190,7 +198,7 @@ it('loses no call to 20 s of 429s that each state a wait of a second', async () 
 });
 
 it.each([
-  ['a sliding window of 2 s', { kind: 'sliding', periodMs: 2000 }],
+  ['a sliding window of 2 s', { kind: 'sliding', periodMs: 2000, seed: 1 }],
   ['a sliding window of 5 s whose 429s come late', { kind: 'sliding', periodMs: 5000, refusalDelayMs: 1500 }],
   ['a bucket of two calls', { kind: 'bucket', periodMs: 400 }],
 ])('finds the rate of %s, although each 429 costs a pause', async (_, limit) => {
