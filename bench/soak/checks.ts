@@ -19,48 +19,71 @@ const when = (isWrong: boolean, complaint: string) => (isWrong ? [complaint] : [
 
 export const snapshotOf = ({ url }: Gateway): Promise<Snapshot> => admin(url as string, '/dashboard/data');
 
-function diedWithItsGateway({ gateway, startedAtMs, endedAtMs, outcome }: Call) {
-  const wasOpenAt = (atMs: number) => atMs > startedAtMs && atMs < endedAtMs + READS_ON_MS;
-  return outcome !== 'answered' && gateway.killedAtMs.some(wasOpenAt);
+/**
+ * The spans in which a gateway's settles may have ended with its process. Each runs up to that end from the start of
+ * the last call that it answered, since Redis admitted that call, and so had the settles from before it.
+ */
+function unsettledSpans(gateway: Gateway, calls: Call[]) {
+  const answered = calls.filter((call) => call.gateway === gateway && call.outcome === 'answered');
+  return gateway.cutOffAtMs.map((untilMs) => ({
+    fromMs: Math.max(...answered.map(({ startedAtMs }) => startedAtMs).filter((atMs) => atMs < untilMs)),
+    untilMs,
+  }));
 }
 
 /**
- * Redis must hold all that was logged, and the whole bill but for calls that died with their gateway. Those are charged
- * their likely cost, which may be less. `audit` calls only the gateway that never stops, and so has none.
+ * Redis must hold all that was logged and billed, but for calls whose settles were lost with their gateway. Those are
+ * charged their likely cost, which may be less. `audit` calls only the gateway that never stops, and so has none.
  */
 export function checkBudgets({ providers, fleet, callers }: World, { limits }: Snapshot) {
-  const killed = new Set(callers.calls.filter(diedWithItsGateway).map(({ serial }) => `${serial}`));
+  const spans = new Map(fleet.map((gateway) => [gateway, unsettledSpans(gateway, callers.calls)]));
+  const isInDoubt = (gateway: Gateway, startMs: number, endMs: number) =>
+    spans.get(gateway)?.some(({ fromMs, untilMs }) => startMs <= untilMs && endMs >= fromMs);
+  const doubtful = callers.calls.filter(({ gateway, startedAtMs, endedAtMs, outcome }) =>
+    isInDoubt(gateway, startedAtMs, endedAtMs + (outcome === 'answered' ? 0 : READS_ON_MS)),
+  );
+  const doubtfulIds = new Set(doubtful.map(({ serial }) => `${serial}`));
   const log = fleet.flatMap((gateway) => gateway.log);
+  const doubtfulLog = fleet.flatMap((gateway) =>
+    gateway.log.filter(({ atMs }) => isInDoubt(gateway, atMs, atMs)),
+  );
   const requests = providers.flatMap((provider) => provider.requests);
   const budgets = limits
     .filter(({ unit }) => unit === 'usd')
     .map(({ owner, limit, spent = 0 }) => {
       const usdOf = (tenant: string | undefined, usd = 0) => (owner === '' || owner === tenant ? usd : 0);
       const billOf = (some: typeof requests) => sum(some.map(({ body, usd }) => usdOf(tenantOf(body), usd)));
-      const billed = billOf(requests);
-      const billedForKilled = billOf(
-        requests.filter(({ headers }) => killed.has(headers['x-client-request-id'])),
-      );
-      const logged = sum(log.map(({ tenant, usd }) => usdOf(tenant, usd)));
-      return { owner: owner || 'company', limit, spent, logged, billed, billedForKilled };
+      const totalOf = (lines: typeof log) => sum(lines.map(({ tenant, usd }) => usdOf(tenant, usd)));
+      return {
+        owner: owner || 'company',
+        limit,
+        spent,
+        logged: totalOf(log),
+        loggedInDoubt: totalOf(doubtfulLog),
+        billed: billOf(requests),
+        billedInDoubt: billOf(
+          requests.filter(({ headers }) => doubtfulIds.has(headers['x-client-request-id'])),
+        ),
+      };
     });
   printTable(
     'Budgets, in dollars',
-    budgets.map(({ owner, limit, spent, logged, billed, billedForKilled }) => ({
+    budgets.map(({ owner, limit, spent, logged, loggedInDoubt, billed, billedInDoubt }) => ({
       owner,
       budget: limit.toFixed(4),
       'spent in Redis': spent.toFixed(4),
       'in the logs': logged.toFixed(4),
+      'logged, perhaps not settled': loggedInDoubt.toFixed(4),
       "provider's bill": billed.toFixed(4),
-      'of that, for killed calls': billedForKilled.toFixed(4),
+      'billed, perhaps not settled': billedInDoubt.toFixed(4),
     })),
   );
   const ranOut = budgets.filter(({ spent, limit }) => spent > 0.9 * limit).map(({ owner }) => owner);
   return [
-    ...budgets.flatMap(({ owner, limit, spent, logged, billed, billedForKilled }) => [
+    ...budgets.flatMap(({ owner, limit, spent, logged, loggedInDoubt, billed, billedInDoubt }) => [
       ...when(billed > limit + ROUNDING_USD, `${owner} overspent its budget`),
       ...when(
-        Math.max(logged, billed - billedForKilled) > spent + ROUNDING_USD,
+        Math.max(logged - loggedInDoubt, billed - billedInDoubt) > spent + ROUNDING_USD,
         `Redis has lost some of what ${owner} spent`,
       ),
       ...when(billed === 0, `${owner} was billed nothing`),

@@ -14,8 +14,9 @@ export class Gateway {
   url: string | undefined;
   /** Every exit that was not asked for, or not clean. */
   readonly badExits: string[] = [];
-  readonly killedAtMs: number[] = [];
-  readonly log: { level: string; msg: string; tenant?: string; usd?: number }[] = [];
+  /** When a process was killed, or said as it stopped that Redis had not confirmed its last settles. */
+  readonly cutOffAtMs: number[] = [];
+  readonly log: { level: string; msg: string; tenant?: string; usd?: number; atMs: number }[] = [];
   readonly memorySamplesBytes: number[] = [];
   readonly #file: string;
   readonly #port: number;
@@ -38,7 +39,7 @@ export class Gateway {
     // A killed process may leave half a line.
     createInterface(child.stdout).on(
       'line',
-      (line) => line.endsWith('"}') && this.log.push(JSON.parse(line)),
+      (line) => line.endsWith('"}') && this.log.push({ ...JSON.parse(line), atMs: performance.now() }),
     );
     let said = '';
     return new Promise<void>((resolve) => {
@@ -51,6 +52,7 @@ export class Gateway {
       });
       child.once('close', (code, signal) => {
         this.url = undefined;
+        if (signal || /settles or counts unconfirmed/.test(said)) this.cutOffAtMs.push(performance.now());
         const isAsAsked = this.#stoppedBy === 'SIGTERM' ? code === 0 : signal === this.#stoppedBy;
         const cause = this.#stoppedBy ? `after ${this.#stoppedBy}` : 'unasked';
         if (!isAsAsked)
@@ -69,7 +71,6 @@ export class Gateway {
     if (this.url === undefined) return;
     const closed = once(this.#child as ChildProcess, 'close');
     this.#stoppedBy = signal;
-    if (signal === 'SIGKILL') this.killedAtMs.push(performance.now());
     this.signal(signal);
     const timer = setTimeout(() => this.signal('SIGKILL'), LONGEST_EXIT_MS);
     await closed;
