@@ -181,8 +181,10 @@ export function pageTests(newPage: NewPage) {
     await page.keyboard.type('TEAM-49');
     await textOf(rows).toMatch(/^team-49 team-490 .* team-499$/);
     await page.keyboard.press('Escape');
+    await textOf(rows).toMatch(/^team-437 /);
     await tabTo('thead button');
     await page.keyboard.press('Enter');
+    await textOf(rows).toMatch(/^team-0 /);
     await tabTo('.more');
     await page.keyboard.press('Enter');
     await textOf(rows).toMatch(/^team-0 team-1 .* team-498 team-499$/);
