@@ -34,6 +34,8 @@ interface CallTry extends Try {
 }
 
 const LARGEST_BATCH = 256;
+/** After rounds have run for this long, the event loop gets a turn. */
+const LONGEST_RUN_MS = 20;
 /** A call is told that it waits after this long, even if a slow store has not yet denied one ahead of it. */
 const TELL_WAITING_WITHIN_MS = 100;
 const ASK_STORE_EVERY_MS = 500;
@@ -167,9 +169,17 @@ export class Scheduler {
   }
 
   async #run(): Promise<void> {
+    let runsUntilMs = this.#clock.steadyNow() + LONGEST_RUN_MS;
     do {
-      // Waiting lets all the calls of this turn of the event loop join one round, and so share a trip to the store.
-      if (this.#ledger.beforeSend) await this.#ledger.beforeSend();
+      if (this.#ledger.beforeSend) {
+        // Waiting lets all the calls of this turn of the event loop join one round, and so share a trip to the store.
+        await this.#ledger.beforeSend();
+      } else if (this.#clock.steadyNow() > runsUntilMs) {
+        // A process that is slower than its limits is never denied, so its rounds would not end. But a call leaves only
+        // when the event loop turns, and all that were granted meanwhile would reach the provider together.
+        await new Promise<void>((resume) => this.#clock.setTimer(resume, 0, { shared: true }));
+        runsUntilMs = this.#clock.steadyNow() + LONGEST_RUN_MS;
+      }
       this.#updatePlaces();
       const tries = this.#pick();
       if (tries.length > 0) {

@@ -62,6 +62,25 @@ it('answers 2,000 calls handed over at once, which take hours', async () => {
   expect([sent, answered]).toEqual([2000, 2000]);
 });
 
+it('lets the event loop turn while it sends a backlog more slowly than the limits allow', async () => {
+  const clock = manualClock();
+  const headers = { 'x-ratelimit-limit-requests': '3000', 'x-ratelimit-remaining-requests': '2999' };
+  // Each call takes the process 5 ms, and reaches its socket at the event loop's next turn.
+  let [unwritten, mostUnwritten] = [0, 0];
+  async function send() {
+    clock.stall(5);
+    mostUnwritten = Math.max(mostUnwritten, ++unwritten);
+    await new Promise<void>((resolve) => clock.setTimer(resolve, 0));
+    unwritten--;
+    return new Response(null, { headers });
+  }
+  const fetch = pacedFetch({ clock, fetch: send });
+  const answers = Promise.all(Array.from({ length: 500 }, () => fetch(CHAT_URL, chatInit())));
+  await clock.advance(10_000);
+  expect((await answers).every(({ ok }) => ok)).toBe(true);
+  expect(mostUnwritten).toBeLessThan(60);
+});
+
 it('asks a shared store once for all the calls that are made together', async () => {
   const store = sqliteStore({ path: join(tempFolder(), 'spend.db'), timeout: '30s' });
   onTestFinished(() => store.close());
