@@ -240,6 +240,11 @@ const FAMILIES = {
       ? { fromMs: 2000, untilMs: 30_000, share: d.between(0.3, 0.8), delayMs: d.between(1000, 5000) }
       : undefined,
   }),
+  'short stated limit': (d) => ({
+    kind: d.pick('bucket', 'bucket', 'fixed', 'firstHit', 'sliding'),
+    periodMs: 1000 * d.pick(1, 1, 2, 5),
+    headers: d.pick('openai', 'openai', 'ietf', 'epoch'),
+  }),
 } satisfies Record<string, (d: ReturnType<typeof draws>) => Partial<Scenario>>;
 
 export type Family = keyof typeof FAMILIES;

@@ -3,7 +3,7 @@ import { sum } from '../support/table.js';
 import { limitOf, MEAN_INPUT_TOKENS } from './limits.js';
 import { costOf, type Job, providerOf } from './provider.js';
 import { during, logNormal, type Scenario, seeded } from './scenarios.js';
-import { stalled } from './stalls.js';
+import { runningTimes, stalled } from './stalls.js';
 
 export interface Result {
   /** Calls that were answered or lost within the run. */
@@ -139,13 +139,14 @@ function lightJobsOf({ durationMs, answerMs }: Scenario): Job[] {
   return Array.from({ length }, (_, index) => ({ arrivesAtMs: 120_000 + index * LIGHT_EVERY_MS, ...sizes }));
 }
 
-/** When each call would start, for a client with no delays that knows the provider's state. */
+/** When each call would start, for a client that knows the provider's state, and has no delays but its process's stalls. */
 function idealStartsMs(scenario: Scenario, jobs: Job[]): number[] {
   const limit = limitOf(scenario);
   const hasSlots = scenario.kind === 'concurrency' || scenario.kind === 'queue';
   const freeAtMs = Array(scenario.slots).fill(0);
   const startsMs: number[] = [];
-  for (let nowMs = 0; nowMs < scenario.durationMs; nowMs += STEP_MS) {
+  const runsAtMs = runningTimes(scenario);
+  for (let nowMs = 0; nowMs < scenario.durationMs; nowMs = runsAtMs(nowMs + STEP_MS)) {
     if (during(scenario.faults, nowMs)?.share === 1) continue;
     for (let job = jobs[startsMs.length]; job?.arrivesAtMs <= nowMs; job = jobs[startsMs.length]) {
       const cost = costOf(scenario, job);

@@ -24,6 +24,8 @@ export const RELEASE_RATE = 4;
 export const RELEASE_MS = 3000;
 /** Over a longer period than this, a limit has room enough for calls that arrive together. */
 export const SHORT_PERIOD_MS = 10_000;
+/** If this share of answers are quick, the slow ones may be of calls that arrived late. */
+export const LEAST_QUICK_SHARE = 0.25;
 
 // ── Delays (send-log.ts, level-estimator.ts)
 
@@ -80,12 +82,8 @@ export const PERIOD_TOLERANCE = 1.05;
 export const LEAST_USED_TO_DISPROVE = 0.4;
 /** After a refusal, only the safest assumptions about a window are used for so many periods. */
 export const DOUBTED_PERIODS = 10;
-/**
- * Rounding can add a second to a window's stated length. So many windows are tested for that, if they are no longer
- * than this.
- */
-export const EARLY_TRIALS = 8;
-export const LONGEST_TRIED_MS = 31_000;
+/** Rounding can add a second to a window's stated length. A window no longer than this is tested for that. */
+export const LONGEST_TRIED_MS = 30_000;
 
 // ── What a call costs (charge-model.ts)
 

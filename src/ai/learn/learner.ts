@@ -325,7 +325,7 @@ export class Learner {
       cancel: () => {
         if (isOver) return;
         isOver = true;
-        sendLog.exclude(entry);
+        this.#exclude(entry);
         this.#arrivals.forget(entry);
         this.#spacer.spend(-1);
         this.#unstated.cancel(call);
@@ -336,12 +336,19 @@ export class Learner {
     };
   }
 
+  /** Takes a call that cost nothing out of what was sent. */
+  #exclude(entry: Entry): void {
+    if (entry.isAnswered) return;
+    this.#sendLog.exclude(entry);
+    for (const { recentSends } of this.#stated.layout.limits) recentSends.exclude(entry);
+  }
+
   #hear(entry: Entry, call: OpenCall, headers: readonly Reading[], outcome: HeardOutcome): boolean {
     const { kind, waitMs } = outcome;
     const heardAtMs = this.#clock.steadyNow();
     const isThrottled = kind === 'throttled' || kind === 'longWait';
     const isRefusal = isThrottled || kind === 'neverFits';
-    if (isRefusal) this.#sendLog.exclude(entry);
+    if (isRefusal) this.#exclude(entry);
     else this.#sendLog.answer(entry, heardAtMs);
 
     let isExplained = kind === 'longWait';

@@ -32,8 +32,9 @@ export class LevelEstimator {
   #last: { level: number; total: Load; atMs: number } | undefined;
   /** When the first was sent of the calls, too close together to be put in order, that `basis` is the best of. */
   #groupAtMs: number;
-  /** The lowest of the latest readings. */
+  /** The lowest of the latest readings, and the reading of the call that was sent last. */
   #lowest: Observation;
+  #newest: Observation;
 
   constructor(
     first: Observation,
@@ -42,7 +43,7 @@ export class LevelEstimator {
     cost: (load: Load) => number,
     likelyCost: (load: Load) => number,
   ) {
-    this.basis = this.#lowest = first;
+    this.basis = this.#lowest = this.#newest = first;
     this.#groupAtMs = first.entry.sentAtMs;
     this.#sendLog = sendLog;
     this.#recentSends = recentSends;
@@ -61,8 +62,9 @@ export class LevelEstimator {
 
   /** Must see every reading, also those that `add` is spared. */
   watch(observation: Observation): void {
-    const lowest = this.#lowest;
-    if (leastOf(observation) <= leastOf(lowest) || isAfter(observation, lowest)) this.#lowest = observation;
+    if (leastOf(observation) <= leastOf(this.#lowest) || isAfter(observation, this.#newest))
+      this.#lowest = observation;
+    if (observation.entry.sentAtMs >= this.#newest.entry.sentAtMs) this.#newest = observation;
   }
 
   add(observation: Observation, overrules: boolean): void {

@@ -59,11 +59,11 @@ export class RefillDetector {
   #doubtedUntilMs = 0;
   #nowMs = 0;
   #window: Window | undefined;
-  /** The call that opened a window which is being tried for a second less, and what its reading stated. */
-  #trial: { entry: Entry; arrivedByMs: number; endsAtMs: number } | undefined;
-  #trials = 0;
-  /** The longest that trials have shown the period can be. */
+  /** The period that a trial has shown, which is a second less than the longest reset was then. */
   #triedPeriodMs = Infinity;
+  /** The moment at which the last reading's window ends, and the least step between two such moments. */
+  #endsAtMs: number | undefined;
+  #leastStepMs = Infinity;
   /** Whether every reset has been in whole seconds, and whether one has shown that they are rounded down. */
   #isCoarse = true;
   #isRoundedDown = false;
@@ -71,11 +71,21 @@ export class RefillDetector {
   #isQuickerThanSaid = false;
 
   get periodMs(): number {
-    const leastMs = Math.max(this.#openingResetMs, this.#hasSeenMoreInUse ? 0 : this.#loneCallTookMs);
-    const resetMs = this.#longestResetMs && Math.max(this.#longestResetMs, leastMs);
-    const windowMs = resetMs && !this.#wasWrong ? Math.min(resetMs, this.#triedPeriodMs) : resetMs;
-    const impliedMs = this.#isBucket ? this.#implied?.periodMs : windowMs;
+    const impliedMs = this.#isBucket ? this.#implied?.periodMs : this.#windowMs;
     return this.#statedPeriodMs ?? impliedMs ?? MINUTE_MS;
+  }
+
+  /** A window's length, as its resets state it. */
+  get #statedWindowMs(): number | undefined {
+    const leastMs = Math.max(this.#openingResetMs, this.#hasSeenMoreInUse ? 0 : this.#loneCallTookMs);
+    return this.#longestResetMs && Math.max(this.#longestResetMs, leastMs);
+  }
+
+  /** The same, less the second that a trial has shown rounding to add. */
+  get #windowMs(): number | undefined {
+    const statedMs = this.#statedWindowMs;
+    if (!statedMs || this.#wasWrong) return statedMs;
+    return Math.max(statedMs - SECOND_MS, Math.min(statedMs, this.#triedPeriodMs));
   }
 
   /** The period, less what a call's transit or rounding may have added to it. */
@@ -84,9 +94,15 @@ export class RefillDetector {
     return this.periodMs / C.PERIOD_TOLERANCE - (this.#isCoarse ? SECOND_MS : 0);
   }
 
-  /** Until when a backlog's last call should be kept back, to see by its reading whether the window has ended. */
-  get trialAtMs(): number {
-    return this.#trial ? this.#trial.arrivedByMs + this.periodMs - SECOND_MS : 0;
+  /**
+   * A reset that is rounded up to a second, less a `Date` that is rounded down, makes a window of five seconds look
+   * like one of six. This is that shorter period while it is still to be tried, and otherwise `undefined`.
+   */
+  get trialPeriodMs(): number | undefined {
+    if (this.#endsAtMs === undefined || this.#statedPeriodMs !== undefined) return undefined;
+    const shorterMs = (this.#statedWindowMs ?? 0) - SECOND_MS;
+    const isUntried = shorterMs > 0 && shorterMs < this.#triedPeriodMs;
+    return isUntried && shorterMs <= C.LONGEST_TRIED_MS ? shorterMs : undefined;
   }
 
   /** Whether the rate of refill rests on an assumed size or period. */
@@ -146,13 +162,14 @@ export class RefillDetector {
       this.#window = undefined;
       return;
     }
-    this.#tryEarlierEnd(observation);
     if (known && entry.sentAtMs + transitMs < known.first.sentAtMs) return;
     const statedEndMs = heardAtMs + (resetMs || resetRoundingMs);
     const leastRemaining = known?.lowest.reading.remaining ?? 0;
+    // A slow answer states an end that is far too late, but no window outlasts its first call by more than a period.
     const isNew =
       !known ||
       Math.max(heardAtMs, entry.sentAtMs + resetMs - 2 * resetRoundingMs) > known.statedEndMs ||
+      entry.sentAtMs >= known.first.sentAtMs + this.periodMs ||
       (remaining > leastRemaining && isAfter(observation, known.lowest));
     if (isNew) {
       this.#window = { first: entry, lowest: observation, statedEndMs, heardAtMs };
@@ -164,34 +181,11 @@ export class RefillDetector {
   }
 
   /**
-   * A reset that is rounded up to a second, less a `Date` that is rounded down, makes a window of five seconds look
-   * like one of six. Only a call can tell them apart. The window's last is kept for that, so none is refused.
+   * A reading has forgotten calls that were just over `trialPeriodMs` old. A sliding window is then no longer than
+   * that, and any other window is no longer than the step between its ends.
    */
-  #tryEarlierEnd({ reading, entry, heardAtMs }: Observation): void {
-    const { unit, limit = 0, remaining = 0, resetMs = 0, datedAtMs } = reading;
-    if (unit !== 'requests' || datedAtMs === undefined || this.#statedPeriodMs !== undefined) return;
-    const used = limit - remaining;
-    const trial = this.#trial;
-    const endsAtMs = datedAtMs + resetMs;
-    if (
-      trial &&
-      entry.sentAtMs >= this.trialAtMs &&
-      used <= entry.arrived.calls - trial.entry.before.sent.calls
-    ) {
-      // The first call is forgotten. A sliding window is no longer than its age, and any other than the step in the reset.
-      const ageMs = SECOND_MS * Math.floor((entry.sentAtMs + TRANSIT_MS - trial.entry.sentAtMs) / SECOND_MS);
-      const longestMs = Math.max(ageMs, endsAtMs - trial.endsAtMs);
-      this.#triedPeriodMs = Math.min(this.#triedPeriodMs, longestMs);
-    }
-    if (
-      this.#triedPeriodMs >= (this.#longestResetMs ?? 0) &&
-      used === 1 &&
-      resetMs > SECOND_MS &&
-      resetMs <= C.LONGEST_TRIED_MS &&
-      this.#trials++ < C.EARLY_TRIALS
-    ) {
-      this.#trial = { entry, arrivedByMs: Math.min(heardAtMs, entry.sentAtMs + TRANSIT_MS), endsAtMs };
-    }
+  noteForgotten(trialPeriodMs: number): void {
+    if (this.#leastStepMs <= trialPeriodMs) this.#triedPeriodMs = trialPeriodMs;
   }
 
   /** By when all that a reading counted is back, at the latest. `leastAnsweringMs` is the send log's `answeringMs`. */
@@ -205,7 +199,7 @@ export class RefillDetector {
     const ownMs = periodOverMs(entry.sentAtMs, heardAtMs);
     if (resetMs === undefined) return ownMs;
     const statedMs = heardAtMs + (resetMs || resetRoundingMs);
-    if (resetMs > periodMs + (periodMs === this.#triedPeriodMs ? SECOND_MS : 0)) return statedMs;
+    if (resetMs > periodMs + (periodMs >= this.#triedPeriodMs ? SECOND_MS : 0)) return statedMs;
     // In some sliding windows the reset frees only the oldest call.
     if (this.#wasWrong && this.#said === 'unknown') return ownMs;
     const window = this.#window;
@@ -226,14 +220,20 @@ export class RefillDetector {
   noteReset(stated: Reading, openForMs: number | undefined): void {
     this.#examineReset(stated);
     const reading = this.#amended(stated);
-    const { limit, remaining = 0, resetMs, resetRoundingMs } = reading;
+    const { unit, limit, remaining = 0, resetMs, resetRoundingMs, dated } = reading;
     if (resetMs === undefined || remaining === limit) return;
+    if (dated && unit === 'requests') {
+      const stepMs = Math.abs(dated.resetAtMs - (this.#endsAtMs ?? dated.resetAtMs));
+      this.#leastStepMs = Math.min(this.#leastStepMs, stepMs || Infinity);
+      this.#endsAtMs = dated.resetAtMs;
+    }
     this.#longestResetMs = Math.max(this.#longestResetMs ?? 0, resetMs, resetRoundingMs);
     if (remaining > 0 && remaining + 1 === limit) this.#loneCallTookMs = openForMs ?? 0;
     else this.#hasSeenMoreInUse = true;
     // A first call's reset is a whole period, which rounding up can make a second more.
     if (remaining + 1 !== limit) this.outlastsPeriod ||= resetMs > (this.#statedPeriodMs ?? Infinity);
-    if (openForMs !== undefined && resetMs > 0) this.#openingResetMs = resetAtArrivalMs(reading, openForMs);
+    if (openForMs !== undefined && (resetMs > 0 || dated))
+      this.#openingResetMs = resetAtArrivalMs(reading, openForMs);
   }
 
   /** `ownCharge` is what the call that drew the reading probably cost. */
@@ -259,12 +259,12 @@ export class RefillDetector {
     resetRoundingMs,
     windowMs,
     refill,
-    datedAtMs,
+    dated,
   }: Reading): void {
     if (source === 'body' || limit === undefined || remaining === undefined || resetMs === undefined) return;
     const used = limit - remaining;
     this.#isCoarse &&= resetMs % SECOND_MS === 0;
-    this.#isRoundedDown ||= resetMs === 0 && used > 0 && datedAtMs === undefined;
+    this.#isRoundedDown ||= resetMs === 0 && used > 0 && !dated;
     if (refill !== 'continuous' || !windowMs || resetMs === 0 || this.#isQuickerThanSaid) return;
     const usedShare = (used - rounding) / limit;
     if (usedShare < C.LEAST_USED_TO_DISPROVE || resetMs + resetRoundingMs > (usedShare * windowMs) / 2)
@@ -313,8 +313,6 @@ export class RefillDetector {
 }
 
 /** `Date` is when the answer left, so a reset that is counted from it lacks the time that the answer took. */
-function resetAtArrivalMs({ resetMs = 0, datedAtMs }: Reading, tookMs: number): number {
-  return datedAtMs === undefined || resetMs === 0
-    ? resetMs
-    : resetMs + SECOND_MS * Math.floor(tookMs / SECOND_MS);
+function resetAtArrivalMs({ resetMs = 0, dated }: Reading, tookMs: number): number {
+  return dated ? dated.resetAtMs - dated.atMs + SECOND_MS * Math.floor(tookMs / SECOND_MS) : resetMs;
 }

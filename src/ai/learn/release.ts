@@ -97,8 +97,12 @@ export class Arrivals {
   /** In the order of sending. */
   readonly #unanswered = new Set<Entry>();
   #limit: { name: string; size: number; ratePerMs: number } | undefined;
-  /** Where answers are slow, waiting for them would cost most of the rate, and tell little about arrival. */
-  #areAnswersQuick = false;
+  /**
+   * The share of recent answers that were quick. Where few are, waiting for them would cost much of the rate,
+   * and tell little about arrival.
+   */
+  #quickShare = 0;
+  #answers = 0;
   #used = 0;
   #usedAtMs = 0;
 
@@ -113,7 +117,7 @@ export class Arrivals {
 
   /** 0 if one more call may go beside the `reserved` ones. */
   waitMs(reserved: number, nowMs: number): number {
-    if (!this.#limit || !this.#areAnswersQuick) return 0;
+    if (!this.#limit || this.#quickShare < C.LEAST_QUICK_SHARE) return 0;
     let oldestAtMs = nowMs;
     for (const entry of this.#unanswered) {
       oldestAtMs = entry.sentAtMs;
@@ -131,7 +135,8 @@ export class Arrivals {
 
   arrive(entry: Entry, nowMs: number): void {
     if (!this.#unanswered.delete(entry)) return;
-    this.#areAnswersQuick ||= nowMs - entry.sentAtMs < C.QUICK_ANSWER_MS;
+    const isQuick = nowMs - entry.sentAtMs < C.QUICK_ANSWER_MS;
+    this.#quickShare += (Number(isQuick) - this.#quickShare) / Math.min(C.VOTES_REMEMBERED, ++this.#answers);
     this.#used = this.#usedAt(nowMs) + 1;
     this.#usedAtMs = nowMs;
   }

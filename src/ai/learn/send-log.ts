@@ -231,7 +231,6 @@ export class SendLog {
 
   /** Leaves out a call that was refused. */
   exclude(entry: Entry): void {
-    if (entry.isAnswered) return;
     this.answer(entry);
     this.total = minus(this.total, entry.load);
     this.#excluded = plus(this.#excluded, entry.load);
@@ -280,7 +279,7 @@ interface Step {
   readonly firstAtMs: number;
   lastAtMs: number;
   /** All that had been sent before them. */
-  readonly before: Load;
+  before: Load;
 }
 
 /**
@@ -303,6 +302,12 @@ export class RecentSends {
     const spanMs = sentAtMs - (steps[0]?.firstAtMs ?? sentAtMs);
     if (last && sentAtMs - last.firstAtMs <= C.STEP_SHARE * spanMs) last.lastAtMs = sentAtMs;
     else steps.push({ firstAtMs: sentAtMs, lastAtMs: sentAtMs, before: before.sent });
+  }
+
+  /** Leaves out a call that was refused. */
+  exclude({ sentAtMs, load }: Entry): void {
+    const later = this.#steps.slice(this.#steps.findLastIndex(({ firstAtMs }) => firstAtMs <= sentAtMs) + 1);
+    for (const step of later) step.before = minus(step.before, load);
   }
 
   /** What was sent from this time on, up to the running total `until`. */
@@ -329,6 +334,11 @@ export class RecentSends {
       most = Math.max(most, cost(minus(entry.before.sent, before)) - ratePerMs * ageMs);
     }
     return most;
+  }
+
+  /** When the oldest call of the last period was sent; `-Infinity` if there is none. */
+  oldestAtMs(periodMs: number, nowMs: number): number {
+    return this.#steps.find(({ firstAtMs }) => firstAtMs + periodMs > nowMs)?.firstAtMs ?? -Infinity;
   }
 
   /** When the oldest call that a sliding window still counts will be forgotten. */

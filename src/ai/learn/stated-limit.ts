@@ -74,10 +74,9 @@ export class StatedLimit {
 
   /** How long these calls must wait in case the limit is a sliding window, or to try a window's end. */
   windowWaitMs(load: Load, isBacklog: boolean, nowMs: number): number {
-    const { size, periodMs, maySlide, trialAtMs } = this.detector;
-    if (isBacklog && nowMs < trialAtMs && this.replica.remaining(nowMs) < load.calls + 1)
-      return trialAtMs - nowMs;
-    if (!maySlide) return 0;
+    const { size, periodMs, maySlide } = this.detector;
+    const trialMs = isBacklog ? this.#trialWaitMs(load, nowMs) : 0;
+    if (trialMs > 0 || !maySlide) return trialMs;
     const fits = (left: Load): boolean => this.#chargeModel.cost(plus(left, load)) <= size;
     return this.recentSends.waitMs(this.#sendLog.total, fits, periodMs, nowMs);
   }
@@ -107,6 +106,7 @@ export class StatedLimit {
     if (isAbsurd) return false;
     detector.noteReset(reading, this.#openForMs(observation));
     const showsLevel = detector.showsLevel(reading);
+    if (showsLevel && !isRefusal) this.#tryShorterPeriod(observation);
     if (estimator?.isOutdated(observation)) {
       // In a window even an old call's reading helps: the call is no longer in doubt, and may have come last.
       if (showsLevel) estimator.watch(observation);
@@ -245,6 +245,29 @@ export class StatedLimit {
     return isAllSent && entry.sentAtMs < startedAtMs + 2 * C.FIRST_CALL_MS
       ? heardAtMs - startedAtMs
       : undefined;
+  }
+
+  /** A window's last call is kept back to try a shorter period, since that call cannot be refused. */
+  #trialWaitMs({ calls }: Load, nowMs: number): number {
+    const { size, periodMs, trialPeriodMs } = this.detector;
+    if (!trialPeriodMs) return 0;
+    const unexpired = this.recentSends.unexpired(this.#sendLog.total, periodMs, nowMs);
+    if (Math.min(this.replica.remaining(nowMs), size - unexpired.calls) >= calls + 1) return 0;
+    return Math.max(0, this.recentSends.oldestAtMs(periodMs, nowMs) + trialPeriodMs + TRANSIT_MS / 2 - nowMs);
+  }
+
+  /** Looks whether a reading has forgotten the calls that are just older than the period which is being tried. */
+  #tryShorterPeriod({ reading: { limit = 0, remaining = 0 }, entry }: Observation): void {
+    const { trialPeriodMs } = this.detector;
+    if (!trialPeriodMs) return;
+    const callsWithin = (ageMs: number, until: Load): number =>
+      this.recentSends.loadSince(entry.sentAtMs - ageMs, until).calls;
+    const others = limit - remaining - 1;
+    const lacksSome = others < callsWithin(trialPeriodMs + 2 * TRANSIT_MS, entry.arrived);
+    const younger = callsWithin(trialPeriodMs, entry.before.sent);
+    const hadOlder = callsWithin(trialPeriodMs + 2 * TRANSIT_MS, entry.before.sent) > younger;
+    // A bucket forgets some of them in any time, so none may be left.
+    if (hadOlder && lacksSome && others <= younger) this.detector.noteForgotten(trialPeriodMs);
   }
 
   /** A sliding window still counts all that the last period brought. A fixed one may have forgotten most of it. */

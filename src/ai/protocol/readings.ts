@@ -110,7 +110,7 @@ function readFields(name: string, fields: Fields, headers: HeaderRecord, nowMs: 
   if (resetAtMs !== undefined) {
     const atMs = providerNowMs(headers, nowMs);
     reading.resetMs = plausibleMs(resetAtMs - atMs);
-    if (name === '' && headers.date !== undefined) reading.datedAtMs = atMs;
+    if (name === '' && headers.date !== undefined) reading.dated = { atMs, resetAtMs };
     return reading;
   }
   // Only OpenAI's family, whose limits have names, gives the time until a bucket is full.

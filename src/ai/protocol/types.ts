@@ -211,10 +211,10 @@ export interface Reading {
   /** `resetMs` may be wrong by this much: 1 where it is given in milliseconds, 1000 in whole seconds. */
   resetRoundingMs: number;
   /**
-   * The answer's `Date` header, which has whole seconds only. It is set when `resetMs` was worked out from that
-   * header.
+   * The answer's `Date` header and the moment of the reset, if `resetMs` was worked out from those. Both are by the
+   * provider's clock, and in whole seconds.
    */
-  datedAtMs?: number;
+  dated?: { readonly atMs: number; readonly resetAtMs: number };
   /** The period of `limit`, if it is stated or follows from the other numbers. */
   windowMs: number | undefined;
   /** `continuous` for a token bucket, `window` for all at once at the reset, `sliding` as calls age out. */

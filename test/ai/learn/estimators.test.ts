@@ -435,7 +435,7 @@ describe('RefillDetector', () => {
 
   it('does not keep a period that one stalled call made look longer', () => {
     const detector = new RefillDetector();
-    const opening = { ...reading({ remaining: 99, resetMs: 5000 }), datedAtMs: 0 };
+    const opening = { ...reading({ remaining: 99, resetMs: 5000 }), dated: { atMs: 0, resetAtMs: 5000 } };
     const periodsMs = [20_000, 300].map((tookMs) => {
       detector.noteReset(opening, tookMs);
       return detector.periodMs;
