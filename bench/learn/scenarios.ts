@@ -245,6 +245,13 @@ const FAMILIES = {
     periodMs: 1000 * d.pick(1, 1, 2, 5),
     headers: d.pick('openai', 'openai', 'ietf', 'epoch'),
   }),
+  'high silent rate': (d) => ({
+    kind: d.pick('bucket', 'bucket', 'fixed', 'firstHit', 'sliding'),
+    periodMs: 1000 * d.pick(1, 2, 5, 10),
+    perSecond: d.between(20, 80),
+    answerMs: d.between(50, 1000),
+    durationMs: 2 * MINUTE_MS,
+  }),
 } satisfies Record<string, (d: ReturnType<typeof draws>) => Partial<Scenario>>;
 
 export type Family = keyof typeof FAMILIES;

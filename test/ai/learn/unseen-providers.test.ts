@@ -7,7 +7,7 @@ import { runTrial } from '../../../bench/learn/trial.js';
 const product = { memoryStore, pacedFetch };
 
 /** Families that have tests of their own. */
-const TESTED_APART = /long waits|even|slow network|few calls|stalled|spent/;
+const TESTED_APART = /long waits|even|slow network|few calls|stalled|spent|high/;
 
 /** A run's cost is its calls, so these are few. The benchmark runs the full sizes. */
 function smallScenarioOf(family, seed) {
