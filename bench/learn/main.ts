@@ -1,4 +1,4 @@
-// npm run bench:learn -- [--from 0] [--seeds 520] [--only FAMILY,…] [--worst 10] [--build OTHER/dist]
+// npm run bench:learn -- [--from 0] [--seeds 540] [--only FAMILY,…] [--worst 10] [--build OTHER/dist]
 import { parseArgs } from 'node:util';
 import { median, percent, printTable, sum } from '../support/table.js';
 import { productAt } from './product.js';
@@ -8,7 +8,7 @@ import { type Result, runTrial } from './trial.js';
 const { values } = parseArgs({
   options: {
     from: { type: 'string', default: '0' },
-    seeds: { type: 'string', default: '520' },
+    seeds: { type: 'string', default: '540' },
     only: { type: 'string', default: '' },
     worst: { type: 'string', default: '10' },
     build: { type: 'string' },

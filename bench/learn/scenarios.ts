@@ -252,6 +252,15 @@ const FAMILIES = {
     answerMs: d.between(50, 1000),
     durationMs: 2 * MINUTE_MS,
   }),
+  'random refusals, far away': (d) => ({
+    ...d.pick(d.silentBucket, d.silentBucket, d.unlimited)(),
+    faults: {
+      ...d.pick({ ...ALWAYS, share: d.between(0.02, 0.08) }, { ...d.span(120_000), share: 0.25 }),
+      waitMs: d.chance(0.5) ? 1000 : undefined,
+    },
+    ...d.pick({ networkMs: d.between(50, 150) }, { refusalDelayMs: d.between(300, 1500) }),
+    durationMs: 240_000,
+  }),
 } satisfies Record<string, (d: ReturnType<typeof draws>) => Partial<Scenario>>;
 
 export type Family = keyof typeof FAMILIES;

@@ -32,11 +32,6 @@ export class ConcurrencyProbe {
   /** The most calls that were lately let in together. */
   #peak = { open: 0, atMs: 0 };
 
-  /** Whether a probe has been refused since the limit was last set. */
-  get isConfirmed(): boolean {
-    return this.state.restMs > C.SLOT_PROBE_MS;
-  }
-
   noteStated(limit: number): void {
     Object.assign(this.state, { limit, isStated: true, probeAtMs: Infinity });
   }

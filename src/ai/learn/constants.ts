@@ -24,8 +24,9 @@ export const RELEASE_RATE = 4;
 export const RELEASE_MS = 3000;
 /** Over a longer period than this, a limit has room enough for calls that arrive together. */
 export const SHORT_PERIOD_MS = 10_000;
-/** If this share of answers are quick, the slow ones may be of calls that arrived late. */
+/** If this share of so many recent answers are quick, the slow ones may be of calls that arrived late. */
 export const LEAST_QUICK_SHARE = 0.25;
+export const ANSWERS_REMEMBERED = 50;
 
 // ── Delays (send-log.ts, level-estimator.ts)
 
@@ -141,6 +142,8 @@ export const MAX_NOISE = 0.3;
 /** Noise is measured over about so many calls, and counts as shown above this share. */
 export const NOISE_MEMORY_CALLS = 100;
 export const SHOWN_NOISE = 0.003;
+/** A long wait that noise has stated is remembered for longer, since believing it by mistake stops all calls. */
+export const NOISE_WAIT_MEMORY_CALLS = 500;
 /** Each call that is let in takes this off the score. With less, noise of 30% would always end in proof. */
 export const ADMISSION_SCORE = 1.4;
 /** A stated wait up to this long may be rounded up, or the same for every refusal, so it says nothing about the limit. */
@@ -195,11 +198,7 @@ export const FIRST_CLIMB_WINDOWS = 0.25;
 export const CLIMBED_RATIO = 1.02;
 export const FORGET_GROWTH = 12;
 export const FORGET_MS = 300_000;
-/**
- * A refusal at under this share of the last proved rate may be noise. That applies once the rate has been measured,
- * or after so many closures.
- */
-export const SLOWED_SHARE = 0.92;
+/** A refusal at under the last proved rate may be noise, once the rate has been measured or after so many closures. */
 export const TRUSTED_CLOSURES = 4;
 /** A closure that is longer than this plus so many calls' turns is a window's. One over `LONGEST_WINDOW_MS` is an outage. */
 export const SHORTEST_WINDOW_MS = 500;

@@ -25,6 +25,8 @@ interface Closure {
   readonly hadClimbed: boolean;
   readonly wasDoubted: boolean;
   failedProbes: number;
+  /** Whether a refusal has said how long it would last. */
+  isLengthStated: boolean;
   /** Whether calls go on after a stated wait before the probe is answered, since its refusal would take long to come. */
   trustsWait: boolean;
   /** The latest time at which there was surely no room. */
@@ -56,7 +58,7 @@ interface Found {
   provedPerSecond: number;
   /** The noise that was allowed for when the last closure began. */
   noise: number;
-  /** The highest rate that has been measured, or `burstCalls` a minute if that is more. 0 until a measurement. */
+  /** The highest rate that has been measured, or 0. */
   mostPerSecond: number;
   /** About how long the limit's window is, or 0 if it has shown none. */
   windowMs: number;
@@ -113,14 +115,14 @@ export class RateProbe {
     countsTokens: false,
     meanTokens: 1,
   };
+  /** Calls that may go at once, in the place of refused ones. */
+  extraTurns = 0;
   readonly #sendLog: Answering;
   readonly #spacer = new Spacer();
   /** Some of this process's calls of the last `LONGEST_WINDOW_MS`, oldest first. */
   readonly #log: Point[] = [];
   /** This process's latest call. */
   #latest: Point = { atMs: 0, before: NO_LOAD };
-  /** Calls that may go at once, in the place of refused ones. */
-  #extraTurns = 0;
   /** When a call last had to wait for its turn. */
   #heldAtMs = -Infinity;
   /** The newest call that has been answered, and how long such calls have lately taken. */
@@ -147,7 +149,7 @@ export class RateProbe {
    */
   shouldHavePrevented(waitMs: number): boolean {
     const { found } = this.state;
-    if (!found || this.#pace >= C.SLOWED_SHARE * found.provedPerSecond) return false;
+    if (!found || this.#pace >= found.provedPerSecond) return false;
     if (waitMs > C.VAGUE_WAIT_MS) return waitMs > (1000 * C.PROBE_TURNS) / this.#pace;
     return found.isMeasured || found.closures >= C.TRUSTED_CLOSURES;
   }
@@ -238,7 +240,7 @@ export class RateProbe {
       state.perSecond = Math.max(C.LIGHT_LOAD, Math.min(this.#pace, C.FORGET_GROWTH * state.perSecond));
       state.found = undefined;
     }
-    if (this.#extraTurns > 0) return 0;
+    if (this.extraTurns > 0) return 0;
     this.#spacer.burst = this.#mostSavedTurns;
     // A small bucket would run over while a large call waited for all its turns, so it goes after two, and owes the rest.
     return this.#spacer.waitMs(1000 / this.#pace, nowMs, Math.min(this.#weightOf(tokens), 2));
@@ -246,7 +248,7 @@ export class RateProbe {
 
   /** Whether a fleet's calls must take turns. Headers that show the level pace them, and an extra turn waits for none. */
   get isPacing(): boolean {
-    return this.#extraTurns === 0 && (this.state.found !== undefined || !this.#isLevelShown);
+    return this.extraTurns === 0 && (this.state.found !== undefined || !this.#isLevelShown);
   }
 
   /** For how long a call holds up the fleet's next one, and how much earlier that time may be taken to begin. */
@@ -267,7 +269,7 @@ export class RateProbe {
 
   /** Takes a call's turn, or with -1 gives it back. */
   spend(turns: 1 | -1, tokens: number): void {
-    if (turns > 0 && this.#extraTurns > 0) this.#extraTurns--;
+    if (turns > 0 && this.extraTurns > 0) this.extraTurns--;
     else this.#spacer.spend(turns * this.#weightOf(tokens));
   }
 
@@ -343,7 +345,7 @@ export class RateProbe {
   /** Takes a refusal that may be noise, of which `noise` is the share. The next call goes at once, as a test. */
   hearDoubtful(sent: Sent, noise: number): void {
     this.#weighSize(sent);
-    this.#extraTurns++;
+    this.extraTurns++;
     // A closure that came before so much noise was known may have been its doing.
     if (noise > Math.max(C.SHOWN_NOISE, C.MORE_NOISE_RATIO * (this.state.found?.noise ?? 1))) this.endHold();
   }
@@ -375,10 +377,9 @@ export class RateProbe {
     if (closure && !isStale) closure.failedProbes++;
     if (!closure && isStale) return;
     closure ??= this.#close(sent, noise);
-    closure.closedUntilMs = Math.max(
-      closure.closedUntilMs,
-      sent.atMs + (waitMs > C.VAGUE_WAIT_MS ? waitMs : 0),
-    );
+    const statedMs = waitMs > C.VAGUE_WAIT_MS ? waitMs : 0;
+    closure.isLengthStated ||= statedMs > 0;
+    closure.closedUntilMs = Math.max(closure.closedUntilMs, sent.atMs + statedMs);
     if (isStale) return;
     closure.trustsWait = waitMs > 0 && state.refusalDelayMs > C.QUICK_ANSWER_MS;
     state.refusedAtMs = nowMs;
@@ -427,13 +428,14 @@ export class RateProbe {
       hadClimbed: this.#growth >= C.CLIMBED_RATIO,
       wasDoubted: noise > 0 && state.found !== undefined,
       failedProbes: 0,
+      isLengthStated: false,
       trustsWait: false,
       closedUntilMs: atMs,
       nextProbeAtMs: 0,
       probe: undefined,
     };
     this.#weighSize(sent);
-    this.#extraTurns = 0;
+    this.extraTurns = 0;
     state.found ??= this.#firstFinding(first);
     state.found.closure = closure;
     state.found.closures++;
@@ -483,11 +485,13 @@ export class RateProbe {
     } else if (last) {
       this.#measure(found, closure, last, mark);
     } else {
+      // Only a second closure gives the rate. Until then, few calls may go in the time that a refusal takes to come.
+      const safePerSecond = (1000 * C.MAX_UNANSWERED) / Math.max(1, state.refusalDelayMs);
+      state.perSecond = Math.min(state.perSecond, Math.max(C.LIGHT_LOAD, safePerSecond));
       found.holdCalls = 0;
     }
     state.perSecond = Math.max(C.LEAST_PER_SECOND, state.perSecond);
     if (closure.wasDoubted) found.provedPerSecond = state.perSecond;
-    else if (found.isMeasured) found.provedPerSecond = Math.max(found.provedPerSecond, state.perSecond);
     found.mark ??= mark;
     found.closure = undefined;
     found.resumed = this.#latest = probe;
@@ -497,7 +501,8 @@ export class RateProbe {
    * An outage looks like a window's first long closure, so nothing is measured from that. But a window is at least as
    * long as it was closed. If calls had only just begun, it is as long as the time since then, or they met only its end.
    */
-  #guessWindow(found: Found, { first, pace, closedUntilMs, failedProbes }: Closure, probe: Point): void {
+  #guessWindow(found: Found, closure: Closure, probe: Point): void {
+    const { first, pace, closedUntilMs, failedProbes, isLengthStated } = closure;
     const oldest = this.#log[0] ?? first;
     const closedForMs = closedUntilMs - first.atMs;
     const isFresh = first.atMs - oldest.atMs < C.FRESH_MS;
@@ -509,9 +514,8 @@ export class RateProbe {
     found.windowMs = isFresh ? closedUntilMs - oldest.atMs : closedForMs;
     // Some windows count refused calls too.
     const guess = (1000 * (found.holdCalls + 1 + failedProbes)) / found.windowMs;
-    // With no failed probe, the wait was stated. Another closure then costs only a refusal or two, which is less than a
-    // guess that is too low would cost, so the pace stays at a light load or more.
-    this.state.perSecond = Math.min(pace, Math.max(guess, failedProbes === 0 ? C.LIGHT_LOAD : 0));
+    // A closure of a stated length costs only a refusal or two, which is less than a guess that is too low would cost.
+    this.state.perSecond = Math.min(pace, Math.max(guess, isLengthStated ? C.LIGHT_LOAD : 0));
   }
 
   /** Sets the rate from two marks, and for how long to hold it. */
@@ -522,8 +526,8 @@ export class RateProbe {
     const spanMs = Math.max(1, to.atMs - from.atMs);
     const isWholeWindow = from.wasWindow && to.wasWindow && spanMs < C.LONGEST_WINDOW_MS;
     // A small window holds too few calls to measure by, but one that is seen from end to end needs no more.
-    const isLong =
-      calls >= C.CALLS_TO_MEASURE || (isWholeWindow && found.burstCalls <= 2 * C.CALLS_TO_MEASURE);
+    const mostCalls = Math.max(found.burstCalls, (found.mostPerSecond * spanMs) / 1000);
+    const isLong = calls >= C.CALLS_TO_MEASURE || (isWholeWindow && mostCalls <= 2 * C.CALLS_TO_MEASURE);
     const mean = isLong ? (1000 * calls) / spanMs : Math.min(held, (1000 * (calls + 1)) / spanMs);
     // A bucket cannot have run over in less than its burst, so the mean is then the rate itself.
     const isExact = calls < found.burstCalls && found.windowMs === 0;
@@ -536,7 +540,7 @@ export class RateProbe {
     found.isMeasured = isLong;
     if (isLong) {
       found.mark = to;
-      found.mostPerSecond = Math.max(found.mostPerSecond, rate, found.burstCalls / 60);
+      found.mostPerSecond = Math.max(found.mostPerSecond, rate);
     }
     if (to.wasWindow && !closure.hadClimbed) found.windowMs = Math.min(C.LONGEST_WINDOW_MS, spanMs);
     const isSettled = Math.abs(state.perSecond / held - 1) <= C.UNSETTLED_SHARE;

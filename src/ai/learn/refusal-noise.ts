@@ -11,16 +11,25 @@ import * as C from './constants.js';
  *
  * A limit is proved when the score reaches ln(PROOF_ODDS). With no noise one refusal does that, at 4% three in a row
  * do, and at 25% six. `p` is the recent share of calls whose refusal let the score fall back to 0.
+ *
+ * Where refusals take longer than a turn to come back, a limit lets calls in between, and they never come in a row. But
+ * the extra call is still one too many, so it or the next is refused, which sends another. Such a chain is a proof too:
+ *
+ *     score = 0                                    for its first refusal
+ *     score = score - ln(1 - (1 - p)²)             for each that follows
  */
 export class RefusalNoise {
   #refusals = 0;
   #calls = 0;
   #score = 0;
-  /** The refusals since the score was last 0, which may yet turn out to be a limit's. */
+  /** The refusals since the score was last 0, which may yet turn out to be a limit's, and the wait that the last one stated. */
   #pending = 0;
+  #pendingWaitMs = 0;
   #lastSerial = -1;
-  /** The calls that were last taken to be let in, and the score that they left before it was held at 0. */
-  #gap = { calls: 0, score: 0 };
+  /** The scores of the chains that extra calls are testing, by those calls' serials. */
+  readonly #chains = new Map<number, number>();
+  /** The longest wait that noise has lately stated, and when it last stated one so long. */
+  #longest = { waitMs: 0, serial: 0 };
 
   /** `p`, as it stands when the call with this serial is sent. */
   share(serial: number): number {
@@ -33,37 +42,62 @@ export class RefusalNoise {
     return this.share(serial) > C.SHOWN_NOISE;
   }
 
+  /** Whether this is a long wait such as noise has lately stated. It then says nothing of a limit. */
+  hasStated(waitMs: number, serial: number): boolean {
+    return waitMs > C.VAGUE_WAIT_MS && waitMs <= this.#longestWaitMs(serial);
+  }
+
+  #longestWaitMs(serial: number): number {
+    return serial - this.#longest.serial < C.NOISE_WAIT_MEMORY_CALLS ? this.#longest.waitMs : 0;
+  }
+
   /** Leaves out the calls up to this one, whose fate a limit decided. */
   skip(serial: number): void {
     this.#lastSerial = Math.max(this.#lastSerial, serial);
   }
 
-  /** Returns whether a limit is now proved. At least `assumed` is taken to be noise; 0 if there is no doubt. */
-  hearRefusal(serial: number, assumed: number): boolean {
+  /**
+   * Returns whether a limit is now proved. At least `assumed` is taken to be noise; 0 if there is no doubt.
+   * `extraSerial` is the call that will go in this one's place, if any will.
+   */
+  hearRefusal(serial: number, assumed: number, waitMs = 0, extraSerial?: number): boolean {
     const admitted = Math.max(0, serial - this.#lastSerial - 1);
-    if (serial > this.#lastSerial) {
-      this.#gap = { calls: admitted, score: this.#score - admitted * C.ADMISSION_SCORE };
-      this.#score = Math.max(0, this.#gap.score);
-    } else if (this.#gap.calls-- > 0) {
-      // Refusals overtake each other. This call was taken to be let in, so what that took off the score comes back.
-      this.#gap.score += C.ADMISSION_SCORE;
-      this.#score += Math.min(C.ADMISSION_SCORE, Math.max(0, this.#gap.score));
-    }
+    this.#score = Math.max(0, this.#score - admitted * C.ADMISSION_SCORE);
     this.skip(serial);
-    if (this.#score === 0) {
+    if (this.#score === 0 && this.#pending > 0) {
       this.#refusals += this.#pending;
+      if (this.#pendingWaitMs >= this.#longestWaitMs(serial))
+        this.#longest = { waitMs: this.#pendingWaitMs, serial };
       this.#pending = 0;
     }
     const kept = Math.exp(-(admitted + 1) / C.NOISE_MEMORY_CALLS);
     this.#refusals *= kept;
     this.#calls = this.#calls * kept + C.NOISE_MEMORY_CALLS * (1 - kept);
     this.#pending++;
+    this.#pendingWaitMs = waitMs;
     const noise = Math.min(C.MAX_NOISE, Math.max(C.LEAST_NOISE, assumed, this.share(serial)));
     this.#score += Math.log((1 + noise) / 2 / noise);
-    if (this.#score < Math.log(C.PROOF_ODDS)) return false;
-    this.#score = this.#pending = this.#gap.calls = 0;
+    const earlier = this.#takeChain(serial);
+    const chainScore = earlier === undefined ? 0 : earlier - Math.log(1 - (1 - noise) ** 2);
+    if (extraSerial !== undefined) this.#chains.set(extraSerial, chainScore);
+    if (Math.max(this.#score, chainScore) < Math.log(C.PROOF_ODDS)) return false;
+    this.#chains.clear();
+    this.#score = this.#pending = 0;
     // A long time without refusals says nothing about a provider that has begun to refuse.
     if (assumed === 0 && !this.isShown(serial)) this.#calls = this.#refusals = 0;
     return true;
+  }
+
+  /** The score of the chain that this call's refusal continues, if any. */
+  #takeChain(serial: number): number | undefined {
+    const chains = this.#chains;
+    for (const tested of chains.keys()) {
+      if (tested > serial - C.NOISE_MEMORY_CALLS) break;
+      chains.delete(tested);
+    }
+    const tested = chains.has(serial - 1) ? serial - 1 : serial;
+    const score = chains.get(tested);
+    chains.delete(tested);
+    return score;
   }
 }

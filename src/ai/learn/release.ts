@@ -136,7 +136,8 @@ export class Arrivals {
   arrive(entry: Entry, nowMs: number): void {
     if (!this.#unanswered.delete(entry)) return;
     const isQuick = nowMs - entry.sentAtMs < C.QUICK_ANSWER_MS;
-    this.#quickShare += (Number(isQuick) - this.#quickShare) / Math.min(C.VOTES_REMEMBERED, ++this.#answers);
+    this.#quickShare +=
+      (Number(isQuick) - this.#quickShare) / Math.min(C.ANSWERS_REMEMBERED, ++this.#answers);
     this.#used = this.#usedAt(nowMs) + 1;
     this.#usedAtMs = nowMs;
   }

@@ -48,7 +48,7 @@ export class UnstatedLimits {
   #statesRates = false;
   /** A provider that states rates, or works on `MAX_SLOTS` calls at once, is not suspected of queueing. */
   #isHosted = false;
-  #lastThrottled = { atMs: -Infinity, waitMs: 0 };
+  #throttledAtMs = -Infinity;
   /** Calls with a lower serial went before a first refusal's pause, and their own refusals are no evidence. */
   #firstSerialAfterPause = 0;
 
@@ -170,33 +170,33 @@ export class UnstatedLimits {
     const [rate, noise, concurrency] = [this.#rate, this.#noise, this.#concurrency];
     const open = this.#turnAway(call);
     const isSearching = rate.phase === 'searching';
-    const last = this.#lastThrottled;
-    this.#lastThrottled = { atMs: nowMs, waitMs };
-    const asksForPause = waitMs > 0 || (isSearching && nowMs - last.atMs >= C.CALM_MS);
+    const asksForPause = waitMs > 0 || (isSearching && nowMs - this.#throttledAtMs >= C.CALM_MS);
+    this.#throttledAtMs = nowMs;
     // Beside headers that show room, a first refusal pauses and is no evidence. It cannot be tested for noise, since
     // even a real limit lets in the call that follows a pause.
     if (asksForPause && waitMs === 0 && this.#statesRates) this.#firstSerialAfterPause = this.#sent;
     if (isExplained || call.serial < this.#firstSerialAfterPause) return asksForPause;
 
-    const isNoisy = noise.isShown(call.serial);
+    const isWaitNoise = noise.hasStated(waitMs, call.serial);
+    const isNoisy = isWaitNoise || noise.isShown(call.serial);
     const isStale = rate.isStale(call);
     if (!isStale && concurrency.explains(open, call.atMs, nowMs)) {
       noise.skip(call.serial);
-      if (concurrency.isConfirmed) rate.endHold();
       return asksForPause && !isNoisy;
     }
     const needsNoProof = isStale || rate.phase === 'closed';
     const assumedNoise = needsNoProof ? 0 : this.#assumedNoise(waitMs, isNoisy);
-    if (!needsNoProof && !noise.hearRefusal(call.serial, assumedNoise)) {
+    if (
+      !needsNoProof &&
+      !noise.hearRefusal(call.serial, assumedNoise, waitMs, this.#sent + rate.extraTurns)
+    ) {
       rate.hearDoubtful(call, noise.share(call.serial));
-      return asksForPause && isSearching && !noise.isShown(call.serial);
+      return asksForPause && isSearching && !isWaitNoise && !noise.isShown(call.serial);
     }
     noise.skip(call.serial);
     if (!isStale) concurrency.suspect(call.othersOpen, call.before.calls, nowMs);
-    // Among a limit's refusals, one that states a far longer wait than the last is likely to be noise.
-    const isWaitNoise = isNoisy && waitMs > last.waitMs + C.VAGUE_WAIT_MS;
     const allowedNoise = assumedNoise && Math.max(C.DOUBTED_NOISE, noise.share(call.serial));
-    rate.hearRefusal(call, isWaitNoise ? last.waitMs : waitMs, allowedNoise, nowMs);
+    rate.hearRefusal(call, isWaitNoise ? 0 : waitMs, allowedNoise, nowMs);
     // Calls that were on their way together draw one short pause, and not one after another.
     return asksForPause && !isWaitNoise && !(isStale && waitMs <= C.ROUNDED_WAIT_MS);
   }

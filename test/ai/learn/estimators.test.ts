@@ -40,10 +40,25 @@ describe('RefusalNoise', () => {
     expect(refusals).toBe(expected);
   });
 
-  it('proves a limit as soon when its refusals overtake each other', () => {
-    const noise = noisy(5);
-    const proofs = [1006, 1008, 1007, 1010, 1009].map((serial) => noise.hearRefusal(serial, 0.02));
-    expect(proofs).toEqual([false, false, false, false, true]);
+  it.each([
+    ['each extra call', [1010, 1020, 1030, 1040], true],
+    ['the call after each', [1010, 1021, 1032, 1043], true],
+    ['other calls', [1010, 1023, 1036, 1049], false],
+  ])('with ten calls sent before each refusal is heard, makes of refusals of %s', (_, serials, isProved) => {
+    const noise = noisy(25);
+    const proofs = serials.map((serial) => noise.hearRefusal(serial, 0.02, 0, serial + 10));
+    expect(proofs).toEqual([false, false, false, isProved]);
+  });
+
+  it.each([
+    ['the same wait', 20_000, 300, true],
+    ['a longer wait', 40_000, 300, false],
+    ['a wait that may be rounded up', 1000, 300, false],
+    ['the same wait, long after', 20_000, 1000, false],
+  ])('knows noise that stated 20 s by %s', (_, waitMs, serial, expected) => {
+    const noise = new RefusalNoise();
+    for (const refused of [10, 50]) noise.hearRefusal(refused, 0.1, 20_000);
+    expect(noise.hasStated(waitMs, serial)).toBe(expected);
   });
 
   it.each([50, 25, 10])('measures one refusal in %i, and forgets it', (nth) => {
@@ -194,6 +209,25 @@ describe('RateProbe', () => {
     [3000, 5000],
   ])('takes a stated wait of %i ms for a window of %i ms', (waitMs, windowMs) => {
     expect(refusedOnce(waitMs).probe.state.found.windowMs).toBe(windowMs);
+  });
+
+  it('does not crawl because the call after a stated wait was told to wait again', () => {
+    const { probe, sender, sentBetween } = fastProbe();
+    for (let nowMs = 0; nowMs < 300; nowMs += 10) probe.hearAnswer(sender.send(nowMs), nowMs);
+    for (const nowMs of [300, 28_300]) sender.refuse(sender.send(nowMs), 28_000);
+    probe.hearAnswer(sender.send(56_300), 56_300);
+    expect(sentBetween(56_300, 59_300)).toBeGreaterThan(20);
+  });
+
+  it.each([
+    [10, 100],
+    [1600, 20],
+  ])('after a first refusal that took %i ms to come, goes on at %i a second', (tookMs, perSecond) => {
+    const { probe, sender } = fastProbe();
+    for (let nowMs = 0; nowMs < 2000; nowMs += 10) probe.hearAnswer(sender.send(nowMs), nowMs);
+    probe.hearRefusal(sender.send(2000), 0, 0, 2000 + tookMs);
+    probe.hearAnswer(sender.send(4000), 4000);
+    expect(probe.state.perSecond).toBe(perSecond);
   });
 
   it('does not leap when it forgets a window', () => {

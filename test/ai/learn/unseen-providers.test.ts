@@ -7,7 +7,7 @@ import { runTrial } from '../../../bench/learn/trial.js';
 const product = { memoryStore, pacedFetch };
 
 /** Families that have tests of their own. */
-const TESTED_APART = /long waits|even|slow network|few calls|stalled|spent|high/;
+const TESTED_APART = /long waits|even|slow network|few calls|stalled|spent|high|far away/;
 
 /** A run's cost is its calls, so these are few. The benchmark runs the full sizes. */
 function smallScenarioOf(family, seed) {
@@ -39,7 +39,8 @@ it('keeps up with one made-up provider of each family', async () => {
   expect(totals.silent.caused / totals.silent.calls).toBeLessThan(0.03);
 }, 300_000);
 
-const plain = { ...scenarioOf(0), kind: 'none', headers: 'none', load: 1, perSecond: 10, durationMs: 60_000 };
+const unlimited = { kind: 'none', headers: 'none', load: 1 };
+const plain = { ...scenarioOf(0), ...unlimited, perSecond: 10, durationMs: 60_000 };
 const faults = (share, waitMs?) => ({ fromMs: 5000, untilMs: Infinity, share, waitMs });
 
 it.each([
@@ -99,6 +100,37 @@ it('turns no call away when 429s that come at any pace state a wait of 25 s', as
   );
   expect(lost).toBe(0);
   expect(addedWaitMs).toBeLessThan(10_000);
+});
+
+it.each([113017, 117317, 210217])(
+  'does not take two long random waits in a row for a window, at seed %i',
+  async (seed) => {
+    expect((await runTrial(scenarioOf(seed, 'random long waits'), product)).capacity).toBeGreaterThan(0.75);
+  },
+);
+
+it('does not stay at a rate that two random 429s in a row seemed to prove', async () => {
+  const scenario = scenarioOf(502011, 'random refusals', { ...unlimited, durationMs: 60_000 });
+  expect((await runTrial(scenario, product)).capacity).toBeGreaterThan(0.85);
+});
+
+it("does not take a distant limit's 429s for more of the random ones", async () => {
+  const { caused, calls } = await runTrial(
+    scenarioOf(503611, 'random refusals', { networkMs: 150, durationMs: 120_000 }),
+    product,
+  );
+  expect(caused / calls).toBeLessThan(0.25);
+});
+
+it.each([
+  ['bucket', 1000, 'openai'],
+  ['fixed', 1000, 'ietf'],
+  ['sliding', 2000, 'epoch'],
+])('fills a stated %s limit of %i ms, with %s headers', async (kind, periodMs, headers) => {
+  const limit = { kind, periodMs, headers, unit: 'requests', perSecond: 8, answerMs: 700, load: undefined };
+  const { caused, capacity } = await runTrial({ ...plain, ...limit, durationMs: 59_999 }, product);
+  expect(caused).toBeLessThan(3);
+  expect(capacity).toBeGreaterThan(0.85);
 });
 
 it('does not hold back calls to a host whose even answers come to take four times as long', async () => {
