@@ -1,11 +1,13 @@
-// npm run bench:learn:llama -- [--slots 2] [--seconds 75] [--build OTHER/dist]
+// npm run bench:learn:llama -- [--slots 2] [--seconds 75] [--told] [--build OTHER/dist]
 // One tenant floods a real llama.cpp while another calls now and then. It needs `llama-server`, and a `python` with
-// the `gguf` package, on PATH: conda-forge's `llama.cpp` and `gguf` give both.
+// the `gguf` package, on PATH: conda-forge's `llama.cpp` and `gguf` give both. With `--told`, the number
+// of slots is written in `limits`, which shows the best that learning could reach.
 import { execFileSync } from 'node:child_process';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { parseArgs } from 'node:util';
+import { concurrency } from '../../src/index.js';
 import { freePort } from '../../test/support/port.js';
 import { Rig } from '../pace/rig.js';
 import { median, printTable, times } from '../support/table.js';
@@ -16,6 +18,7 @@ const { values } = parseArgs({
   options: {
     slots: { type: 'string', default: '2' },
     seconds: { type: 'string', default: '75' },
+    told: { type: 'boolean' },
     build: { type: 'string' },
   },
 });
@@ -61,7 +64,9 @@ async function call(through: typeof fetch, tenant: string, tokens: number) {
 const idleMs: number[] = [];
 while (idleMs.length < 7) idleMs.push(await call(fetch, 'light', MEAN_TOKENS));
 
-const paced = pacedFetch();
+const paced = pacedFetch(
+  values.told ? { limits: { open: concurrency({ limit: Number(values.slots) }) } } : {},
+);
 const random = seeded(1);
 const startMs = performance.now();
 const endMs = startMs + 1000 * Number(values.seconds);

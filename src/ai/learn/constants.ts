@@ -144,6 +144,8 @@ export const NOISE_MEMORY_CALLS = 100;
 export const SHOWN_NOISE = 0.003;
 /** A long wait that noise has stated is remembered for longer, since believing it by mistake stops all calls. */
 export const NOISE_WAIT_MEMORY_CALLS = 500;
+/** It is believed again when so many probes in a row are told to wait, which noise would seldom do. */
+export const PROBES_TO_BELIEVE = 2;
 /** Each call that is let in takes this off the score. With less, noise of 30% would always end in proof. */
 export const ADMISSION_SCORE = 1.4;
 /** A stated wait up to this long may be rounded up, or the same for every refusal, so it says nothing about the limit. */

@@ -115,14 +115,14 @@ export class RateProbe {
     countsTokens: false,
     meanTokens: 1,
   };
-  /** Calls that may go at once, in the place of refused ones. */
-  extraTurns = 0;
   readonly #sendLog: Answering;
   readonly #spacer = new Spacer();
   /** Some of this process's calls of the last `LONGEST_WINDOW_MS`, oldest first. */
   readonly #log: Point[] = [];
   /** This process's latest call. */
   #latest: Point = { atMs: 0, before: NO_LOAD };
+  /** Calls that may go at once, in the place of refused ones. */
+  #extraTurns = 0;
   /** When a call last had to wait for its turn. */
   #heldAtMs = -Infinity;
   /** The newest call that has been answered, and how long such calls have lately taken. */
@@ -134,6 +134,10 @@ export class RateProbe {
 
   constructor(sendLog: Answering) {
     this.#sendLog = sendLog;
+  }
+
+  get extraTurns(): number {
+    return this.#extraTurns;
   }
 
   get phase(): 'searching' | 'closed' | 'holding' | 'climbing' {
@@ -240,7 +244,7 @@ export class RateProbe {
       state.perSecond = Math.max(C.LIGHT_LOAD, Math.min(this.#pace, C.FORGET_GROWTH * state.perSecond));
       state.found = undefined;
     }
-    if (this.extraTurns > 0) return 0;
+    if (this.#extraTurns > 0) return 0;
     this.#spacer.burst = this.#mostSavedTurns;
     // A small bucket would run over while a large call waited for all its turns, so it goes after two, and owes the rest.
     return this.#spacer.waitMs(1000 / this.#pace, nowMs, Math.min(this.#weightOf(tokens), 2));
@@ -248,7 +252,7 @@ export class RateProbe {
 
   /** Whether a fleet's calls must take turns. Headers that show the level pace them, and an extra turn waits for none. */
   get isPacing(): boolean {
-    return this.extraTurns === 0 && (this.state.found !== undefined || !this.#isLevelShown);
+    return this.#extraTurns === 0 && (this.state.found !== undefined || !this.#isLevelShown);
   }
 
   /** For how long a call holds up the fleet's next one, and how much earlier that time may be taken to begin. */
@@ -269,7 +273,7 @@ export class RateProbe {
 
   /** Takes a call's turn, or with -1 gives it back. */
   spend(turns: 1 | -1, tokens: number): void {
-    if (turns > 0 && this.extraTurns > 0) this.extraTurns--;
+    if (turns > 0 && this.#extraTurns > 0) this.#extraTurns--;
     else this.#spacer.spend(turns * this.#weightOf(tokens));
   }
 
@@ -345,7 +349,7 @@ export class RateProbe {
   /** Takes a refusal that may be noise, of which `noise` is the share. The next call goes at once, as a test. */
   hearDoubtful(sent: Sent, noise: number): void {
     this.#weighSize(sent);
-    this.extraTurns++;
+    this.#extraTurns++;
     // A closure that came before so much noise was known may have been its doing.
     if (noise > Math.max(C.SHOWN_NOISE, C.MORE_NOISE_RATIO * (this.state.found?.noise ?? 1))) this.endHold();
   }
@@ -435,7 +439,7 @@ export class RateProbe {
       probe: undefined,
     };
     this.#weighSize(sent);
-    this.extraTurns = 0;
+    this.#extraTurns = 0;
     state.found ??= this.#firstFinding(first);
     state.found.closure = closure;
     state.found.closures++;

@@ -8,8 +8,8 @@ const SECOND_MS = 1000;
 
 /** The window that the latest readings were of. */
 interface Window {
-  /** The first call that is known to have counted in it, and the reading that showed the least remaining. */
-  first: Entry;
+  /** The first call that was heard to have counted in it, and the reading that showed the least remaining. */
+  readonly first: Entry;
   lowest: Observation;
   /** The earliest of the ends that readings stated, and the earliest time at which one was heard. */
   statedEndMs: number;
@@ -175,7 +175,6 @@ export class RefillDetector {
       this.#window = { first: entry, lowest: observation, statedEndMs, heardAtMs };
       return;
     }
-    if (entry.before.sent.calls < known.first.before.sent.calls && resetMs > SECOND_MS) known.first = entry;
     if (remaining < leastRemaining) known.lowest = observation;
     known.statedEndMs = Math.min(known.statedEndMs, statedEndMs);
   }
@@ -214,10 +213,10 @@ export class RefillDetector {
   }
 
   /**
-   * Must see every reading, however old: a window's first calls show the most of its length. `openForMs` is the time
-   * since the call was sent that opened the reading's window, if that call is known.
+   * Must see every reading, however old: a window's first calls show the most of its length. `tookMs` is how long
+   * the reading's call took to be answered.
    */
-  noteReset(stated: Reading, openForMs: number | undefined): void {
+  noteReset(stated: Reading, tookMs: number): void {
     this.#examineReset(stated);
     const reading = this.#amended(stated);
     const { unit, limit, remaining = 0, resetMs, resetRoundingMs, dated } = reading;
@@ -228,12 +227,12 @@ export class RefillDetector {
       this.#endsAtMs = dated.resetAtMs;
     }
     this.#longestResetMs = Math.max(this.#longestResetMs ?? 0, resetMs, resetRoundingMs);
-    if (remaining > 0 && remaining + 1 === limit) this.#loneCallTookMs = openForMs ?? 0;
+    const isFirstCall = remaining + 1 === limit;
+    if (isFirstCall && remaining > 0) this.#loneCallTookMs = tookMs;
     else this.#hasSeenMoreInUse = true;
     // A first call's reset is a whole period, which rounding up can make a second more.
-    if (remaining + 1 !== limit) this.outlastsPeriod ||= resetMs > (this.#statedPeriodMs ?? Infinity);
-    if (openForMs !== undefined && (resetMs > 0 || dated))
-      this.#openingResetMs = resetAtArrivalMs(reading, openForMs);
+    if (!isFirstCall) this.outlastsPeriod ||= resetMs > (this.#statedPeriodMs ?? Infinity);
+    else if (resetMs > 0 || dated) this.#openingResetMs = resetAtArrivalMs(reading, tookMs);
   }
 
   /** `ownCharge` is what the call that drew the reading probably cost. */

@@ -22,14 +22,11 @@ export class RefusalNoise {
   #refusals = 0;
   #calls = 0;
   #score = 0;
-  /** The refusals since the score was last 0, which may yet turn out to be a limit's, and the wait that the last one stated. */
+  /** The refusals since the score was last 0, which may yet turn out to be a limit's. */
   #pending = 0;
-  #pendingWaitMs = 0;
   #lastSerial = -1;
   /** The scores of the chains that extra calls are testing, by those calls' serials. */
   readonly #chains = new Map<number, number>();
-  /** The longest wait that noise has lately stated, and when it last stated one so long. */
-  #longest = { waitMs: 0, serial: 0 };
 
   /** `p`, as it stands when the call with this serial is sent. */
   share(serial: number): number {
@@ -42,15 +39,6 @@ export class RefusalNoise {
     return this.share(serial) > C.SHOWN_NOISE;
   }
 
-  /** Whether this is a long wait such as noise has lately stated. It then says nothing of a limit. */
-  hasStated(waitMs: number, serial: number): boolean {
-    return waitMs > C.VAGUE_WAIT_MS && waitMs <= this.#longestWaitMs(serial);
-  }
-
-  #longestWaitMs(serial: number): number {
-    return serial - this.#longest.serial < C.NOISE_WAIT_MEMORY_CALLS ? this.#longest.waitMs : 0;
-  }
-
   /** Leaves out the calls up to this one, whose fate a limit decided. */
   skip(serial: number): void {
     this.#lastSerial = Math.max(this.#lastSerial, serial);
@@ -58,23 +46,20 @@ export class RefusalNoise {
 
   /**
    * Returns whether a limit is now proved. At least `assumed` is taken to be noise; 0 if there is no doubt.
-   * `extraSerial` is the call that will go in this one's place, if any will.
+   * `extraSerial` is the call that will go in this one's place. A refusal that sends none starts no chain.
    */
-  hearRefusal(serial: number, assumed: number, waitMs = 0, extraSerial?: number): boolean {
+  hearRefusal(serial: number, assumed: number, extraSerial?: number): boolean {
     const admitted = Math.max(0, serial - this.#lastSerial - 1);
     this.#score = Math.max(0, this.#score - admitted * C.ADMISSION_SCORE);
     this.skip(serial);
-    if (this.#score === 0 && this.#pending > 0) {
+    if (this.#score === 0) {
       this.#refusals += this.#pending;
-      if (this.#pendingWaitMs >= this.#longestWaitMs(serial))
-        this.#longest = { waitMs: this.#pendingWaitMs, serial };
       this.#pending = 0;
     }
     const kept = Math.exp(-(admitted + 1) / C.NOISE_MEMORY_CALLS);
     this.#refusals *= kept;
     this.#calls = this.#calls * kept + C.NOISE_MEMORY_CALLS * (1 - kept);
     this.#pending++;
-    this.#pendingWaitMs = waitMs;
     const noise = Math.min(C.MAX_NOISE, Math.max(C.LEAST_NOISE, assumed, this.share(serial)));
     this.#score += Math.log((1 + noise) / 2 / noise);
     const earlier = this.#takeChain(serial);
@@ -99,5 +84,39 @@ export class RefusalNoise {
     const score = chains.get(tested);
     chains.delete(tested);
     return score;
+  }
+}
+
+/**
+ * Tells the long waits that noise states from those of a limit. A wait is noise's once a call that was sent during one
+ * as long has been let in. It is a limit's again once the probes of a closure keep being told to wait.
+ */
+export class NoiseWaits {
+  #latest = { waitMs: 0, untilMs: -Infinity };
+  /** The longest wait that has lately proved needless, and the call that showed it. */
+  #needless = { waitMs: 0, serial: 0 };
+  #refusedProbes = 0;
+
+  /** The stated wait that a call which is sent now goes against, or 0. */
+  ignoredMs(nowMs: number): number {
+    return nowMs < this.#latest.untilMs ? this.#latest.waitMs : 0;
+  }
+
+  hearAnswer(ignoredMs: number, serial: number): void {
+    if (ignoredMs > 0 && ignoredMs >= this.#needlessMs(serial))
+      this.#needless = { waitMs: ignoredMs, serial };
+  }
+
+  /** Takes a refusal, and returns whether its wait is noise's. */
+  hearRefusal(waitMs: number, serial: number, sentAtMs: number, isProbe: boolean): boolean {
+    if (waitMs <= C.VAGUE_WAIT_MS) return false;
+    this.#latest = { waitMs, untilMs: sentAtMs + waitMs - C.VAGUE_WAIT_MS };
+    this.#refusedProbes = isProbe ? this.#refusedProbes + 1 : 0;
+    if (this.#refusedProbes >= C.PROBES_TO_BELIEVE) this.#needless.waitMs = 0;
+    return waitMs <= this.#needlessMs(serial);
+  }
+
+  #needlessMs(serial: number): number {
+    return serial - this.#needless.serial < C.NOISE_WAIT_MEMORY_CALLS ? this.#needless.waitMs : 0;
   }
 }

@@ -115,8 +115,6 @@ export class SendLog {
   /** The least time that an answer has taken. It creeps up, since a provider can become slower. */
   #quickestMs = Infinity;
   #answers = 0;
-  /** When this process sent its first call. */
-  startedAtMs = Infinity;
   /** The longest recent delay, as it had faded by `#delayAtMs`. */
   delayMs = 0;
   #delayAtMs = -Infinity;
@@ -166,7 +164,6 @@ export class SendLog {
 
   /** `counted` is the store's count before this call. `writeMs` is how long output typically stays unwritten. */
   add(load: Load, counted: Load, writeMs: number, nowMs: number): Entry {
-    this.startedAtMs = Math.min(this.startedAtMs, nowMs);
     const oldest = this.#dropArrived(nowMs);
     const latest = this.#latest;
     const gapMs = latest ? nowMs - latest.sentAtMs : 0;

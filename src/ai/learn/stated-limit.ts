@@ -104,7 +104,7 @@ export class StatedLimit {
     // A call cannot have got through a limit that is a fraction of its size.
     const isAbsurd = !isRefusal && this.unit !== 'outputTokens' && ownCost > 10 * (reading.limit ?? Infinity);
     if (isAbsurd) return false;
-    detector.noteReset(reading, this.#openForMs(observation));
+    detector.noteReset(reading, heardAtMs - entry.sentAtMs);
     const showsLevel = detector.showsLevel(reading);
     if (showsLevel && !isRefusal) this.#tryShorterPeriod(observation);
     if (estimator?.isOutdated(observation)) {
@@ -188,7 +188,7 @@ export class StatedLimit {
 
   /** When our own count next shows more room, if it goes by that. */
   expiryInMs(nowMs: number): number {
-    return this.#goesByCount(nowMs)
+    return this.#goesByCount
       ? this.recentSends.nextExpiryMs(this.detector.periodMs, nowMs) - nowMs
       : Infinity;
   }
@@ -234,19 +234,6 @@ export class StatedLimit {
     };
   }
 
-  /**
-   * The time since the call was sent that opened a reading's window. That is the call itself if nothing else is in use.
-   * Its answer may outlast the window, so the next calls of a cold start speak for it too.
-   */
-  #openForMs({ reading: { limit = 0, remaining = 0 }, entry, heardAtMs }: Observation): number | undefined {
-    const { startedAtMs } = this.#sendLog;
-    if (limit - remaining === 1) return heardAtMs - entry.sentAtMs;
-    const isAllSent = limit - remaining === entry.before.sent.calls + 1;
-    return isAllSent && entry.sentAtMs < startedAtMs + 2 * C.FIRST_CALL_MS
-      ? heardAtMs - startedAtMs
-      : undefined;
-  }
-
   /** A window's last call is kept back to try a shorter period, since that call cannot be refused. */
   #trialWaitMs({ calls }: Load, nowMs: number): number {
     const { size, periodMs, trialPeriodMs } = this.detector;
@@ -262,12 +249,12 @@ export class StatedLimit {
     if (!trialPeriodMs) return;
     const callsWithin = (ageMs: number, until: Load): number =>
       this.recentSends.loadSince(entry.sentAtMs - ageMs, until).calls;
-    const others = limit - remaining - 1;
-    const lacksSome = others < callsWithin(trialPeriodMs + 2 * TRANSIT_MS, entry.arrived);
+    const stillCounted = limit - remaining - 1;
+    const lacksSome = stillCounted < callsWithin(trialPeriodMs + 2 * TRANSIT_MS, entry.arrived);
     const younger = callsWithin(trialPeriodMs, entry.before.sent);
     const hadOlder = callsWithin(trialPeriodMs + 2 * TRANSIT_MS, entry.before.sent) > younger;
-    // A bucket forgets some of them in any time, so none may be left.
-    if (hadOlder && lacksSome && others <= younger) this.detector.noteForgotten(trialPeriodMs);
+    // A bucket forgets some calls in any stretch of time, so only forgetting all the older ones shows a window.
+    if (hadOlder && lacksSome && stillCounted <= younger) this.detector.noteForgotten(trialPeriodMs);
   }
 
   /** A sliding window still counts all that the last period brought. A fixed one may have forgotten most of it. */
@@ -288,14 +275,13 @@ export class StatedLimit {
   }
 
   /** Slow answers tell of a short window when it is long over. Our own count of the last period then says more. */
-  #goesByCount(nowMs: number): boolean {
-    const isCountWhole = nowMs > this.#knownSinceMs + this.detector.periodMs;
-    return isCountWhole && this.#sendLog.answerMs > C.QUICK_ANSWER_MS && this.#isAllOurs;
+  get #goesByCount(): boolean {
+    return this.#sendLog.answerMs > C.QUICK_ANSWER_MS && this.#isAllOurs;
   }
 
   /** The most that is in use by our own count, if it goes by that. */
   #counted(nowMs: number): number {
-    if (!this.#goesByCount(nowMs)) return Infinity;
+    if (!this.#goesByCount) return Infinity;
     return this.cost(this.recentSends.unexpired(this.#sendLog.total, this.detector.periodMs, nowMs));
   }
 

@@ -2,7 +2,7 @@ import { ConcurrencyProbe } from './concurrency-probe.js';
 import * as C from './constants.js';
 import { QueueDetector } from './queue-detector.js';
 import { type Answering, RateProbe, type Sent } from './rate-probe.js';
-import { RefusalNoise } from './refusal-noise.js';
+import { NoiseWaits, RefusalNoise } from './refusal-noise.js';
 import { type Load, minus } from './send-log.js';
 import type { LearnedLimit, Wait } from './types.js';
 
@@ -13,6 +13,8 @@ export interface OpenCall extends Sent {
   /** The calls that were open as it was sent, less those that have been turned away since. */
   othersOpen: number;
   readonly burst: Burst;
+  /** The stated wait that had not ended as it was sent, or 0. */
+  readonly ignoredWaitMs: number;
 }
 
 /** Calls that left together, and how many were open as the last of them did. */
@@ -34,6 +36,7 @@ export interface Throttled {
  */
 export class UnstatedLimits {
   readonly #noise = new RefusalNoise();
+  readonly #noiseWaits = new NoiseWaits();
   readonly #overloadNoise = new RefusalNoise();
   readonly #rate: RateProbe;
   readonly #concurrency = new ConcurrencyProbe();
@@ -136,6 +139,7 @@ export class UnstatedLimits {
       serial: this.#sent++,
       othersOpen,
       burst: this.#burst,
+      ignoredWaitMs: this.#noiseWaits.ignoredMs(nowMs),
     };
     this.#rate.send(call);
     this.#open.add(call);
@@ -150,6 +154,7 @@ export class UnstatedLimits {
 
   hearAnswer(call: OpenCall, nowMs: number): void {
     this.#rate.hearAnswer(call, nowMs);
+    this.#noiseWaits.hearAnswer(call.ignoredWaitMs, call.serial);
     this.#concurrency.hearAnswer(call.othersOpen, nowMs);
   }
 
@@ -177,19 +182,17 @@ export class UnstatedLimits {
     if (asksForPause && waitMs === 0 && this.#statesRates) this.#firstSerialAfterPause = this.#sent;
     if (isExplained || call.serial < this.#firstSerialAfterPause) return asksForPause;
 
-    const isWaitNoise = noise.hasStated(waitMs, call.serial);
-    const isNoisy = isWaitNoise || noise.isShown(call.serial);
     const isStale = rate.isStale(call);
+    const isProbe = !isStale && rate.phase === 'closed';
+    const isWaitNoise = this.#noiseWaits.hearRefusal(waitMs, call.serial, call.atMs, isProbe);
+    const isNoisy = isWaitNoise || noise.isShown(call.serial);
     if (!isStale && concurrency.explains(open, call.atMs, nowMs)) {
       noise.skip(call.serial);
       return asksForPause && !isNoisy;
     }
-    const needsNoProof = isStale || rate.phase === 'closed';
+    const needsNoProof = isStale || isProbe;
     const assumedNoise = needsNoProof ? 0 : this.#assumedNoise(waitMs, isNoisy);
-    if (
-      !needsNoProof &&
-      !noise.hearRefusal(call.serial, assumedNoise, waitMs, this.#sent + rate.extraTurns)
-    ) {
+    if (!needsNoProof && !noise.hearRefusal(call.serial, assumedNoise, this.#sent + rate.extraTurns)) {
       rate.hearDoubtful(call, noise.share(call.serial));
       return asksForPause && isSearching && !isWaitNoise && !noise.isShown(call.serial);
     }

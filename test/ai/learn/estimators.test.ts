@@ -5,7 +5,7 @@ import { LevelEstimator } from '../../../src/ai/learn/level-estimator.js';
 import { QueueDetector } from '../../../src/ai/learn/queue-detector.js';
 import { RateProbe } from '../../../src/ai/learn/rate-probe.js';
 import { RefillDetector } from '../../../src/ai/learn/refill-detector.js';
-import { RefusalNoise } from '../../../src/ai/learn/refusal-noise.js';
+import { NoiseWaits, RefusalNoise } from '../../../src/ai/learn/refusal-noise.js';
 import { NO_LOAD, plus, RecentSends, SendLog } from '../../../src/ai/learn/send-log.js';
 import { UnstatedLimits } from '../../../src/ai/learn/unstated-limits.js';
 import { readingOf } from '../../../src/ai/protocol/reading.js';
@@ -46,19 +46,8 @@ describe('RefusalNoise', () => {
     ['other calls', [1010, 1023, 1036, 1049], false],
   ])('with ten calls sent before each refusal is heard, makes of refusals of %s', (_, serials, isProved) => {
     const noise = noisy(25);
-    const proofs = serials.map((serial) => noise.hearRefusal(serial, 0.02, 0, serial + 10));
+    const proofs = serials.map((serial) => noise.hearRefusal(serial, 0.02, serial + 10));
     expect(proofs).toEqual([false, false, false, isProved]);
-  });
-
-  it.each([
-    ['the same wait', 20_000, 300, true],
-    ['a longer wait', 40_000, 300, false],
-    ['a wait that may be rounded up', 1000, 300, false],
-    ['the same wait, long after', 20_000, 1000, false],
-  ])('knows noise that stated 20 s by %s', (_, waitMs, serial, expected) => {
-    const noise = new RefusalNoise();
-    for (const refused of [10, 50]) noise.hearRefusal(refused, 0.1, 20_000);
-    expect(noise.hasStated(waitMs, serial)).toBe(expected);
   });
 
   it.each([50, 25, 10])('measures one refusal in %i, and forgets it', (nth) => {
@@ -66,6 +55,31 @@ describe('RefusalNoise', () => {
     expect(noise.share(1000) * nth).toBeGreaterThan(0.6);
     expect(noise.share(1000) * nth).toBeLessThan(1);
     expect([noise.isShown(1000), noise.isShown(2000)]).toEqual([true, false]);
+  });
+});
+
+describe('NoiseWaits', () => {
+  /** A refusal has stated 20 s, and a call that was sent at this time has been let in. */
+  function letInAt(sentAtMs) {
+    const waits = new NoiseWaits();
+    waits.hearRefusal(20_000, 10, 0, false);
+    waits.hearAnswer(waits.ignoredMs(sentAtMs), 11);
+    return waits;
+  }
+
+  it.each([
+    ['the same wait', 100, 20_000, 300, true],
+    ['the same wait, if the first was waited out', 20_000, 20_000, 300, false],
+    ['a longer wait', 100, 40_000, 300, false],
+    ['a wait that may be rounded up', 100, 1000, 300, false],
+    ['the same wait, long after', 100, 20_000, 1000, false],
+  ])('judges %s', (_, sentAtMs, waitMs, serial, isNoise) => {
+    expect(letInAt(sentAtMs).hearRefusal(waitMs, serial, 30_000, false)).toBe(isNoise);
+  });
+
+  it('believes a wait that two probes in a row are told', () => {
+    const waits = letInAt(100);
+    expect([20, 21].map((serial) => waits.hearRefusal(20_000, serial, 30_000, true))).toEqual([true, false]);
   });
 });
 

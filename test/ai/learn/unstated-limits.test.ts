@@ -1,3 +1,5 @@
+import { pacedFetch } from 'tokenweir/ai';
+import { manualClock } from 'tokenweir/testing';
 import { describe, expect, it } from 'vitest';
 import { leakyProxy, rig, SILENT, sizes } from './rig.js';
 
@@ -107,4 +109,28 @@ it('lets calls back after a pause one by one', async () => {
   expect(returns[0]).toBeGreaterThanOrEqual(refusedAtMs + 5000);
   expect(new Set(returns).size).toBe(21);
   expect(returns.at(-1) - returns[0]).toBeGreaterThan(300);
+});
+
+it('keeps pausing for a long wait that has never been shown to be needless, although headers show room', async () => {
+  const clock = manualClock();
+  const room = { 'x-ratelimit-limit-requests': '30000', 'x-ratelimit-remaining-requests': '29999' };
+  const refusalsInEachBlock = [];
+  let [served, blockedUntilMs] = [0, 0];
+  async function provider() {
+    if (clock.now() >= blockedUntilMs && ++served % 151 === 0) {
+      blockedUntilMs = clock.now() + 60_000;
+      refusalsInEachBlock.push(0);
+    }
+    const seconds = Math.ceil((blockedUntilMs - clock.now()) / 1000);
+    if (seconds <= 0) return Response.json({ choices: [{ message: { content: 'a' } }] }, { headers: room });
+    refusalsInEachBlock[refusalsInEachBlock.length - 1]++;
+    return Response.json({}, { status: 429, headers: { ...room, 'retry-after': String(seconds) } });
+  }
+  const fetch = pacedFetch({ clock, fetch: provider });
+  const body = JSON.stringify({ model: 'm', messages: [{ role: 'user', content: 'Hi' }] });
+  for (let call = 0; call < 700; call++) {
+    void fetch('http://provider.invalid/v1/chat/completions', { method: 'POST', body });
+    await clock.advance(500);
+  }
+  expect(refusalsInEachBlock.slice(0, 4)).toEqual([1, 1, 1, 1]);
 });
