@@ -54,7 +54,7 @@ export class Dispatcher {
       return isKept(step) ? Promise.resolve(undefined as Answer) : Promise.reject(this.#closed.error);
     let queue = this.#queues.get(id);
     if (!queue) {
-      queue = { id, waiting: [], steps: [] };
+      queue = { id, waiting: [], steps: [], failure: undefined };
       this.#queues.set(id, queue);
     }
     const job = new Job(queue, step, this.#nextSerial, this.#deadlines);
@@ -143,7 +143,7 @@ export class Dispatcher {
   }
 
   #answer(queue: KeyQueue, answers: readonly unknown[]): void {
-    this.#lastFailure = undefined;
+    this.#lastFailure = queue.failure = undefined;
     for (const [index, job] of queue.steps.entries()) {
       const answer = answers[index];
       if (job.isAwaited) job.end(answer);
@@ -157,7 +157,7 @@ export class Dispatcher {
 
   /** What waits behind a failed batch fails with it. Kept steps stay, in their order. */
   #fail(queue: KeyQueue, failure: StoreFailure): void {
-    this.#lastFailure = failure;
+    this.#lastFailure = queue.failure = failure;
     if (failure.isInDoubt) for (const job of queue.steps) this.#onOrphan(job, undefined);
     queue.waiting = queue.steps.concat(queue.waiting);
     queue.steps = [];
@@ -187,7 +187,7 @@ export class Dispatcher {
     const silence = `${this.#backend.label} did not answer within ${formatDuration(this.#timeoutMs)}`;
     const { error } = this.#lastFailure ?? new StoreFailure(silence);
     const overdue = jobs.filter((job) => job.isAwaited);
-    for (const job of overdue) job.end(error);
+    for (const job of overdue) job.end(job.queue.failure?.error ?? error);
     for (const queue of new Set(overdue.map((job) => job.queue))) this.#dropEnded(queue);
   }
 

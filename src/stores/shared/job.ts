@@ -1,4 +1,4 @@
-import type { NumberedStep, StoreStep } from './backend.js';
+import type { NumberedStep, StoreFailure, StoreStep } from './backend.js';
 import type { DeadlineGroup, Deadlines } from './deadlines.js';
 
 /** One key's steps that are not yet applied. Only one batch is out at a time, which keeps their order. */
@@ -7,6 +7,8 @@ export interface KeyQueue {
   waiting: Job[];
   /** The batch that is out. */
   steps: Job[];
+  /** Why its last batch failed. A replica refuses one key's write while it answers another's read. */
+  failure: StoreFailure | undefined;
 }
 
 /** A step and the caller who waits for it. */
