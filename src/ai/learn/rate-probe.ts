@@ -491,7 +491,7 @@ export class RateProbe {
     } else {
       // Only a second closure gives the rate. Until then, few calls may go in the time that a refusal takes to come.
       const safePerSecond = (1000 * C.MAX_UNANSWERED) / Math.max(1, state.refusalDelayMs);
-      state.perSecond = Math.min(state.perSecond, Math.max(C.LIGHT_LOAD, safePerSecond));
+      state.perSecond = clamp(safePerSecond, C.LIGHT_LOAD, state.perSecond);
       found.holdCalls = 0;
     }
     state.perSecond = Math.max(C.LEAST_PER_SECOND, state.perSecond);

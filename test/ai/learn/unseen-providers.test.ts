@@ -133,6 +133,17 @@ it.each([
   expect(capacity).toBeGreaterThan(0.85);
 });
 
+it('finds an unstated rate of 40 calls a second', async () => {
+  const bucket = { kind: 'bucket', periodMs: 2000, perSecond: 40, load: undefined, durationMs: 40_000 };
+  const { calls, lost, caused, capacity } = await runTrial(
+    scenarioOf(0, 'high silent rate', bucket),
+    product,
+  );
+  expect(lost).toBe(0);
+  expect(caused / calls).toBeLessThan(0.03);
+  expect(capacity).toBeGreaterThan(0.85);
+});
+
 it('does not hold back calls to a host whose even answers come to take four times as long', async () => {
   const even = { perSecond: 5, answerMs: 3000, lengthSpread: 0, answerSpread: 0.05 };
   const slowdown = { fromMs: 20_000, untilMs: Infinity, factor: 4 };

@@ -1,5 +1,3 @@
-import { pacedFetch } from 'tokenweir/ai';
-import { manualClock } from 'tokenweir/testing';
 import { describe, expect, it } from 'vitest';
 import { leakyProxy, rig, SILENT, sizes } from './rig.js';
 
@@ -112,24 +110,21 @@ it('lets calls back after a pause one by one', async () => {
 });
 
 it('keeps pausing for a long wait that has never been shown to be needless, although headers show room', async () => {
-  const clock = manualClock();
-  const room = { 'x-ratelimit-limit-requests': '30000', 'x-ratelimit-remaining-requests': '29999' };
   const refusalsInEachBlock = [];
   let [served, blockedUntilMs] = [0, 0];
-  async function provider() {
+  const front = (fetch, clock) => async (url, init) => {
     if (clock.now() >= blockedUntilMs && ++served % 151 === 0) {
       blockedUntilMs = clock.now() + 60_000;
       refusalsInEachBlock.push(0);
     }
     const seconds = Math.ceil((blockedUntilMs - clock.now()) / 1000);
-    if (seconds <= 0) return Response.json({ choices: [{ message: { content: 'a' } }] }, { headers: room });
+    if (seconds <= 0) return fetch(url, init);
     refusalsInEachBlock[refusalsInEachBlock.length - 1]++;
-    return Response.json({}, { status: 429, headers: { ...room, 'retry-after': String(seconds) } });
-  }
-  const fetch = pacedFetch({ clock, fetch: provider });
-  const body = JSON.stringify({ model: 'm', messages: [{ role: 'user', content: 'Hi' }] });
-  for (let call = 0; call < 700; call++) {
-    void fetch('http://provider.invalid/v1/chat/completions', { method: 'POST', body });
+    return Response.json({}, { status: 429, headers: { 'retry-after': String(seconds) } });
+  };
+  const { call, clock } = rig({ limits: { requestsPerMinute: 30_000 }, front });
+  for (const size of alike(700)) {
+    void call(size);
     await clock.advance(500);
   }
   expect(refusalsInEachBlock.slice(0, 4)).toEqual([1, 1, 1, 1]);
